@@ -1,0 +1,19 @@
+"""Builds the native core. It is optional: without a compiler the reference back end runs."""
+
+from pathlib import Path
+
+from Cython.Build import cythonize
+from setuptools import Extension, setup
+
+NATIVE = Path("ts_wire/codec/native")
+
+core = Extension(
+    "ts_wire.codec.native.core",
+    [str(NATIVE / "core.pyx")],
+    include_dirs=[str(NATIVE)],
+    depends=[str(header) for header in NATIVE.glob("*.h")],
+)
+extensions = cythonize([core], build_dir="build/cython")  # type: ignore[no-untyped-call]
+for extension in extensions:
+    extension.optional = True  # cythonize drops this flag
+setup(ext_modules=extensions)

@@ -1,0 +1,22 @@
+"""Wording shared by error messages: short, and safe to print whatever the wire held."""
+
+_MOST_CHARACTERS = 60
+
+
+def quoted(value: object) -> str:
+    """Return a bounded repr of a scalar, or of a tuple of them. Control characters are escaped."""
+    if isinstance(value, (str, bytes)):
+        return repr(value[:_MOST_CHARACTERS]) + ("..." if len(value) > _MOST_CHARACTERS else "")
+    if isinstance(value, int) and value.bit_length() > 128:
+        return f"<{value.bit_length()} bits>"
+    if value is None or isinstance(value, (int, float)):
+        return repr(value)
+    if isinstance(value, tuple):
+        items = ["(...)" if isinstance(item, tuple) else quoted(item) for item in value[:4]]
+        return f"({', '.join(items)}{', ...' if len(value) > 4 else ''})"
+    return f"<{type(value).__name__}>"
+
+
+def counted(count: int, noun: str, plural: str | None = None) -> str:
+    """Return "1 item" or "2 items"."""
+    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
