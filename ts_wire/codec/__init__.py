@@ -1,0 +1,1 @@
+"""The codec: annotations become a plan, which two back ends interpret. It knows no message."""

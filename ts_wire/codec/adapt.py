@@ -1,0 +1,189 @@
+"""Which Python values a type takes when encoding, and the plain value that each stands for."""
+
+import array
+import os
+from collections.abc import KeysView, Mapping, Sequence, Set, ValuesView
+from dataclasses import MISSING
+from enum import Enum
+from typing import Any
+
+import msgpack
+
+from ts_wire.buffers import byte_view
+from ts_wire.codec import faults, plan
+from ts_wire.codec.declaration import declaration_of
+from ts_wire.codec.faults import Fault
+from ts_wire.codec.formats import Format
+from ts_wire.codec.limits import Limits
+from ts_wire.codec.plan import Kind, Node
+from ts_wire.codec.values import Ext, FrameRef
+from ts_wire.errors import TensorError
+from ts_wire.tensor import arrays
+from ts_wire.tensor.handle import TensorHandle
+from ts_wire.text import counted, quoted
+
+_FORMATS: dict[type, Format] = {
+    type(None): Format.NIL,
+    bool: Format.BOOL,
+    int: Format.INT,
+    float: Format.FLOAT,
+    str: Format.STR,
+    bytes: Format.BIN,
+    list: Format.ARRAY,
+    tuple: Format.ARRAY,
+    dict: Format.MAP,
+    Ext: Format.EXT,
+}
+_SEQUENCES = (Kind.LIST, Kind.VAR_TUPLE, Kind.TUPLE)
+_INTEGER_CODES = "bBhHiIlLqQ"
+
+
+def adapt(node: Node, value: Any, limits: Limits) -> tuple[Node, Any]:
+    """Return the node that writes `value`, never a union, and the plain value to write.
+
+    Bytes may come back as a view, and a list of integers as a typed view.
+
+    Raises:
+        Fault: The type does not take the value.
+    """
+    try:
+        format = _FORMATS.get(type(value))
+        if format is None:
+            adapted = _adapt_object(node, value, limits)
+        else:
+            adapted = _adapt_plain(node.by_format.get(format), value)
+    except (Fault, RecursionError):
+        raise
+    except TensorError as error:
+        raise Fault(str(error)) from error
+    except Exception as error:
+        raise Fault(f"reading this {type(value).__name__} raised {error!r}") from error
+    if adapted is None:
+        raise Fault(f"expected {faults.expectation(node)}, got {_describe(value)}")
+    return adapted
+
+
+def _adapt_plain(member: Node | None, value: Any) -> tuple[Node, Any] | None:
+    if member is None or member.kind in (Kind.STRUCT, Kind.TAGGED, Kind.TENSOR):
+        return None
+    if member.kind is Kind.INT and not -(1 << 63) <= value < 1 << 64:
+        raise Fault(f"int {quoted(value)} is outside msgpack's range, -2**63 to 2**64 - 1")
+    if member.kind is Kind.FLOAT:
+        try:
+            return member, float(value)
+        except OverflowError:
+            raise Fault(f"int {quoted(value)} is too large for a float") from None
+    if member.kind is Kind.CHOICE and value in member.choices:
+        return _adapt_plain(plan.STR if type(value) is str else plan.INT, value)
+    if member.kind is Kind.CHOICE or (
+        member.kind is Kind.TUPLE and len(value) != len(member.items)
+    ):
+        return None
+    if member.kind is Kind.EXT and not (
+        type(value.code) is int and -128 <= value.code < 128 and type(value.data) is bytes
+    ):
+        raise Fault("an Ext holds a code from -128 to 127, and bytes")
+    return member, value
+
+
+def _adapt_object(node: Node, value: Any, limits: Limits) -> tuple[Node, Any] | None:
+    if value is MISSING:
+        raise Fault("the field is not set")
+    declaration = declaration_of(type(value))
+    if declaration is not None:
+        member = node.by_format.get(next(iter(declaration.node.by_format)))
+        declared = tuple(each.cls for each in member.declarations) if member else ()
+        fits = node is plan.ANY or isinstance(value, declared)
+        return (declaration.node, value) if fits else None
+    if isinstance(value, FrameRef) and node is plan.ANY:
+        return plan.FRAME, value
+    if isinstance(value, TensorHandle) or arrays.is_array(value):
+        return _adapt_array(node, value, limits)
+    if isinstance(value, (bytes, bytearray, memoryview)):
+        return _adapt_plain(node.by_format.get(Format.BIN), byte_view(value))
+    if isinstance(value, Enum):
+        choices = [member.enum for member in node.by_format.values() if member.enum]
+        if choices and type(value) not in choices:
+            return None
+        return adapt(node, value.value, limits)
+    plain = _plain_scalar(value)
+    if plain is not None:
+        return _adapt_plain(node.by_format.get(_FORMATS[type(plain)]), plain)
+    return _adapt_collection(node, value, limits)
+
+
+def _plain_scalar(value: Any) -> object:
+    """Return the exact built-in that a scalar stands for, or None if it is no scalar."""
+    # The base classes' own methods, since a subclass may override how it converts.
+    if isinstance(value, str):
+        return str.__str__(value)
+    if isinstance(value, int):
+        return int.__int__(value)
+    if isinstance(value, float):
+        return float.__float__(value)
+    if arrays.is_instance(value, "numpy", "generic") and value.dtype.kind not in "mM":
+        item = float(value) if value.dtype.kind == "f" else value.item()
+        return item if type(item) in (bool, int, float) else None
+    if isinstance(value, os.PathLike):
+        return str.__str__(os.fsdecode(value))
+    if isinstance(value, msgpack.ExtType):
+        return Ext(value.code, value.data)
+    if isinstance(value, msgpack.Timestamp):
+        return Ext(-1, value.to_bytes())
+    return arrays.dtype_name(value)
+
+
+def _adapt_array(node: Node, value: Any, limits: Limits) -> tuple[Node, Any] | None:
+    member = node.by_format.get(Format.ARRAY)
+    if node is plan.ANY or member is plan.TENSOR:
+        return plan.TENSOR, TensorHandle.from_array(value)
+    if member is None or member.kind not in _SEQUENCES:
+        return None
+    if isinstance(value, TensorHandle) or value.ndim == 0:
+        return None
+    _check_count(len(value), limits)
+    if _holds_integers(member) and (view := arrays.integer_view(value)) is not None:
+        return member, view
+    return _adapt_plain(member, value.tolist() if value.ndim == 1 else list(value))
+
+
+def _adapt_collection(node: Node, value: Any, limits: Limits) -> tuple[Node, Any] | None:
+    if isinstance(value, Mapping):
+        _check_count(len(value), limits)
+        return _adapt_plain(node.by_format.get(Format.MAP), dict(value.items()))
+    member = node.by_format.get(Format.ARRAY)
+    if member is None or member.kind not in _SEQUENCES:
+        return None
+    if isinstance(value, array.array) and value.typecode in _INTEGER_CODES:
+        if _holds_integers(member):
+            return member, memoryview(value)
+    elif isinstance(value, Set) and not isinstance(value, KeysView):
+        if not member.unordered:
+            raise Fault(f"expected {node.name}, got a set: the order of these items matters")
+    elif not isinstance(value, (Sequence, KeysView, ValuesView, array.array)):
+        return None
+    _check_count(len(value), limits)
+    return _adapt_plain(member, list(value))
+
+
+def _holds_integers(node: Node) -> bool:
+    return node.kind is not Kind.TUPLE and node.items[0] is plan.INT
+
+
+def _check_count(count: int, limits: Limits) -> None:
+    """Refuse a huge `range` before it becomes a list."""
+    if count > limits.max_values:
+        raise faults.too_many_values(limits)
+
+
+def _describe(value: Any) -> str:
+    name = type(value).__name__
+    if value is None:
+        return "None"
+    if type(value) in (bool, int, float, str, bytes):
+        return f"{name} {quoted(value)}"
+    if type(value) in (list, tuple, dict):
+        return f"{name} of {counted(len(value), 'item')}"
+    if arrays.is_array(value):
+        return f"{name} of {arrays.dtype_name(value.dtype)} with {counted(value.ndim, 'dimension')}"
+    return name

@@ -1,0 +1,38 @@
+"""Chooses the back end: the native core if it was built, unless TS_WIRE_BACKEND says otherwise."""
+
+import importlib
+import os
+from typing import Literal, TypeAlias
+
+from ts_wire.codec.payloads import Backend
+
+BackendName: TypeAlias = Literal["native", "python"]
+_MODULES = {"native": "ts_wire.codec.native.core", "python": "ts_wire.codec.reference"}
+
+
+def load(name: BackendName) -> Backend:
+    backend: Backend = importlib.import_module(_MODULES[name])
+    return backend
+
+
+def _choose() -> BackendName:
+    forced = os.environ.get("TS_WIRE_BACKEND", "")
+    if forced == "python":
+        return "python"
+    if forced not in ("", "native"):
+        raise ImportError(f"TS_WIRE_BACKEND must be 'native' or 'python', not {forced!r}")
+    try:
+        load("native")
+    except ImportError as error:
+        if forced:
+            raise ImportError(
+                "TS_WIRE_BACKEND is 'native', but the native core is not built: "
+                "reinstall ts_wire with a C compiler and Python's headers"
+            ) from error
+        return "python"
+    return "native"
+
+
+BACKEND = _choose()
+# Read through the module each time: tests and benchmarks switch it with `wire.use_backend`.
+active = load(BACKEND)

@@ -1,0 +1,6 @@
+"""The reference back end: plain Python over msgpack. The native core must match it exactly."""
+
+from ts_wire.codec.reference.decoder import decode
+from ts_wire.codec.reference.encoder import encode
+
+__all__ = ["decode", "encode"]
