@@ -1,0 +1,93 @@
+# C declarations. References are raw pointers here, so that Cython adds no counting of its own.
+
+from cpython.buffer cimport PyBUF_C_CONTIGUOUS, PyBuffer_Release, PyObject_GetBuffer
+from cpython.mem cimport PyMem_Calloc, PyMem_Free, PyMem_Realloc
+from cpython.object cimport PyObject, PyTypeObject
+from libc.stdint cimport (
+    int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t, uintptr_t,
+)
+from libc.string cimport memcpy, memset
+
+cdef extern from "Python.h":
+    PyTypeObject PyBytes_Type, PyDict_Type, PyFloat_Type, PyList_Type, PyLong_Type, PyTuple_Type
+    PyTypeObject PyBool_Type, PyType_Type, PyUnicode_Type
+    PyObject* Py_None
+    PyObject* Py_True
+    PyObject* Py_False
+    PyTypeObject* type_of "Py_TYPE"(PyObject*)
+    Py_ssize_t size_of "Py_SIZE"(PyObject*)
+    void retain "Py_INCREF"(PyObject*)
+    void release "Py_DECREF"(PyObject*)
+    void release_if_set "Py_XDECREF"(PyObject*)
+    PyObject* new_reference "Py_NewRef"(PyObject*)
+    bint PyType_IsSubtype(PyTypeObject*, PyTypeObject*)
+    bint likely(bint)
+    bint unlikely(bint)
+
+    PyObject** items_of "PySequence_Fast_ITEMS"(PyObject*)
+    PyObject* PyList_New(Py_ssize_t) except NULL
+    PyObject* PyDict_New() except NULL
+    Py_ssize_t PyDict_GET_SIZE(PyObject*)
+    bint PyDict_Next(PyObject*, Py_ssize_t*, PyObject**, PyObject**)
+    int PyDict_SetItem(PyObject*, PyObject*, PyObject*) except -1
+    PyObject* PyLong_FromLongLong(long long) except NULL
+    PyObject* PyLong_FromUnsignedLongLong(unsigned long long) except NULL
+    long long PyLong_AsLongLongAndOverflow(PyObject*, int*) except? -1
+    PyObject* PyFloat_FromDouble(double) except NULL
+    double PyFloat_AS_DOUBLE(PyObject*)
+    char* PyBytes_AS_STRING(PyObject*)
+    PyObject* PyBytes_FromStringAndSize(const char*, Py_ssize_t) except NULL
+    const char* PyUnicode_AsUTF8AndSize(PyObject*, Py_ssize_t*) except NULL
+    PyObject* PyUnicode_DecodeUTF8(const char*, Py_ssize_t, const char*) except NULL
+
+    ctypedef PyObject* (*PyCFunction)(PyObject*, PyObject*)
+    ctypedef struct PyMethodDef:
+        const char* ml_name
+        PyCFunction ml_meth
+        int ml_flags
+        const char* ml_doc
+    enum:
+        METH_FASTCALL, METH_KEYWORDS, METH_CLASS
+    object PyDescr_NewMethod(PyTypeObject*, PyMethodDef*)
+    object PyDescr_NewClassMethod(PyTypeObject*, PyMethodDef*)
+
+cdef extern from "primitives.h":
+    uint64_t load_big_endian(const uint8_t*)
+    void store_big_endian(uint8_t*, uint64_t)
+    uint64_t bits_of_double(double)
+    double double_of_bits(uint64_t)
+    double float_of_bits(uint32_t)
+    void copy_bytes(uint8_t*, const uint8_t*, Py_ssize_t)
+    bint same_bytes(const uint8_t*, const uint8_t*, Py_ssize_t)
+    uint64_t hash_bytes(const uint8_t*, Py_ssize_t, uint64_t*)
+    bint all_ascii(uint64_t)
+    const uint8_t* ascii_bytes(PyObject*)
+    Py_ssize_t ascii_length(PyObject*)
+    PyObject* new_ascii(const uint8_t*, Py_ssize_t) except NULL
+    int64_t small_natural(PyObject*)
+    uint8_t* store_natural(uint8_t*, uint64_t)
+    PyObject** slot_at(void*, Py_ssize_t)
+    Py_ssize_t slot_offset(object, object)
+    PyObject* allocate_instance(object) except NULL
+    PyObject** list_items(PyObject*)
+    bint get_plain_bytes(object, Py_buffer*)
+    bint pause_collector()
+    void resume_collector(bint)
+
+
+cdef inline object adopt(PyObject* owned):
+    """Hand an owned pointer over to Cython's reference counting."""
+    value = <object>owned
+    release(owned)
+    return value
+
+
+cdef inline PyObject* owned(object value) noexcept:
+    return new_reference(<PyObject*>value)
+
+
+cdef void* allocate_zeroed(Py_ssize_t count, size_t size) except NULL:
+    cdef void* memory = PyMem_Calloc(count or 1, size)
+    if memory == NULL:
+        raise MemoryError
+    return memory

@@ -1,0 +1,211 @@
+# Plans compiled to C structs. A Python object owns each one and all that it points to.
+
+cdef enum:  # formats.Format
+    F_NIL, F_BOOL, F_INT, F_FLOAT, F_STR, F_BIN, F_ARRAY, F_MAP, F_EXT, F_INVALID, FORMAT_COUNT
+
+cdef enum:  # plan.Kind
+    K_NIL, K_BOOL, K_INT, K_FLOAT, K_STR, K_BYTES, K_CHOICE, K_LIST, K_VAR_TUPLE, K_TUPLE, K_DICT
+    K_TENSOR, K_STRUCT, K_TAGGED, K_UNION, K_ANY, K_EXT, K_FRAME
+
+cdef enum:  # the scalars that a type takes as they are: bit n for Kind n
+    TAKES_NIL = 1
+    TAKES_BOOL = 2
+    TAKES_INT = 4
+    TAKES_FLOAT = 8
+    TAKES_STR = 16
+    TAKES_BYTES = 32
+
+cdef enum:  # a loop of its own for a list's items
+    NO_RUN, INT_RUN, STR_RUN, FLOAT_RUN, ROW_RUN
+
+cdef struct Op:
+    int kind
+    int takes
+    int run
+    Op* item
+    Op* by_format[FORMAT_COUNT]
+    Op** items
+    Py_ssize_t item_count
+    PyObject* node
+    PyObject* owner
+
+
+cdef class Compiled:
+    """One plan node."""
+    cdef Op op
+    cdef object node, name, enum
+    cdef list children
+    cdef dict choices
+    cdef tuple classes
+    cdef TagTable tags
+
+    def __dealloc__(self):
+        PyMem_Free(self.op.items)
+
+
+cdef inline Compiled compiled(node):
+    cdef dict fresh
+    if node.native is None:
+        fresh = {}
+        compile_node(node, fresh)
+        # Only complete graphs are published, so no other thread meets a half-built one.
+        for each, result in fresh.items():
+            if each.native is None:
+                each.native = result
+    return <Compiled?>node.native
+
+
+cdef Compiled compile_node(node, dict fresh):
+    cdef Compiled result, child
+    cdef Py_ssize_t index
+    if node.native is not None:
+        return node.native
+    if node in fresh:
+        return fresh[node]
+    result = fresh[node] = Compiled.__new__(Compiled)
+    result.node, result.name, result.enum = node, node.name, node.enum
+    result.choices = dict(node.choices)
+    result.classes = tuple([declaration.cls for declaration in node.declarations])
+    result.children = []
+    cdef Op* op = &result.op
+    op.kind, op.node, op.owner = node.kind, <PyObject*>node, <PyObject*>result
+    if op.kind == K_TAGGED:
+        result.tags = TagTable.__new__(TagTable)
+    items = tuple(node.items)
+    op.items = <Op**>allocate_zeroed(len(items), sizeof(Op*))
+    op.item_count = len(items)
+    for index, item in enumerate(items):
+        child = compile_node(item, fresh)
+        result.children.append(child)
+        op.items[index] = &child.op
+    op.item = op.items[0]
+    for format, member in node.by_format.items():
+        child = compile_node(member, fresh)
+        result.children.append(child)
+        op.by_format[<int>format] = &child.op
+        if child.op.kind <= K_BYTES:
+            op.takes |= 1 << child.op.kind
+    if op.kind == K_LIST or op.kind == K_VAR_TUPLE:
+        op.run = run_for(op.item)
+    return result
+
+
+cdef int run_for(Op* item) noexcept:
+    if item.kind == K_INT:
+        return INT_RUN
+    if item.kind == K_STR:
+        return STR_RUN
+    if item.takes & TAKES_FLOAT and item.kind != K_ANY:
+        return FLOAT_RUN
+    if item.kind == K_LIST and (item.run == INT_RUN or item.run == FLOAT_RUN):
+        return ROW_RUN
+    return NO_RUN
+
+
+cdef struct Slot:
+    Op* op
+    Py_ssize_t offset
+    PyObject* name
+    PyObject* default  # NULL if the field is required or has a factory
+    PyObject* factory
+
+
+cdef class Shape:
+    """One struct class.
+
+    A direct one keeps its fields in slots, which are read and written by offset. For any other,
+    the offsets are those of a list that Python fills from, or turns into, an instance.
+    """
+    cdef object struct, cls, tag
+    cdef bytes tag_bytes, packed_tag
+    cdef tuple fields, packed_names
+    cdef dict positions
+    cdef list children
+    cdef bint is_direct, is_map, is_tagged
+    cdef Slot* slots
+    cdef Py_ssize_t count, unknown_offset
+
+    def __dealloc__(self):
+        PyMem_Free(self.slots)
+
+
+cdef Shape compile_struct(struct):
+    cdef Shape shape = Shape.__new__(Shape)
+    cdef Compiled child
+    cdef Py_ssize_t index
+    shape.struct, shape.cls, shape.tag = struct, struct.cls, struct.tag
+    shape.fields, shape.positions = struct.fields, dict(struct.positions)
+    shape.is_map, shape.is_tagged = struct.layout == "map", struct.layout == "tagged"
+    shape.tag_bytes = struct.tag.encode()
+    shape.packed_tag = structs.packed(struct.tag) if shape.is_tagged else b""
+    shape.packed_names = tuple([structs.packed(field.name) for field in shape.fields])
+    shape.count = len(shape.fields)
+    shape.slots = <Slot*>allocate_zeroed(shape.count, sizeof(Slot))
+    shape.children = []
+    attributes = [field.attribute for field in shape.fields] + [plan.UNKNOWN_FIELDS]
+    offsets = [slot_offset(getattr(shape.cls, name, None), shape.cls) for name in attributes]
+    shape.is_direct = min(offsets) >= 0 and structs.only_stores_fields(shape.cls)
+    if not shape.is_direct:
+        offsets = [index * sizeof(PyObject*) for index in range(len(attributes))]
+    shape.unknown_offset = offsets[-1]
+    for index, field in enumerate(shape.fields):
+        child = compiled(field.node)
+        name, default, factory = field.name, field.default, field.default_factory
+        shape.children += [child, name, default, factory]
+        shape.slots[index] = Slot(&child.op, offsets[index], <PyObject*>name, NULL, <PyObject*>factory)
+        if default is not MISSING:
+            shape.slots[index].default = <PyObject*>default
+    return shape
+
+
+cdef class ClassEntry:
+    """What the methods of one class start from."""
+    cdef object cls
+    cdef Compiled root
+    cdef Shape shape  # None until an instance is read or written
+
+
+cdef enum:
+    CLASS_BITS = 10
+
+# Finds a class's entry without an attribute lookup. It owns what it holds.
+cdef PyObject* class_entries[1 << CLASS_BITS]
+
+
+cdef inline ClassEntry entry_of(PyObject* cls):
+    cdef size_t place = (<uint64_t><uintptr_t>cls * 0x9E3779B97F4A7C15ULL) >> (64 - CLASS_BITS)
+    cdef PyObject* entry = class_entries[place]
+    if likely(entry != NULL and <PyObject*>(<ClassEntry>entry).cls == cls):
+        return <ClassEntry>entry
+    return load_entry(<object>cls, place)
+
+
+cdef ClassEntry load_entry(cls, size_t place):
+    cdef ClassEntry entry
+    declaration = cls.__wire__
+    if declaration.native is None:
+        entry = ClassEntry.__new__(ClassEntry)
+        entry.cls, entry.root = declaration.cls, compiled(declaration.node)
+        declaration.native = entry
+    entry = declaration.native
+    cdef PyObject* evicted = class_entries[place]
+    class_entries[place] = owned(entry)
+    release_if_set(evicted)
+    return entry
+
+
+cdef inline Shape shape_of(PyObject* cls):
+    cdef ClassEntry entry = entry_of(cls)
+    if unlikely(entry.shape is None):
+        entry.shape = compile_struct(struct_of(entry.cls.__wire__))
+    return entry.shape
+
+
+cdef Compiled ANY = compiled(plan.ANY)
+cdef Compiled ANY_KEY = compiled(plan.ANY_KEY)
+cdef Compiled ANY_DICT = compiled(plan.ANY_DICT)
+cdef Compiled STR = compiled(plan.STR)
+cdef Compiled INT = compiled(plan.INT)
+cdef Compiled SHAPE = compiled(plan.SHAPE)
+cdef Compiled TENSOR_DATA = compiled(plan.TENSOR_DATA)
+cdef int TENSOR_EXT_CODE = formats.TENSOR_EXT_CODE

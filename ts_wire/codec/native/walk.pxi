@@ -1,0 +1,84 @@
+# Where a walk is, and how a fault found there becomes an error. The texts are in faults.py.
+
+cdef enum:
+    MAX_DEPTH = 256
+    # A step's index, where it is not a position in an array.
+    NO_STEP = -1
+    FIELD_STEP = -2
+    KEY_STEP = -3
+
+if DEEPEST != MAX_DEPTH:
+    raise ImportError("the native core was built for another version of ts_wire")
+
+cdef struct Step:
+    Py_ssize_t index
+    PyObject* label
+
+cdef struct Bounds:
+    int max_depth
+    Py_ssize_t max_values
+    Py_ssize_t max_bytes
+
+cdef struct Walk:
+    int depth
+    Py_ssize_t values
+    Bounds bounds
+    PyObject* limits
+    PyObject* root
+    PyObject* source  # what is being decoded, or NULL when encoding
+    Step steps[MAX_DEPTH]
+
+
+cdef int read_bounds(Bounds* bounds, limits) except -1:
+    bounds.max_depth = min(limits.max_depth, MAX_DEPTH)
+    bounds.max_values = min(limits.max_values, sys.maxsize)
+    bounds.max_bytes = min(limits.max_bytes, sys.maxsize)
+    return 0
+
+
+cdef object default_limits = DEFAULT_LIMITS
+cdef Bounds default_bounds
+read_bounds(&default_bounds, default_limits)
+
+
+cdef inline int start_walk(Walk* walk, Compiled root, PyObject* limits, PyObject* source) except -1:
+    walk.depth = walk.values = 0
+    walk.root, walk.limits, walk.source = <PyObject*>root.name, limits, source
+    if likely(limits == <PyObject*>default_limits):
+        walk.bounds = default_bounds
+        return 0
+    return read_bounds(&walk.bounds, <object>limits)
+
+
+cdef inline Step* descend(Walk* walk) noexcept:
+    cdef Step* step = &walk.steps[walk.depth]
+    step.index = NO_STEP
+    walk.depth += 1
+    return step
+
+
+cdef int fail(Walk* walk, fault, Py_ssize_t offset) except -1:
+    """Raise the error for `fault` here, while the path's borrowed keys are still alive."""
+    cdef list path = [<object>walk.root]
+    cdef Step step
+    for step in walk.steps[: walk.depth]:
+        if step.index >= 0:
+            path.append(step.index)
+        elif step.index == FIELD_STEP:
+            path.append(<object>step.label)
+        elif step.index == KEY_STEP:
+            path.append(Key(<object>step.label))
+    if walk.source == NULL:
+        raise faults.placed(EncodeError, path, str(fault)) from fault.__cause__
+    data = byte_view(<object>walk.source)
+    raise faults.placed_in_input(fault, path, data, offset) from fault.__cause__
+
+
+cdef object ask(Walk* walk, Py_ssize_t offset, function, tuple arguments):
+    """Call one of the shared Python steps, and place the fault that it may raise."""
+    try:
+        return function(*arguments)
+    except Fault as fault:
+        fail(walk, fault, offset)
+    except RecursionError:
+        fail(walk, faults.out_of_stack(), offset)

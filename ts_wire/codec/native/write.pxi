@@ -1,0 +1,250 @@
+# Writes a value by walking its compiled plan. Values arrive borrowed, and Python code that runs
+# meanwhile may drop them, so whatever can reach Python holds its own reference first.
+
+cdef inline int write_value(Writer* w, Op* op, PyObject* value) except -1:
+    cdef PyTypeObject* cls = type_of(value)
+    cdef int64_t natural
+    reserve(w, 0)
+    if value == Py_None and op.takes & TAKES_NIL:
+        w.at[0] = 0xC0
+        w.at += 1
+    elif cls == &PyUnicode_Type and op.takes & TAKES_STR:
+        return write_str(w, value)
+    elif cls == &PyLong_Type and op.takes & TAKES_INT:
+        natural = small_natural(value)
+        if unlikely(natural < 0):
+            return write_wide_int(w, op, value)
+        w.at = store_natural(w.at, natural)
+    elif cls == &PyBool_Type and op.takes & TAKES_BOOL:
+        w.at[0] = 0xC2 + (value == Py_True)
+        w.at += 1
+    elif cls == &PyFloat_Type and op.takes & TAKES_FLOAT:
+        w.at = store_wide(w.at, 0xCB, bits_of_double(PyFloat_AS_DOUBLE(value)))
+    else:
+        return write_compound(w, op, value)
+    return 0
+
+
+cdef int write_compound(Writer* w, Op* op, PyObject* borrowed) except -1:
+    cdef PyTypeObject* cls = type_of(borrowed)
+    cdef Op* as_array = op.by_format[F_ARRAY]
+    cdef Op* as_map = op.by_format[F_MAP]
+    value = <object>borrowed
+    if cls == &PyList_Type or cls == &PyTuple_Type:
+        if as_array != NULL and (
+            as_array.kind == K_LIST
+            or as_array.kind == K_VAR_TUPLE
+            or (as_array.kind == K_TUPLE and as_array.item_count == size_of(borrowed))
+        ):
+            return write_sequence(w, as_array, borrowed)
+    elif cls == &PyDict_Type:
+        if as_map != NULL and as_map.kind == K_DICT:
+            return write_dict(w, as_map, borrowed)
+    elif cls == &PyBytes_Type:
+        if op.takes & TAKES_BYTES:
+            return write_binary(w, value, False, 0)
+    elif is_choice(op.by_format[F_STR if cls == &PyUnicode_Type else F_INT], value):
+        if cls == &PyUnicode_Type:
+            return write_str(w, borrowed)
+        return write_wide_int(w, &INT.op, borrowed)
+    elif is_declared(as_array, cls) or is_declared(as_map, cls):
+        return write_struct(w, shape_of(<PyObject*>cls), borrowed)
+    return write_adapted(w, op, value)
+
+
+cdef inline bint is_choice(Op* member, value) except -1:
+    if member == NULL or member.kind != K_CHOICE:
+        return False
+    cdef Compiled choice = <Compiled>member.owner
+    cls = type(value)
+    if cls is str or cls is int or (cls is choice.enum and isinstance(value, int)):
+        return value in choice.choices
+    return False
+
+
+cdef inline bint is_declared(Op* member, PyTypeObject* cls) noexcept:
+    if member == NULL or (member.kind != K_STRUCT and member.kind != K_TAGGED):
+        return False
+    return PyType_IsSubtype(cls, <PyTypeObject*>items_of(<PyObject*>(<Compiled>member.owner).classes)[0])
+
+
+cdef tuple adapted(Writer* w, Op* op, value):
+    return ask(&w.walk, 0, adapt, (<object>op.node, value, <object>w.walk.limits))
+
+
+cdef int write_adapted(Writer* w, Op* op, value) except -1:
+    node, plain = adapted(w, op, value)
+    cdef Compiled member = compiled(node)
+    cdef int kind = member.op.kind
+    if kind == K_TENSOR:
+        return write_tensor(w, plain)
+    if kind == K_EXT:
+        return write_binary(w, plain.data, True, plain.code)
+    if kind == K_BYTES:
+        return write_binary(w, plain, False, 0)
+    if kind == K_STRUCT or kind == K_TAGGED:
+        return write_struct(w, shape_of(<PyObject*>type_of(<PyObject*>plain)), <PyObject*>plain)
+    if kind == K_FRAME:
+        plain = ask(&w.walk, 0, frame_table.keep_frame, (frames_of(w), plain))
+        member = INT
+    elif type(plain) is memoryview:
+        return write_int_array(w, plain)
+    return write_value(w, &member.op, <PyObject*>plain)
+
+
+cdef object frames_of(Writer* w):
+    if w.frames == NULL and w.wants_frames:
+        w.frames = owned(frame_table.FrameWriter())
+    return None if w.frames == NULL else <object>w.frames
+
+
+cdef inline Step* open_container(Writer* w, Py_ssize_t count, bint is_map) except NULL:
+    w.walk.values += 2 * count if is_map else count
+    if unlikely(w.walk.values > w.walk.bounds.max_values or w.walk.depth >= w.walk.bounds.max_depth):
+        refuse_container(w)
+    reserve(w, 0)
+    w.at = store_count(w.at, count, is_map)
+    return descend(&w.walk)
+
+
+cdef int refuse_container(Writer* w) except -1:
+    limits = <object>w.walk.limits
+    if w.walk.values > w.walk.bounds.max_values:
+        fail(&w.walk, faults.too_many_values(limits), 0)
+    return fail(&w.walk, faults.too_deep_to_encode(limits), 0)
+
+
+cdef int refuse_change(Writer* w, Step* step) except -1:
+    step.index = NO_STEP
+    return fail(&w.walk, faults.changed(), 0)
+
+
+cdef int write_sequence(Writer* w, Op* op, PyObject* sequence) except -1:
+    cdef Py_ssize_t count = size_of(sequence), index = 0
+    cdef Step* step = open_container(w, count, False)
+    while index < count:
+        if op.run != NO_RUN:
+            index += write_run(w, op, items_of(sequence) + index, count - index)
+            if index == count:
+                break
+        step.index = index
+        write_value(w, op.items[index if op.kind == K_TUPLE else 0], items_of(sequence)[index])
+        if unlikely(size_of(sequence) != count):
+            refuse_change(w, step)
+        index += 1
+    w.walk.depth -= 1
+    return 0
+
+
+cdef int write_dict(Writer* w, Op* op, PyObject* entries) except -1:
+    cdef Py_ssize_t count = PyDict_GET_SIZE(entries), position = 0, _written
+    cdef Step* step = open_container(w, count, True)
+    cdef PyObject* key
+    cdef PyObject* value
+    step.index = KEY_STEP
+    for _written in range(count):
+        if unlikely(not PyDict_Next(entries, &position, &key, &value)):
+            refuse_change(w, step)
+        write_entry(w, op, step, key, value)
+        if unlikely(PyDict_GET_SIZE(entries) != count):
+            refuse_change(w, step)
+    w.walk.depth -= 1
+    return 0
+
+
+cdef inline int write_entry(Writer* w, Op* op, Step* step, PyObject* key, PyObject* value) except -1:
+    held_key, held_value = <object>key, <object>value
+    step.label = key
+    write_value(w, op.item, <PyObject*>held_key)
+    return write_value(w, op.items[1], <PyObject*>held_value)
+
+
+cdef int write_tensor(Writer* w, tensor) except -1:
+    dtype, shape = tensor.dtype, tensor.shape
+    open_container(w, 3, False)
+    write_value(w, &STR.op, <PyObject*>dtype)
+    write_value(w, &SHAPE.op, <PyObject*>shape)
+    data = frame_table.tensor_data(frames_of(w), tensor)
+    if type(data) is int:
+        write_value(w, &INT.op, <PyObject*>data)
+    else:
+        write_binary(w, data, True, TENSOR_EXT_CODE)
+    w.walk.depth -= 1
+    return 0
+
+
+cdef inline int write_struct(Writer* w, Shape shape, PyObject* instance) except -1:
+    if w.walk.depth == 0:
+        w.walk.root = <PyObject*>shape.tag
+    if unlikely(not shape.is_direct or slot_at(instance, shape.unknown_offset)[0] != Py_None):
+        return write_irregular_struct(w, shape, <object>instance)
+    write_fields(w, shape, instance, 0)
+    w.walk.depth -= 1
+    return 0
+
+
+cdef inline Step* write_fields(Writer* w, Shape shape, void* base, Py_ssize_t extras) except NULL:
+    """Open a struct and write its declared fields, which lie at their offsets from `base`."""
+    cdef Step* step = open_container(w, shape.is_tagged + shape.count + extras, shape.is_map)
+    cdef Slot* slot
+    cdef PyObject* value
+    cdef Py_ssize_t index
+    write_raw(w, <PyObject*>shape.packed_tag)
+    step.index = FIELD_STEP
+    for index in range(shape.count):
+        slot = &shape.slots[index]
+        step.label = slot.name
+        if shape.is_map:
+            write_raw(w, items_of(<PyObject*>shape.packed_names)[index])
+        value = slot_at(base, slot.offset)[0]
+        write_value(w, slot.op, value if likely(value != NULL) else <PyObject*>missing)
+    return step
+
+
+cdef object missing = MISSING
+
+
+cdef int write_irregular_struct(Writer* w, Shape shape, instance) except -1:
+    """Write an instance that has unknown fields, or whose class does not keep plain slots."""
+    cdef tuple values = tuple(ask(&w.walk, 0, structs.field_values, (shape.struct, instance)))
+    cdef list extras = []
+    cdef void* base = <void*>instance if shape.is_direct else <void*>items_of(<PyObject*>values)
+    unknown = values[shape.count]
+    if unknown is not None:
+        extras = ask(&w.walk, 0, structs.unknown_entries, (shape.struct, unknown, frames_of(w)))
+    cdef Step* step = write_fields(w, shape, base, len(extras))
+    for key, value in extras:
+        if shape.is_map:
+            step.index = KEY_STEP
+            write_entry(w, &ANY_DICT.op, step, <PyObject*>key, <PyObject*>value)
+        else:
+            step.index = key
+            write_value(w, &ANY.op, <PyObject*>value)
+    w.walk.depth -= 1
+    return 0
+
+
+cdef inline PyObject* write_payload(
+    Writer* w, Compiled root, Shape shape, PyObject* value, PyObject* limits
+) except NULL:
+    """Return the bytes of `value`. A caller that knows its class passes the Shape."""
+    start_walk(&w.walk, root, limits, NULL)
+    take_buffer(w)
+    try:
+        if shape is None:
+            write_value(w, &root.op, value)
+        else:
+            write_struct(w, shape, value)
+        if unlikely(w.at - w.start > w.walk.bounds.max_bytes):
+            fail(&w.walk, faults.too_large(<object>limits), 0)
+        return PyBytes_FromStringAndSize(<char*>w.start, w.at - w.start)
+    finally:
+        return_buffer(w)
+
+
+def encode(node, value, frames, limits):
+    """Return the payload for `value`. Without `frames`, tensors go inline."""
+    cdef Writer w
+    w.wants_frames = False
+    w.frames = NULL if frames is None else <PyObject*>frames
+    return adopt(write_payload(&w, compiled(node), None, <PyObject*>value, <PyObject*>limits))
