@@ -1,0 +1,1 @@
+"""Speed measurements. Each prints ratios taken side by side in one run."""
