@@ -1,5 +1,6 @@
 """Builds the native core. It is optional: without a compiler the reference back end runs."""
 
+import sys
 from pathlib import Path
 
 from Cython.Build import cythonize
@@ -11,6 +12,7 @@ core = Extension(
     "ts_wire.codec.native.core",
     [str(NATIVE / "core.pyx")],
     include_dirs=[str(NATIVE)],
+    extra_compile_args=["-O3", "-g0", "-fno-plt"] if sys.platform == "linux" else [],
     depends=[str(header) for header in NATIVE.glob("*.h")],
 )
 extensions = cythonize([core], build_dir="build/cython")  # type: ignore[no-untyped-call]

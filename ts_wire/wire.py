@@ -130,7 +130,7 @@ def use_backend(name: backends.BackendName) -> None:
     """Switch every class to one back end. The native one replaces the methods with C ones."""
     backend: Any = backends.load(name)
     backends.active = backend
-    methods = backend.methods_for(Wire, _PYTHON_METHODS) if name == "native" else _PYTHON_METHODS
+    methods = backend.methods_for(_PYTHON_METHODS) if name == "native" else _PYTHON_METHODS
     for method_name, method in methods.items():
         setattr(Wire, method_name, method)
 

@@ -1,7 +1,7 @@
 """Taking struct instances apart and building them: the steps that both back ends share."""
 
 from collections.abc import Hashable, Sequence
-from dataclasses import MISSING
+from dataclasses import MISSING, fields
 from typing import Any
 
 import msgpack
@@ -16,9 +16,13 @@ from ts_wire.text import quoted
 def only_stores_fields(cls: Any) -> bool:
     """Return whether building an instance runs no code but the `__init__` that dataclass wrote."""
     code = getattr(cls.__init__, "__code__", None)
+    owner = next(vars(base) for base in cls.__mro__ if "__init__" in vars(base))
     return (
-        getattr(code, "co_filename", None) == "<string>"
-        and "__dataclass_fields__" in next(vars(b) for b in cls.__mro__ if "__init__" in vars(b))
+        code is not None
+        and code.co_filename == "<string>"
+        and owner.get("__dataclass_fields__") is cls.__dataclass_fields__
+        and set(code.co_names) == {field.name for field in fields(cls)}
+        and set(code.co_consts) <= {None}
         and type(cls) is type
         and not hasattr(cls, "__post_init__")
         and not hasattr(cls, "__del__")

@@ -21,12 +21,12 @@ cdef extern from "Python.h":
     void release_if_set "Py_XDECREF"(PyObject*)
     PyObject* new_reference "Py_NewRef"(PyObject*)
     bint PyType_IsSubtype(PyTypeObject*, PyTypeObject*)
+    int PyGC_Enable()
     bint likely(bint)
     bint unlikely(bint)
 
     PyObject** items_of "PySequence_Fast_ITEMS"(PyObject*)
     PyObject* PyList_New(Py_ssize_t) except NULL
-    PyObject* PyDict_New() except NULL
     Py_ssize_t PyDict_GET_SIZE(PyObject*)
     bint PyDict_Next(PyObject*, Py_ssize_t*, PyObject**, PyObject**)
     int PyDict_SetItem(PyObject*, PyObject*, PyObject*) except -1
@@ -47,9 +47,11 @@ cdef extern from "Python.h":
         int ml_flags
         const char* ml_doc
     enum:
-        METH_FASTCALL, METH_KEYWORDS, METH_CLASS
-    object PyDescr_NewMethod(PyTypeObject*, PyMethodDef*)
-    object PyDescr_NewClassMethod(PyTypeObject*, PyMethodDef*)
+        METH_FASTCALL, METH_KEYWORDS
+    object PyCFunction_NewEx(PyMethodDef*, PyObject*, PyObject*)
+    object PyObject_GenericGetAttr(object, object)
+    object PyMethod_New(object, object)
+    Py_ssize_t PyVectorcall_NARGS(size_t)
 
 cdef extern from "primitives.h":
     uint64_t load_big_endian(const uint8_t*)
@@ -59,8 +61,17 @@ cdef extern from "primitives.h":
     double float_of_bits(uint32_t)
     void copy_bytes(uint8_t*, const uint8_t*, Py_ssize_t)
     bint same_bytes(const uint8_t*, const uint8_t*, Py_ssize_t)
-    uint64_t hash_bytes(const uint8_t*, Py_ssize_t, uint64_t*)
-    bint all_ascii(uint64_t)
+    uint64_t hash_bytes(const uint8_t*, Py_ssize_t)
+    bint is_ascii(const uint8_t*, Py_ssize_t)
+    const uint8_t* ascii_body(PyObject*)
+    void prefetch(const void*)
+    PyObject** tuple_items(PyObject*)
+    PyObject* new_short_list(Py_ssize_t) except NULL
+    PyObject* new_dict(Py_ssize_t) except NULL
+    unsigned int type_version(PyObject*)
+    void set_constructor(PyObject*, void*)
+    PyObject* call_type(PyObject*, object, object) except NULL
+    void make_fast_method_type(object, Py_ssize_t)
     const uint8_t* ascii_bytes(PyObject*)
     Py_ssize_t ascii_length(PyObject*)
     PyObject* new_ascii(const uint8_t*, Py_ssize_t) except NULL
@@ -72,7 +83,13 @@ cdef extern from "primitives.h":
     PyObject** list_items(PyObject*)
     bint get_plain_bytes(object, Py_buffer*)
     bint pause_collector()
-    void resume_collector(bint)
+
+cdef extern from "int_table.h":
+    enum:
+        INT_TABLE_SIZE
+    int start_int_table() except -1
+    PyObject* int_table_entry(uint64_t)
+    PyObject* claim_int(PyObject*) except NULL
 
 
 cdef inline object adopt(PyObject* owned):
@@ -91,3 +108,11 @@ cdef void* allocate_zeroed(Py_ssize_t count, size_t size) except NULL:
     if memory == NULL:
         raise MemoryError
     return memory
+
+
+cdef tuple call_arguments(PyObject** arguments, Py_ssize_t count, PyObject* names):
+    """Return a vector call's positional and keyword arguments."""
+    cdef Py_ssize_t index
+    cdef tuple keywords = () if names == NULL else <tuple>names
+    values = [<object>arguments[index] for index in range(count + len(keywords))]
+    return tuple(values[:count]), dict(zip(keywords, values[count:]))

@@ -1,25 +1,35 @@
-# Shared immutable objects that spare the decoder an allocation. Both tables have a fixed size.
+# Shared immutable objects that spare the decoder an allocation. Every table has a fixed size.
 
 cdef enum:
     STRING_BITS = 12
     LONGEST_CACHED_STRING = 64
 
-cdef PyObject* cached_strings[1 << STRING_BITS]
+# Two tables of at most 0.5 MB each, so that a stream of request ids cannot evict the map keys.
+cdef PyObject* cached_keys[1 << STRING_BITS]
+cdef PyObject* cached_items[1 << STRING_BITS]
 
 
-cdef inline PyObject* short_ascii(const uint8_t* text, Py_ssize_t size) except? NULL:
+cdef inline PyObject* cached_ascii(
+    PyObject** table, const uint8_t* text, Py_ssize_t size, Py_ssize_t* misses
+) except? NULL:
     """Return a new reference to the str, or NULL with no error if the bytes are not ASCII."""
-    cdef uint64_t seen
-    cdef PyObject** place = &cached_strings[hash_bytes(text, size, &seen) >> (64 - STRING_BITS)]
+    cdef PyObject** place = &table[hash_bytes(text, size) >> (64 - STRING_BITS)]
     cdef PyObject* cached = place[0]
-    if not all_ascii(seen):
-        return NULL
-    if cached != NULL and ascii_length(cached) == size and same_bytes(ascii_bytes(cached), text, size):
+    if cached != NULL and ascii_length(cached) == size and same_bytes(ascii_body(cached), text, size):
+        misses[0] = 0
         return new_reference(cached)
+    if not is_ascii(text, size):
+        return NULL
+    misses[0] += 1
     place[0] = new_ascii(text, size)
     release_if_set(cached)
     return new_reference(place[0])
 
 
+start_int_table()
+
+
 cdef inline PyObject* natural_object(uint64_t value) except NULL:
+    if likely(value < INT_TABLE_SIZE):
+        return claim_int(int_table_entry(value))
     return PyLong_FromLongLong(value)

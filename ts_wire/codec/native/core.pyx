@@ -1,4 +1,4 @@
-# cython: language_level=3, auto_pickle=False, binding=False
+# cython: language_level=3, auto_pickle=False, binding=False, cdivision=True
 """The native back end. It handles exact built-in types, and asks Python about everything else."""
 
 import sys
@@ -8,11 +8,11 @@ from ts_wire.buffers import byte_view
 from ts_wire.codec import faults, formats, frame_table, payloads, plan, structs
 from ts_wire.codec.adapt import adapt
 from ts_wire.codec.annotations import struct_of
-from ts_wire.codec.declaration import redeclaration_listeners
+from ts_wire.codec.declaration import declaration_of, redeclaration_listeners
 from ts_wire.codec.faults import Fault, Key
 from ts_wire.codec.limits import DEEPEST, DEFAULT_LIMITS, Limits
 from ts_wire.codec.values import Ext, UnknownFields
-from ts_wire.errors import EncodeError
+from ts_wire.errors import DeclarationError, EncodeError
 
 include "c_api.pxi"
 include "plans.pxi"
@@ -25,4 +25,5 @@ include "write.pxi"
 include "read_scalars.pxi"
 include "read_runs.pxi"
 include "read.pxi"
+include "constructor.pxi"
 include "methods.pxi"

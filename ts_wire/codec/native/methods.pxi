@@ -5,11 +5,9 @@ cdef dict python_methods = {}
 cdef object limits_type = Limits
 
 
-cdef inline PyObject* given_limits(
-    PyObject** arguments, Py_ssize_t count, PyObject* names, Py_ssize_t positional
-) noexcept:
+cdef inline PyObject* given_limits(PyObject** arguments, Py_ssize_t count, PyObject* names) noexcept:
     """Return the call's limits, or NULL if its arguments are not the usual ones."""
-    if unlikely(count != positional):
+    if unlikely(count != 1):
         return NULL
     if likely(names == NULL):
         return <PyObject*>default_limits
@@ -20,41 +18,39 @@ cdef inline PyObject* given_limits(
 
 
 cdef PyObject* call_python(
-    str name, PyObject* first, PyObject** arguments, Py_ssize_t count, PyObject* names
+    str name, PyObject* cls, PyObject** arguments, Py_ssize_t count, PyObject* names
 ) except NULL:
-    cdef Py_ssize_t index
-    cdef tuple keywords = () if names == NULL else <tuple>names
-    values = [<object>arguments[index] for index in range(count + len(keywords))]
-    options = dict(zip(keywords, values[count:]))
-    return owned(python_methods[name](<object>first, *values[:count], **options))
+    values, options = call_arguments(arguments, count, names)
+    if cls != NULL:
+        values = (<object>cls, *values)
+    return owned(python_methods[name](*values, **options))
 
 
 cdef inline PyObject* write_message(Writer* w, PyObject* message, PyObject* limits) except NULL:
     cdef ClassEntry entry = entry_of(<PyObject*>type_of(message))
     w.frames = NULL
-    if unlikely(entry.shape is None or <PyObject*>entry.cls != <PyObject*>type_of(message)):
-        return write_payload(w, entry.root, None, message, limits)
     return write_payload(w, entry.root, entry.shape, message, limits)
 
 
 cdef PyObject* encode_method(
-    PyObject* message, PyObject** arguments, Py_ssize_t count, PyObject* names
+    PyObject* method, PyObject** arguments, size_t flags, PyObject* names
 ) except NULL:
     cdef Writer w
-    cdef PyObject* limits = given_limits(arguments, count, names, 0)
+    cdef PyObject* limits = given_limits(arguments, PyVectorcall_NARGS(flags), names)
     if unlikely(limits == NULL):
-        return call_python("encode", message, arguments, count, names)
+        return call_python("encode", NULL, arguments, PyVectorcall_NARGS(flags), names)
     w.wants_frames = False
-    return write_message(&w, message, limits)
+    return write_message(&w, arguments[0], limits)
 
 
 cdef PyObject* encode_frames_method(
-    PyObject* message, PyObject** arguments, Py_ssize_t count, PyObject* names
+    PyObject* method, PyObject** arguments, size_t flags, PyObject* names
 ) except NULL:
     cdef Writer w
-    cdef PyObject* limits = given_limits(arguments, count, names, 0)
+    cdef PyObject* limits = given_limits(arguments, PyVectorcall_NARGS(flags), names)
     if unlikely(limits == NULL):
-        return call_python("encode_frames", message, arguments, count, names)
+        return call_python("encode_frames", NULL, arguments, PyVectorcall_NARGS(flags), names)
+    cdef PyObject* message = arguments[0]
     w.wants_frames, w.frames = True, NULL
     try:
         payload = adopt(write_message(&w, message, limits))
@@ -79,7 +75,11 @@ cdef inline PyObject* read_payload(
         fail(&r.walk, faults.too_large(<object>limits), 0)
     if unlikely(op.by_format[next_format(&r)] == NULL):
         unexpected(&r, op, r.at)
-    cdef PyObject* value = read_struct(&r, op)
+    cdef PyObject* value
+    try:
+        value = read_struct(&r, op)
+    finally:
+        leave_c(&r)
     if unlikely(r.at != r.end):
         raise payloads.trailing_bytes_error(entry.root.node, adopt(value), input_of(&r), r.at - r.start)
     return value
@@ -104,7 +104,7 @@ cdef PyObject* read_buffer(cls, source, PyObject* limits) except NULL:
 cdef PyObject* decode_method(
     PyObject* cls, PyObject** arguments, Py_ssize_t count, PyObject* names
 ) except NULL:
-    cdef PyObject* limits = given_limits(arguments, count, names, 1)
+    cdef PyObject* limits = given_limits(arguments, count, names)
     if unlikely(limits == NULL):
         return call_python("decode", cls, arguments, count, names)
     return read_message(cls, arguments[0], limits)
@@ -113,39 +113,86 @@ cdef PyObject* decode_method(
 cdef PyObject* decode_frames_method(
     PyObject* cls, PyObject** arguments, Py_ssize_t count, PyObject* names
 ) except NULL:
-    cdef PyObject* limits = given_limits(arguments, count, names, 1)
+    cdef PyObject* limits = given_limits(arguments, count, names)
     if limits == NULL or type_of(arguments[0]) != &PyList_Type or size_of(arguments[0]) != 1:
         return call_python("decode_frames", cls, arguments, count, names)
     payload = <object>list_items(arguments[0])[0]
     return read_message(cls, <PyObject*>payload, limits)
 
 
-cdef PyMethodDef definitions[4]
-definitions[0] = PyMethodDef(b"encode", <PyCFunction>encode_method, 0, NULL)
-definitions[1] = PyMethodDef(b"encode_frames", <PyCFunction>encode_frames_method, 0, NULL)
-definitions[2] = PyMethodDef(b"decode", <PyCFunction>decode_method, METH_CLASS, NULL)
-definitions[3] = PyMethodDef(b"decode_frames", <PyCFunction>decode_frames_method, METH_CLASS, NULL)
+cdef PyMethodDef decode_definition = PyMethodDef(
+    b"decode", <PyCFunction>decode_method, METH_FASTCALL | METH_KEYWORDS, NULL
+)
+cdef PyMethodDef decode_frames_definition = PyMethodDef(
+    b"decode_frames", <PyCFunction>decode_frames_method, METH_FASTCALL | METH_KEYWORDS, NULL
+)
 # The definitions point into these for good.
 cdef dict docstrings = {}
 
 
-def methods_for(type base, dict methods):
-    """Return C versions of `methods`, the Python methods of `base`, by name."""
+cdef int bind_class_methods(ClassEntry entry) except -1:
+    entry.decode = PyCFunction_NewEx(&decode_definition, <PyObject*>entry.cls, NULL)
+    entry.decode_frames = PyCFunction_NewEx(&decode_frames_definition, <PyObject*>entry.cls, NULL)
+    return 0
+
+
+cdef class Descriptor:
+    """Stands in for a Python method, and shows its name, signature and docstring."""
+    cdef readonly object __wrapped__
+
+    def __getattribute__(self, name):
+        if name in ("__doc__", "__name__", "__qualname__", "__module__"):
+            return getattr(self.__wrapped__, name)
+        return PyObject_GenericGetAttr(self, name)
+
+
+cdef class ClassMethod(Descriptor):
+    cdef bint takes_frames
+
+    def __get__(self, instance, owner):
+        cdef PyObject* cls = <PyObject*>type_of(<PyObject*>instance) if owner is None else <PyObject*>owner
+        cdef ClassEntry entry = entry_of(cls)
+        return entry.decode_frames if self.takes_frames else entry.decode
+
+
+cdef class InstanceMethod(Descriptor):
+    cdef void* function
+
+    def __cinit__(self, bint gives_frames):
+        self.function = <void*>encode_frames_method if gives_frames else <void*>encode_method
+
+    def __get__(self, instance, owner):
+        return self if instance is None else PyMethod_New(self, instance)
+
+    def __call__(self, *values, **options):
+        return self.__wrapped__(*values, **options)
+
+    def __reduce__(self):
+        return self.__wrapped__.__qualname__
+
+
+cdef InstanceMethod sample_method = InstanceMethod(False)
+make_fast_method_type(InstanceMethod, <char*>&sample_method.function - <char*><PyObject*>sample_method)
+
+
+def methods_for(dict methods):
+    """Return C versions of Wire's Python methods, by name."""
+    cdef Descriptor descriptor
     cdef PyMethodDef* definition
-    cdef int index
     descriptors = {}
-    for index in range(4):
-        definition = &definitions[index]
-        name = definition.ml_name.decode()
-        function = python_methods[name] = getattr(methods[name], "__func__", methods[name])
-        receiver, *rest = function.__code__.co_varnames[: function.__code__.co_argcount]
-        parameters = ", ".join([f"${receiver}", "/", *rest, "*", "limits=..."])
-        text = f"{name}({parameters})\n--\n\n{function.__doc__ or ''}"
-        docstring = <bytes>docstrings.setdefault(name, text.encode())
-        definition.ml_doc = docstring
-        definition.ml_flags |= METH_FASTCALL | METH_KEYWORDS
-        if definition.ml_flags & METH_CLASS:
-            descriptors[name] = PyDescr_NewClassMethod(<PyTypeObject*>base, definition)
+    for name, method in methods.items():
+        function = python_methods[name] = getattr(method, "__func__", method)
+        uses_frames = name.endswith("_frames")
+        if isinstance(method, classmethod):
+            descriptor = ClassMethod()
+            (<ClassMethod>descriptor).takes_frames = uses_frames
+            signature = f"{name}($cls, /, {function.__code__.co_varnames[1]}, *, limits=...)"
+            text = f"{signature}\n--\n\n{function.__doc__ or ''}"
+            docstring = <bytes>docstrings.setdefault(name, text.encode())
+            definition = &decode_frames_definition if uses_frames else &decode_definition
+            definition.ml_doc = docstring
         else:
-            descriptors[name] = PyDescr_NewMethod(<PyTypeObject*>base, definition)
+            descriptor = InstanceMethod(uses_frames)
+        descriptor.__wrapped__ = function
+        descriptors[name] = descriptor
     return descriptors

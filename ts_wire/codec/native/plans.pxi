@@ -106,6 +106,7 @@ cdef struct Slot:
     Op* op
     Py_ssize_t offset
     PyObject* name
+    PyObject* attribute  # interned
     PyObject* default  # NULL if the field is required or has a factory
     PyObject* factory
 
@@ -123,7 +124,9 @@ cdef class Shape:
     cdef list children
     cdef bint is_direct, is_map, is_tagged
     cdef Slot* slots
-    cdef Py_ssize_t count, unknown_offset
+    cdef list offsets
+    cdef Py_ssize_t count, required_count, unknown_offset
+    cdef unsigned int version  # of the class, when its constructor was last found to be plain
 
     def __dealloc__(self):
         PyMem_Free(self.slots)
@@ -142,20 +145,33 @@ cdef Shape compile_struct(struct):
     shape.count = len(shape.fields)
     shape.slots = <Slot*>allocate_zeroed(shape.count, sizeof(Slot))
     shape.children = []
-    attributes = [field.attribute for field in shape.fields] + [plan.UNKNOWN_FIELDS]
-    offsets = [slot_offset(getattr(shape.cls, name, None), shape.cls) for name in attributes]
+    shape.required_count = sum([field.required for field in shape.fields])
+    offsets = slot_offsets(shape)
     shape.is_direct = min(offsets) >= 0 and structs.only_stores_fields(shape.cls)
     if not shape.is_direct:
-        offsets = [index * sizeof(PyObject*) for index in range(len(attributes))]
-    shape.unknown_offset = offsets[-1]
+        offsets = [index * sizeof(PyObject*) for index in range(len(offsets))]
+    shape.offsets, shape.unknown_offset = offsets, offsets[-1]
     for index, field in enumerate(shape.fields):
         child = compiled(field.node)
-        name, default, factory = field.name, field.default, field.default_factory
-        shape.children += [child, name, default, factory]
-        shape.slots[index] = Slot(&child.op, offsets[index], <PyObject*>name, NULL, <PyObject*>factory)
+        name, attribute = field.name, sys.intern(field.attribute)
+        default, factory = field.default, field.default_factory
+        shape.children += [child, name, attribute, default, factory]
+        shape.slots[index] = Slot(
+            op=&child.op,
+            offset=offsets[index],
+            name=<PyObject*>name,
+            attribute=<PyObject*>attribute,
+            default=NULL,
+            factory=<PyObject*>factory,
+        )
         if default is not MISSING:
             shape.slots[index].default = <PyObject*>default
     return shape
+
+
+cdef list slot_offsets(Shape shape):
+    attributes = [field.attribute for field in shape.fields] + [plan.UNKNOWN_FIELDS]
+    return [slot_offset(getattr(shape.cls, name, None), shape.cls) for name in attributes]
 
 
 cdef class ClassEntry:
@@ -163,6 +179,7 @@ cdef class ClassEntry:
     cdef object cls
     cdef Compiled root
     cdef Shape shape  # None until an instance is read or written
+    cdef object decode, decode_frames  # bound once, since binding costs as much as a small message
 
 
 cdef enum:
@@ -172,20 +189,31 @@ cdef enum:
 cdef PyObject* class_entries[1 << CLASS_BITS]
 
 
+cdef inline size_t class_place(PyObject* cls) noexcept:
+    return (<uint64_t><uintptr_t>cls * 0x9E3779B97F4A7C15ULL) >> (64 - CLASS_BITS)
+
+
+cdef inline PyObject* cached_entry(PyObject* cls) noexcept:
+    """Return the borrowed ClassEntry, or NULL."""
+    cdef PyObject* entry = class_entries[class_place(cls)]
+    return entry if likely(entry != NULL and <PyObject*>(<ClassEntry>entry).cls == cls) else NULL
+
+
 cdef inline ClassEntry entry_of(PyObject* cls):
-    cdef size_t place = (<uint64_t><uintptr_t>cls * 0x9E3779B97F4A7C15ULL) >> (64 - CLASS_BITS)
-    cdef PyObject* entry = class_entries[place]
-    if likely(entry != NULL and <PyObject*>(<ClassEntry>entry).cls == cls):
-        return <ClassEntry>entry
-    return load_entry(<object>cls, place)
+    cdef PyObject* entry = cached_entry(cls)
+    return <ClassEntry>entry if likely(entry != NULL) else load_entry(<object>cls)
 
 
-cdef ClassEntry load_entry(cls, size_t place):
+cdef ClassEntry load_entry(cls):
     cdef ClassEntry entry
-    declaration = cls.__wire__
+    cdef size_t place = class_place(<PyObject*>cls)
+    declaration = declaration_of(cls)
+    if declaration is None or declaration.cls is not cls:
+        raise DeclarationError(f"{cls!r} was not set up as a Wire class")
     if declaration.native is None:
         entry = ClassEntry.__new__(ClassEntry)
         entry.cls, entry.root = declaration.cls, compiled(declaration.node)
+        bind_class_methods(entry)
         declaration.native = entry
     entry = declaration.native
     cdef PyObject* evicted = class_entries[place]
@@ -197,8 +225,16 @@ cdef ClassEntry load_entry(cls, size_t place):
 cdef inline Shape shape_of(PyObject* cls):
     cdef ClassEntry entry = entry_of(cls)
     if unlikely(entry.shape is None):
-        entry.shape = compile_struct(struct_of(entry.cls.__wire__))
+        load_shape(entry)
     return entry.shape
+
+
+cdef int load_shape(ClassEntry entry) except -1:
+    cdef Shape shape = compile_struct(struct_of(entry.cls.__wire__))
+    if entry.shape is None:  # another thread's may be in use by now
+        entry.shape = shape
+        speed_up_constructor(shape)
+    return 0
 
 
 cdef Compiled ANY = compiled(plan.ANY)

@@ -8,8 +8,10 @@
 #if defined(_MSC_VER)
 #include <stdlib.h>
 #define swap_bytes _byteswap_uint64
+#define prefetch(address) ((void)(address))
 #else
 #define swap_bytes __builtin_bswap64
+#define prefetch __builtin_prefetch
 #endif
 
 static inline uint64_t load64(const uint8_t *at) {
@@ -74,44 +76,53 @@ static inline void copy_bytes(uint8_t *to, const uint8_t *from, Py_ssize_t size)
     }
 }
 
+/* The last bytes of a string, as one word that holds them all if there are 8 or fewer. */
+static inline uint64_t last_word(const uint8_t *text, Py_ssize_t size) {
+    if (size >= 8) return load64(text + size - 8);
+    if (size >= 4) return (uint64_t)load32(text) << 32 | load32(text + size - 4);
+    if (size == 0) return 0;
+    return (uint64_t)text[0] << 24 | (uint64_t)text[size >> 1] << 16 | text[size - 1] << 8;
+}
+
 static inline int same_bytes(const uint8_t *a, const uint8_t *b, Py_ssize_t size) {
-    uint64_t difference = 0;
-    if (size >= 8) {
-        for (Py_ssize_t at = 0; at < size - 8; at += 8) {
-            if (load64(a + at) != load64(b + at)) return 0;
-        }
-        return load64(a + size - 8) == load64(b + size - 8);
+    for (Py_ssize_t at = 0; at < size - 8; at += 8) {
+        if (load64(a + at) != load64(b + at)) return 0;
     }
-    for (Py_ssize_t at = 0; at < size; at++) difference |= a[at] ^ b[at];
-    return difference == 0;
+    return last_word(a, size) == last_word(b, size);
 }
 
-/* Hashes every byte, and leaves their union in *seen: its top bits tell whether all are ASCII. */
-static inline uint64_t hash_bytes(const uint8_t *text, Py_ssize_t size, uint64_t *seen) {
+/* Only the top bits of the result are well mixed. */
+static inline uint64_t hash_bytes(const uint8_t *text, Py_ssize_t size) {
     const uint64_t multiplier = 0x9E3779B97F4A7C15ull;
-    uint64_t hash = (uint64_t)size, all = 0, last = 0;
-    if (size >= 8) {
-        for (Py_ssize_t at = 0; at < size - 8; at += 8) {
-            all |= load64(text + at);
-            hash = (hash ^ load64(text + at)) * multiplier;
-            hash ^= hash >> 32;
-        }
-        last = load64(text + size - 8);
-    } else if (size >= 4) {
-        last = (uint64_t)load32(text) << 32 | load32(text + size - 4);
-    } else if (size > 0) {
-        last = (uint64_t)text[0] << 24 | (uint64_t)text[size >> 1] << 16 | text[size - 1] << 8;
-    }
-    *seen = all | last;
-    return (hash ^ last) * multiplier;
+    uint64_t hash = (uint64_t)size;
+    for (Py_ssize_t at = 0; at < size - 8; at += 8) hash = (hash << 7 | hash >> 57) + load64(text + at);
+    hash = (hash << 7 | hash >> 57) + last_word(text, size);
+    return (hash ^ hash >> 32) * multiplier;
 }
 
-static inline int all_ascii(uint64_t seen) { return (seen & 0x8080808080808080ull) == 0; }
+static inline int is_ascii(const uint8_t *text, Py_ssize_t size) {
+    uint64_t all = last_word(text, size);
+    if (size > 32) {
+        for (Py_ssize_t at = 0; at < size - 32; at += 32) {
+            all |= load64(text + at) | load64(text + at + 8) | load64(text + at + 16) | load64(text + at + 24);
+        }
+        all |= load64(text + size - 32) | load64(text + size - 24) | load64(text + size - 16);
+    } else if (size > 16) {
+        all |= load64(text) | load64(text + 8) | load64(text + size - 16);
+    } else if (size > 8) {
+        all |= load64(text);
+    }
+    return (all & 0x8080808080808080ull) == 0;
+}
+
+static inline const uint8_t *ascii_body(PyObject *text) {
+    return (const uint8_t *)((PyASCIIObject *)text + 1);
+}
 
 /* For an exact str: its bytes if it is plain ASCII, else NULL. */
 static inline const uint8_t *ascii_bytes(PyObject *text) {
     PyASCIIObject *header = (PyASCIIObject *)text;
-    return header->state.compact && header->state.ascii ? (const uint8_t *)(header + 1) : NULL;
+    return header->state.compact && header->state.ascii ? ascii_body(text) : NULL;
 }
 
 static inline Py_ssize_t ascii_length(PyObject *text) { return ((PyASCIIObject *)text)->length; }
@@ -165,10 +176,6 @@ static inline int pause_collector(void) {
     return PY_VERSION_HEX < 0x030C0000 ? PyGC_Disable() : 0;
 }
 
-static inline void resume_collector(int was_enabled) {
-    if (was_enabled) PyGC_Enable();
-}
-
 static inline PyObject **list_items(PyObject *list) { return ((PyListObject *)list)->ob_item; }
 
 /* Fills `view` and returns true if `source` exports contiguous unsigned bytes. Never raises. */
@@ -180,4 +187,36 @@ static inline int get_plain_bytes(PyObject *source, Py_buffer *view) {
     if (view->format == NULL || strcmp(view->format, "B") == 0) return 1;
     PyBuffer_Release(view);
     return 0;
+}
+
+static inline PyObject **tuple_items(PyObject *tuple) { return ((PyTupleObject *)tuple)->ob_item; }
+
+static inline PyObject *new_short_list(Py_ssize_t size) { return PyList_New(size); }
+
+static inline PyObject *new_dict(Py_ssize_t size) {
+#if PY_VERSION_HEX < 0x030F0000
+    /* Private, and so used only in the versions that are known to have it. */
+    if (size > 10) return _PyDict_NewPresized(size);
+#endif
+    return PyDict_New();
+}
+
+static inline unsigned int type_version(PyObject *cls) {
+    return ((PyTypeObject *)cls)->tp_version_tag;
+}
+
+static inline void set_constructor(PyObject *cls, void *function) {
+    ((PyTypeObject *)cls)->tp_vectorcall = (vectorcallfunc)function;
+}
+
+static inline PyObject *call_type(PyObject *cls, PyObject *arguments, PyObject *keywords) {
+    return PyType_Type.tp_call(cls, arguments, keywords);
+}
+
+/* Lets instances be called through the function pointer at `offset`, and never be bound first. */
+static inline void make_fast_method_type(PyObject *cls, Py_ssize_t offset) {
+    PyTypeObject *type = (PyTypeObject *)cls;
+    type->tp_vectorcall_offset = offset;
+    type->tp_call = PyVectorcall_Call;
+    type->tp_flags |= Py_TPFLAGS_HAVE_VECTORCALL | Py_TPFLAGS_METHOD_DESCRIPTOR;
 }

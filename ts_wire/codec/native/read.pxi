@@ -59,6 +59,7 @@ cdef inline Py_ssize_t enter(Reader* r, bint is_map) except -1:
 
 cdef int refuse_entry(Reader* r) except -1:
     limits = <object>r.walk.limits
+    leave_c(r)
     if r.walk.values > r.walk.bounds.max_values:
         fail(&r.walk, faults.too_many_values(limits), r.at - r.start)
     return fail(&r.walk, faults.too_deep(limits), r.at - r.start)
@@ -90,6 +91,7 @@ cdef PyObject* read_sequence(Reader* r, Op* op) except NULL:
         index += 1
     r.walk.depth -= 1
     if unlikely(r.frames != NULL and count == 3 and op.item.node == ANY.op.node):
+        leave_c(r)
         (<object>r.frames).link_tensor(sequence)
     return owned(sequence if op.kind == K_LIST else tuple(sequence))
 
@@ -99,10 +101,10 @@ cdef PyObject* read_dict(Reader* r, Op* op) except NULL:
     cdef Step* step = current_step(r)
     cdef PyObject* key = NULL
     cdef PyObject* value = NULL
-    entries = adopt(PyDict_New())
+    entries = adopt(new_dict(count))
     for _index in range(count):
         step.index = NO_STEP
-        key, value = read_value(r, op.item), NULL
+        key, value = read_key(r, op.item), NULL
         try:
             step[0] = Step(KEY_STEP, key)
             value = read_value(r, op.items[1])
@@ -118,6 +120,7 @@ cdef PyObject* read_tensor(Reader* r, Op* op) except NULL:
     cdef const uint8_t* at = r.at
     cdef const uint8_t* data_at
     cdef const uint8_t* body
+    leave_c(r)
     if enter(r, False) != 3:
         unexpected(r, op, at)
     name_step(r, <PyObject*>"dtype")
@@ -147,13 +150,15 @@ cdef inline PyObject* read_struct(Reader* r, Op* op) except NULL:
         shape = read_tag(r, op, at, count)
         count -= 1
     else:
-        shape = shape_of(items_of(<PyObject*>(<Compiled>op.owner).classes)[0])
+        leave_c(r)
+        shape = shape_of(tuple_items(<PyObject*>(<Compiled>op.owner).classes)[0])
     if r.walk.depth == 1:
         r.walk.root = <PyObject*>shape.tag
     if likely(shape.is_direct):
         instance = adopt(allocate_instance(shape.cls))
         base = <void*>instance
     else:
+        leave_c(r)
         instance = adopt(PyList_New(shape.count + 1))
         base = list_items(<PyObject*>instance)
     if shape.is_map:
@@ -184,6 +189,7 @@ cdef inline Shape read_tag(Reader* r, Op* op, const uint8_t* array_at, Py_ssize_
 
 cdef Shape learn_tag(Reader* r, Op* op, const uint8_t* at, const uint8_t* body):
     cdef uint64_t generation = tag_generation
+    leave_c(r)
     tag, node = adopt(decode_utf8(r, at, body)), <object>op.node
     variant = node.find_variant(tag)
     if variant is None:
@@ -194,15 +200,32 @@ cdef Shape learn_tag(Reader* r, Op* op, const uint8_t* at, const uint8_t* body):
     return shape
 
 
+# Most fields hold nil, false or true: by first byte, the bit that a type needs to take it.
+cdef uint8_t constant_kinds[256]
+constant_kinds[0xC0], constant_kinds[0xC2], constant_kinds[0xC3] = TAKES_NIL, TAKES_BOOL, TAKES_BOOL
+cdef PyObject* constants[4]
+constants[0], constants[2], constants[3] = Py_None, Py_False, Py_True
+
+
 cdef inline object read_positional_fields(Reader* r, Shape shape, void* base, Py_ssize_t count):
     cdef Step* step = current_step(r)
-    cdef Py_ssize_t index
-    cdef Slot* slot
+    cdef Slot* slot = shape.slots
+    cdef Slot* last = slot + min(count, shape.count)
+    cdef const uint8_t* at = r.at
+    cdef const uint8_t* end = r.end
+    cdef PyObject* value
     step.index = FIELD_STEP
-    for index in range(min(count, shape.count)):
-        slot = &shape.slots[index]
-        step.label = slot.name
-        slot_at(base, slot.offset)[0] = read_value(r, slot.op)
+    while slot < last:
+        if likely(at < end) and slot.op.takes & constant_kinds[at[0]]:
+            value = new_reference(constants[at[0] - 0xC0])
+            at += 1
+        else:
+            step.label, r.at = slot.name, at
+            value = read_value(r, slot.op)
+            at = r.at
+        slot_at(base, slot.offset)[0] = value
+        slot += 1
+    r.at = at
     if likely(count <= shape.count):
         return None
     return read_trailing(r, shape.is_tagged + shape.count, shape.is_tagged + count)
@@ -211,6 +234,7 @@ cdef inline object read_positional_fields(Reader* r, Shape shape, void* base, Py
 cdef object read_trailing(Reader* r, Py_ssize_t first, Py_ssize_t stop):
     cdef list trailing = []
     cdef Py_ssize_t position
+    leave_c(r)
     for position in range(first, stop):
         current_step(r).index = position
         trailing.append(adopt(read_value(r, &ANY.op)))
@@ -224,7 +248,7 @@ cdef object read_named_fields(Reader* r, Shape shape, void* base, Py_ssize_t cou
     cdef Py_ssize_t _index
     for _index in range(count):
         current_step(r).index = NO_STEP
-        key = adopt(read_value(r, &ANY_KEY.op))
+        key = adopt(read_key(r, &ANY_KEY.op))
         position = shape.positions.get(key)
         if position is None:
             current_step(r)[0] = Step(KEY_STEP, <PyObject*>key)
@@ -250,6 +274,7 @@ cdef int fill_defaults(Reader* r, Shape shape, void* base) except -1:
         elif slot.factory == <PyObject*>&PyList_Type:
             default = []
         else:
+            leave_c(r)
             name_step(r, slot.name)
             default = ask(&r.walk, r.at - r.start, structs.default_of, (shape.fields[index],))
         slot_at(base, slot.offset)[0] = owned(default)
@@ -261,6 +286,7 @@ cdef inline int start_reader(
 ) except -1:
     r.start = r.at = <const uint8_t*>data
     r.end, r.size, r.frames = r.start + size, size, NULL
+    r.collector = COLLECTOR_UNTOUCHED
     return start_walk(&r.walk, root, limits, source)
 
 
@@ -278,7 +304,10 @@ def decode(node, data, Py_ssize_t start, frames, limits):
         r.size -= start
         if frames is not None:
             r.frames = <PyObject*>frames
-        value = adopt(read_value(&r, &root.op))
+        try:
+            value = adopt(read_value(&r, &root.op))
+        finally:
+            leave_c(&r)
         return value, r.at - r.start
     finally:
         PyBuffer_Release(&view)

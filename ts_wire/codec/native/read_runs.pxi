@@ -1,38 +1,85 @@
 # Tight loops that fill a list's leading items. Each returns how many it read, and stops at the
 # first that needs the general path, or that lies too near the end to be loaded as a whole word.
 
+cdef enum:
+    IDS_AT_ONCE = 128
+    # After this many new strings in a row, the rest of a list is taken to be new as well.
+    MOST_MISSES = 16
+
+
 cdef inline Py_ssize_t read_run(Reader* r, Op* op, PyObject** items, Py_ssize_t count) except -1:
     if op.run == INT_RUN:
-        return load_ints(&r.at, r.end, items, count)
+        return read_ids(r, items, count) if count > 16 else load_ints(&r.at, r.end, items, count)
     if op.run == STR_RUN:
         return read_strs(r, items, count)
     if op.run == FLOAT_RUN:
         return load_floats(&r.at, r.end, items, count)
-    cdef bint was_collecting = pause_collector()
-    try:
+    if op.run == ROW_RUN:
         return read_rows(r, op.item.run, items, count)
-    finally:
-        resume_collector(was_collecting)
+    return 0
+
+
+# By first byte: the size of an unsigned int of up to 32 bits, and how to cut its value from a word.
+cdef uint8_t natural_sizes[256]
+cdef uint8_t natural_shifts[256]
+cdef uint32_t natural_masks[256]
+
+
+cdef void load_natural_tables() noexcept:
+    cdef int byte, width
+    for byte in range(0x80):
+        natural_sizes[byte], natural_shifts[byte], natural_masks[byte] = 1, 56, 0x7F
+    for byte in range(0xCC, 0xCF):
+        width = first_bytes[byte].length
+        natural_sizes[byte], natural_shifts[byte] = 1 + width, 56 - 8 * width
+        natural_masks[byte] = (1ULL << 8 * width) - 1
+
+
+load_natural_tables()
+
+
+cdef inline uint64_t natural_at(const uint8_t* at) noexcept:
+    return load_big_endian(at) >> natural_shifts[at[0]] & natural_masks[at[0]]
 
 
 cdef inline Py_ssize_t load_ints(
     const uint8_t** cursor, const uint8_t* end, PyObject** items, Py_ssize_t count
 ) except -1:
     cdef const uint8_t* at = cursor[0]
-    cdef Py_ssize_t index = 0, width
+    cdef Py_ssize_t index = 0, size
     while index < count and likely(end - at >= 8):
-        if at[0] < 0x80:
-            items[index] = natural_object(at[0])
-            at += 1
-        elif likely(0xCC <= at[0] <= 0xCE):
-            width = 1 << (at[0] - 0xCC)
-            items[index] = natural_object(load_big_endian(at) << 8 >> (64 - 8 * width))
-            at += 1 + width
-        else:
+        size = natural_sizes[at[0]]
+        if unlikely(size == 0):
             break
+        items[index] = natural_object(natural_at(at))
+        at += size
         index += 1
     cursor[0] = at
     return index
+
+
+cdef Py_ssize_t read_ids(Reader* r, PyObject** items, Py_ssize_t count) except -1:
+    """Like load_ints, but fetch a batch of table entries into the CPU's cache before using any."""
+    cdef PyObject* entries[IDS_AT_ONCE]
+    cdef const uint8_t* at = r.at
+    cdef Py_ssize_t done = 0, batch, found, index, size
+    cdef uint64_t value
+    while True:
+        batch, found = min(count - done, IDS_AT_ONCE, (r.end - at - 3) // 5), 0
+        while found < batch:
+            size, value = natural_sizes[at[0]], natural_at(at)
+            if unlikely(size == 0 or value >= INT_TABLE_SIZE):
+                break
+            entries[found] = int_table_entry(value)
+            prefetch(entries[found])
+            at += size
+            found += 1
+        for index in range(found):
+            items[done + index] = claim_int(entries[index])
+        done += found
+        if found < IDS_AT_ONCE:
+            r.at = at
+            return done + load_ints(&r.at, r.end, items + done, count - done)
 
 
 cdef inline Py_ssize_t load_floats(
@@ -50,20 +97,26 @@ cdef inline Py_ssize_t load_floats(
 
 cdef Py_ssize_t read_strs(Reader* r, PyObject** items, Py_ssize_t count) except -1:
     cdef const uint8_t* at = r.at
+    cdef const uint8_t* end = r.end
     cdef const uint8_t* body
-    cdef Py_ssize_t index = 0, size
-    while index < count and likely(r.end - at >= 2):
-        if at[0] >> 5 == 0xA0 >> 5:
-            body, size = at + 1, at[0] & 31
-        elif at[0] == 0xD9:
-            body, size = at + 2, at[1]
+    cdef PyObject* text = NULL
+    cdef Py_ssize_t index = 0, misses = 0, size, is_str8
+    while index < count and likely(end - at >= 2):
+        is_str8 = at[0] == 0xD9
+        if unlikely(not (is_str8 | (at[0] >> 5 == 0xA0 >> 5))):
+            break
+        body, size = at + 1 + is_str8, at[is_str8] & (31 | -is_str8)
+        if unlikely(size > end - body):
+            break
+        if misses >= MOST_MISSES or size > LONGEST_CACHED_STRING:
+            text = new_ascii(body, size) if is_ascii(body, size) else NULL
+        elif text != NULL and ascii_length(text) == size and same_bytes(ascii_body(text), body, size):
+            retain(text)
         else:
+            text = cached_ascii(cached_items, body, size, &misses)
+        if unlikely(text == NULL):
             break
-        if unlikely(size > LONGEST_CACHED_STRING or size > r.end - body):
-            break
-        items[index] = short_ascii(body, size)
-        if unlikely(items[index] == NULL):
-            break
+        items[index] = text
         at = body + size
         index += 1
     r.at = at
@@ -72,20 +125,22 @@ cdef Py_ssize_t read_strs(Reader* r, PyObject** items, Py_ssize_t count) except 
 
 cdef Py_ssize_t read_rows(Reader* r, int run, PyObject** rows, Py_ssize_t count) except -1:
     cdef const uint8_t* at = r.at
+    cdef const uint8_t* end = r.end
     cdef const uint8_t* row_end
     cdef Py_ssize_t index = 0, size, filled
     cdef Py_ssize_t most_values = min(r.walk.bounds.max_values, r.size), values = r.walk.values
     if r.walk.depth >= r.walk.bounds.max_depth:
         return 0
-    while index < count and likely(at < r.end and at[0] >> 4 == 0x90 >> 4):
+    hold_collector(r)
+    while index < count and likely(at < end and at[0] >> 4 == 0x90 >> 4):
         size, row_end = at[0] & 15, at + 1
         if unlikely(values + size > most_values):
             break
-        rows[index] = PyList_New(size)
+        rows[index] = new_short_list(size)
         if run == INT_RUN:
-            filled = load_ints(&row_end, r.end, list_items(rows[index]), size)
+            filled = load_ints(&row_end, end, list_items(rows[index]), size)
         else:
-            filled = load_floats(&row_end, r.end, list_items(rows[index]), size)
+            filled = load_floats(&row_end, end, list_items(rows[index]), size)
         if unlikely(filled < size):
             release(rows[index])
             rows[index] = NULL

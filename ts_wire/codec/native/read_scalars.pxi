@@ -6,6 +6,7 @@ cdef struct Reader:
     const uint8_t* start
     Py_ssize_t size  # from the value's first byte to the end
     PyObject* frames  # NULL if the payload came alone
+    int collector
     Walk walk
 
 cdef struct FirstByte:
@@ -35,7 +36,25 @@ cdef inline uint64_t load_number(const uint8_t* at, Py_ssize_t width) noexcept:
     return load_big_endian(at)
 
 
+cdef enum:
+    COLLECTOR_UNTOUCHED, COLLECTOR_HELD, COLLECTOR_LEFT_ALONE
+
+
+cdef inline void hold_collector(Reader* r) noexcept:
+    """Put collections off until the message is whole, as Python itself does from 3.12 on."""
+    if r.collector == COLLECTOR_UNTOUCHED:
+        r.collector = COLLECTOR_HELD if pause_collector() else COLLECTOR_LEFT_ALONE
+
+
+cdef inline void leave_c(Reader* r) noexcept:
+    """Call before any Python code runs, so that no other code ever sees the collector held."""
+    if unlikely(r.collector == COLLECTOR_HELD):
+        PyGC_Enable()
+    r.collector = COLLECTOR_LEFT_ALONE
+
+
 cdef object input_of(Reader* r):
+    leave_c(r)
     return byte_view(<object>r.walk.source)
 
 
@@ -102,16 +121,29 @@ cdef inline PyObject* read_float(Reader* r) except NULL:
 cdef inline PyObject* read_str(Reader* r) except NULL:
     cdef const uint8_t* at = r.at
     cdef const uint8_t* body = skip_scalar(r, 0)
-    cdef PyObject* text = NULL
-    if r.at - body <= LONGEST_CACHED_STRING:
-        text = short_ascii(body, r.at - body)
-    return text if likely(text != NULL) else decode_utf8(r, at, body)
+    if likely(r.at - body <= LONGEST_CACHED_STRING and is_ascii(body, r.at - body)):
+        return new_ascii(body, r.at - body)
+    return decode_utf8(r, at, body)
+
+
+cdef inline PyObject* read_key(Reader* r, Op* op) except NULL:
+    """Read a map's key. A cached str has its hash already."""
+    cdef Py_ssize_t misses = 0
+    cdef const uint8_t* at = r.at
+    if next_format(r) != F_STR or not op.takes & TAKES_STR:
+        return read_value(r, op)
+    cdef const uint8_t* body = skip_scalar(r, 0)
+    cdef PyObject* key = NULL
+    if likely(r.at - body <= LONGEST_CACHED_STRING):
+        key = cached_ascii(cached_keys, body, r.at - body, &misses)
+    return key if likely(key != NULL) else decode_utf8(r, at, body)
 
 
 cdef PyObject* decode_utf8(Reader* r, const uint8_t* at, const uint8_t* body) except NULL:
     try:
         return PyUnicode_DecodeUTF8(<const char*>body, r.at - body, NULL)
     except UnicodeDecodeError as error:
+        leave_c(r)
         fail(&r.walk, faults.invalid_utf8(error, body - r.start), at - r.start)
 
 
@@ -122,6 +154,7 @@ cdef PyObject* read_bytes(Reader* r) except NULL:
 
 cdef PyObject* read_ext(Reader* r) except NULL:
     cdef const uint8_t* body = skip_scalar(r, 1)
+    leave_c(r)
     return owned(Ext(<int8_t>body[-1], (<const char*>body)[: r.at - body]))
 
 

@@ -23,9 +23,8 @@ cdef class TagTable:
 
 
 cdef inline size_t tag_place(const uint8_t* tag, Py_ssize_t size) noexcept:
-    cdef uint64_t seen
     # The first bytes and the length tell tags apart well enough.
-    return ((hash_bytes(tag, 8 if size > 8 else size, &seen) >> 56) + size) % TAG_PLACES
+    return ((hash_bytes(tag, 8 if size > 8 else size) >> 56) + <size_t>size) % TAG_PLACES
 
 
 cdef inline PyObject* find_tag(TagTable table, const uint8_t* tag, Py_ssize_t size) noexcept:

@@ -186,18 +186,19 @@ cdef inline int write_struct(Writer* w, Shape shape, PyObject* instance) except 
 cdef inline Step* write_fields(Writer* w, Shape shape, void* base, Py_ssize_t extras) except NULL:
     """Open a struct and write its declared fields, which lie at their offsets from `base`."""
     cdef Step* step = open_container(w, shape.is_tagged + shape.count + extras, shape.is_map)
-    cdef Slot* slot
+    cdef Slot* slot = shape.slots
+    cdef Slot* last = slot + shape.count
     cdef PyObject* value
-    cdef Py_ssize_t index
+    cdef bint is_map = shape.is_map
     write_raw(w, <PyObject*>shape.packed_tag)
     step.index = FIELD_STEP
-    for index in range(shape.count):
-        slot = &shape.slots[index]
-        step.label = slot.name
-        if shape.is_map:
-            write_raw(w, items_of(<PyObject*>shape.packed_names)[index])
+    while slot < last:
+        if unlikely(is_map):
+            write_raw(w, tuple_items(<PyObject*>shape.packed_names)[slot - shape.slots])
         value = slot_at(base, slot.offset)[0]
+        step.label = slot.name
         write_value(w, slot.op, value if likely(value != NULL) else <PyObject*>missing)
+        slot += 1
     return step
 
 

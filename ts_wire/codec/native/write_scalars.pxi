@@ -5,7 +5,7 @@ cdef enum:
     SLACK = 16
     LONG_VALUE = 256
     FIRST_CAPACITY = 4096
-    LARGEST_SPARE = 4 << 20
+    LARGEST_SPARE = 2 << 20
 
 cdef struct Writer:
     uint8_t* at
