@@ -1,4 +1,4 @@
-"""Pools of distinct messages. Repeating one would train the branch predictor and fill the caches."""
+"""Pools of distinct messages. Repeating one would train the branch predictor and the caches."""
 
 import itertools
 import random

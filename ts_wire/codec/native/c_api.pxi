@@ -66,7 +66,6 @@ cdef extern from "primitives.h":
     const uint8_t* ascii_body(PyObject*)
     void prefetch(const void*)
     PyObject** tuple_items(PyObject*)
-    PyObject* new_short_list(Py_ssize_t) except NULL
     PyObject* new_dict(Py_ssize_t) except NULL
     unsigned int type_version(PyObject*)
     void set_constructor(PyObject*, void*)
@@ -76,13 +75,22 @@ cdef extern from "primitives.h":
     Py_ssize_t ascii_length(PyObject*)
     PyObject* new_ascii(const uint8_t*, Py_ssize_t) except NULL
     int64_t small_natural(PyObject*)
-    uint8_t* store_natural(uint8_t*, uint64_t)
     PyObject** slot_at(void*, Py_ssize_t)
     Py_ssize_t slot_offset(object, object)
     PyObject* allocate_instance(object) except NULL
     PyObject** list_items(PyObject*)
     bint get_plain_bytes(object, Py_buffer*)
     bint pause_collector()
+
+cdef extern from "stores.h":
+    enum:
+        SLACK, LONG_VALUE, PLAIN_ROOM
+        TAKES_NIL, TAKES_BOOL, TAKES_INT, TAKES_FLOAT, TAKES_STR, TAKES_BYTES
+    uint8_t* store_natural(uint8_t*, uint64_t)
+    uint8_t* store_four_naturals(uint8_t*, PyObject**)
+    uint8_t* store_wide(uint8_t*, uint8_t, uint64_t)
+    uint8_t* store_short_str(uint8_t*, const uint8_t*, Py_ssize_t)
+    uint8_t* store_plain(uint8_t*, int, PyObject*)
 
 cdef extern from "int_table.h":
     enum:

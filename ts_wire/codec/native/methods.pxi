@@ -28,7 +28,12 @@ cdef PyObject* call_python(
 
 cdef inline PyObject* write_message(Writer* w, PyObject* message, PyObject* limits) except NULL:
     cdef ClassEntry entry = entry_of(<PyObject*>type_of(message))
+    cdef PyObject* payload
     w.frames = NULL
+    if entry.shape is not None and entry.shape.flat_head_size and limits == <PyObject*>default_limits:
+        payload = write_flat(entry.shape, message)
+        if likely(payload != NULL):
+            return payload
     return write_payload(w, entry.root, entry.shape, message, limits)
 
 
@@ -68,6 +73,15 @@ cdef inline PyObject* read_payload(
     PyObject* cls, PyObject* source, const void* data, Py_ssize_t size, PyObject* limits
 ) except NULL:
     cdef ClassEntry entry = entry_of(cls)
+    cdef PyObject* value = NULL
+    if likely(limits == <PyObject*>default_limits):
+        value = read_flat(entry.root.op.tags, <const uint8_t*>data, size)
+    return value if value != NULL else walk_payload(entry, source, data, size, limits)
+
+
+cdef PyObject* walk_payload(
+    ClassEntry entry, PyObject* source, const void* data, Py_ssize_t size, PyObject* limits
+) except NULL:
     cdef Op* op = &entry.root.op
     cdef Reader r
     start_reader(&r, entry.root, source, data, size, limits)

@@ -7,16 +7,20 @@ cdef enum:  # plan.Kind
     K_NIL, K_BOOL, K_INT, K_FLOAT, K_STR, K_BYTES, K_CHOICE, K_LIST, K_VAR_TUPLE, K_TUPLE, K_DICT
     K_TENSOR, K_STRUCT, K_TAGGED, K_UNION, K_ANY, K_EXT, K_FRAME
 
-cdef enum:  # the scalars that a type takes as they are: bit n for Kind n
-    TAKES_NIL = 1
-    TAKES_BOOL = 2
-    TAKES_INT = 4
-    TAKES_FLOAT = 8
-    TAKES_STR = 16
-    TAKES_BYTES = 32
-
 cdef enum:  # a loop of its own for a list's items
-    NO_RUN, INT_RUN, STR_RUN, FLOAT_RUN, ROW_RUN
+    NO_RUN, INT_RUN, STR_RUN, FLOAT_RUN, PLAIN_RUN, ROW_RUN
+
+cdef enum:
+    TAG_PLACES = 256
+
+cdef struct KnownTag:
+    PyObject* shape
+    const uint8_t* text
+    Py_ssize_t size
+
+cdef struct TagTable:  # the variants met so far: open addressing, at most half full
+    uint64_t generation
+    KnownTag places[TAG_PLACES]
 
 cdef struct Op:
     int kind
@@ -26,6 +30,7 @@ cdef struct Op:
     Op* by_format[FORMAT_COUNT]
     Op** items
     Py_ssize_t item_count
+    TagTable* tags
     PyObject* node
     PyObject* owner
 
@@ -37,10 +42,11 @@ cdef class Compiled:
     cdef list children
     cdef dict choices
     cdef tuple classes
-    cdef TagTable tags
+    cdef list variants  # the Shapes that op.tags points to
 
     def __dealloc__(self):
         PyMem_Free(self.op.items)
+        PyMem_Free(self.op.tags)
 
 
 cdef inline Compiled compiled(node):
@@ -70,7 +76,7 @@ cdef Compiled compile_node(node, dict fresh):
     cdef Op* op = &result.op
     op.kind, op.node, op.owner = node.kind, <PyObject*>node, <PyObject*>result
     if op.kind == K_TAGGED:
-        result.tags = TagTable.__new__(TagTable)
+        op.tags, result.variants = <TagTable*>allocate_zeroed(1, sizeof(TagTable)), []
     items = tuple(node.items)
     op.items = <Op**>allocate_zeroed(len(items), sizeof(Op*))
     op.item_count = len(items)
@@ -97,13 +103,19 @@ cdef int run_for(Op* item) noexcept:
         return STR_RUN
     if item.takes & TAKES_FLOAT and item.kind != K_ANY:
         return FLOAT_RUN
+    if item.kind == K_ANY or item.kind == K_BOOL:
+        return PLAIN_RUN
     if item.kind == K_LIST and (item.run == INT_RUN or item.run == FLOAT_RUN):
         return ROW_RUN
     return NO_RUN
 
 
+cdef enum:
+    FLAT_HEAD_CAPACITY = 64
+
 cdef struct Slot:
     Op* op
+    int takes  # op's, one load nearer
     Py_ssize_t offset
     PyObject* name
     PyObject* attribute  # interned
@@ -124,6 +136,8 @@ cdef class Shape:
     cdef list children
     cdef bint is_direct, is_map, is_tagged
     cdef Slot* slots
+    cdef uint8_t flat_head[FLAT_HEAD_CAPACITY]  # the array's header and the tag
+    cdef Py_ssize_t flat_head_size  # 0 unless every field can hold a plain scalar
     cdef list offsets
     cdef Py_ssize_t count, required_count, unknown_offset
     cdef unsigned int version  # of the class, when its constructor was last found to be plain
@@ -158,6 +172,7 @@ cdef Shape compile_struct(struct):
         shape.children += [child, name, attribute, default, factory]
         shape.slots[index] = Slot(
             op=&child.op,
+            takes=child.op.takes,
             offset=offsets[index],
             name=<PyObject*>name,
             attribute=<PyObject*>attribute,
@@ -166,6 +181,11 @@ cdef Shape compile_struct(struct):
         )
         if default is not MISSING:
             shape.slots[index].default = <PyObject*>default
+    if shape.is_direct and not shape.is_map and shape.count < 15:
+        head = bytes([0x90 + shape.is_tagged + shape.count]) + shape.packed_tag
+        if len(head) <= FLAT_HEAD_CAPACITY and all([shape.slots[i].takes for i in range(shape.count)]):
+            shape.flat_head_size = len(head)
+            memcpy(shape.flat_head, <char*>head, len(head))
     return shape
 
 

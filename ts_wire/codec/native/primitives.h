@@ -9,9 +9,11 @@
 #include <stdlib.h>
 #define swap_bytes _byteswap_uint64
 #define prefetch(address) ((void)(address))
+#define ALWAYS_INLINE static __forceinline
 #else
 #define swap_bytes __builtin_bswap64
 #define prefetch __builtin_prefetch
+#define ALWAYS_INLINE static inline __attribute__((always_inline))
 #endif
 
 static inline uint64_t load64(const uint8_t *at) {
@@ -54,7 +56,7 @@ static inline double float_of_bits(uint32_t bits) {
 }
 
 /* Short strings are the common case, and a few overlapping moves beat a call to memcpy. */
-static inline void copy_bytes(uint8_t *to, const uint8_t *from, Py_ssize_t size) {
+ALWAYS_INLINE void copy_bytes(uint8_t *to, const uint8_t *from, Py_ssize_t size) {
     if (size > 64) {
         memcpy(to, from, size);
     } else if (size > 32) {
@@ -77,14 +79,14 @@ static inline void copy_bytes(uint8_t *to, const uint8_t *from, Py_ssize_t size)
 }
 
 /* The last bytes of a string, as one word that holds them all if there are 8 or fewer. */
-static inline uint64_t last_word(const uint8_t *text, Py_ssize_t size) {
+ALWAYS_INLINE uint64_t last_word(const uint8_t *text, Py_ssize_t size) {
     if (size >= 8) return load64(text + size - 8);
     if (size >= 4) return (uint64_t)load32(text) << 32 | load32(text + size - 4);
     if (size == 0) return 0;
     return (uint64_t)text[0] << 24 | (uint64_t)text[size >> 1] << 16 | text[size - 1] << 8;
 }
 
-static inline int same_bytes(const uint8_t *a, const uint8_t *b, Py_ssize_t size) {
+ALWAYS_INLINE int same_bytes(const uint8_t *a, const uint8_t *b, Py_ssize_t size) {
     for (Py_ssize_t at = 0; at < size - 8; at += 8) {
         if (load64(a + at) != load64(b + at)) return 0;
     }
@@ -92,7 +94,7 @@ static inline int same_bytes(const uint8_t *a, const uint8_t *b, Py_ssize_t size
 }
 
 /* Only the top bits of the result are well mixed. */
-static inline uint64_t hash_bytes(const uint8_t *text, Py_ssize_t size) {
+ALWAYS_INLINE uint64_t hash_bytes(const uint8_t *text, Py_ssize_t size) {
     const uint64_t multiplier = 0x9E3779B97F4A7C15ull;
     uint64_t hash = (uint64_t)size;
     for (Py_ssize_t at = 0; at < size - 8; at += 8) hash = (hash << 7 | hash >> 57) + load64(text + at);
@@ -100,7 +102,7 @@ static inline uint64_t hash_bytes(const uint8_t *text, Py_ssize_t size) {
     return (hash ^ hash >> 32) * multiplier;
 }
 
-static inline int is_ascii(const uint8_t *text, Py_ssize_t size) {
+ALWAYS_INLINE int is_ascii(const uint8_t *text, Py_ssize_t size) {
     uint64_t all = last_word(text, size);
     if (size > 32) {
         for (Py_ssize_t at = 0; at < size - 32; at += 32) {
@@ -127,7 +129,7 @@ static inline const uint8_t *ascii_bytes(PyObject *text) {
 
 static inline Py_ssize_t ascii_length(PyObject *text) { return ((PyASCIIObject *)text)->length; }
 
-static inline PyObject *new_ascii(const uint8_t *text, Py_ssize_t size) {
+ALWAYS_INLINE PyObject *new_ascii(const uint8_t *text, Py_ssize_t size) {
     PyObject *result = PyUnicode_New(size, 127);
     if (result != NULL) copy_bytes((uint8_t *)((PyASCIIObject *)result + 1), text, size);
     return result;
@@ -143,16 +145,6 @@ static inline int64_t small_natural(PyObject *number) {
     if (digits == 1) return ((PyLongObject *)number)->ob_digit[0];
     return digits == 0 ? 0 : -1;
 #endif
-}
-
-/* Writes a value below 2**32 without branching on its width. Needs 8 bytes of room. */
-static inline uint8_t *store_natural(uint8_t *at, uint64_t value) {
-    static const uint64_t prefix[4] = {0, 0xCCull << 56, 0xCDull << 56, 0xCEull << 56};
-    static const uint64_t scale[4] = {1ull << 56, 1ull << 48, 1ull << 40, 1ull << 24};
-    static const uint64_t size[4] = {1, 2, 3, 5};
-    uint64_t width = (uint64_t)(value > 0x7F) + (value > 0xFF) + (value > 0xFFFF);
-    store_big_endian(at, prefix[width] | value * scale[width]);
-    return at + size[width];
 }
 
 static inline PyObject **slot_at(void *base, Py_ssize_t offset) {
@@ -190,8 +182,6 @@ static inline int get_plain_bytes(PyObject *source, Py_buffer *view) {
 }
 
 static inline PyObject **tuple_items(PyObject *tuple) { return ((PyTupleObject *)tuple)->ob_item; }
-
-static inline PyObject *new_short_list(Py_ssize_t size) { return PyList_New(size); }
 
 static inline PyObject *new_dict(Py_ssize_t size) {
 #if PY_VERSION_HEX < 0x030F0000

@@ -181,7 +181,7 @@ cdef inline Shape read_tag(Reader* r, Op* op, const uint8_t* array_at, Py_ssize_
     if unlikely(next_format(r) != F_STR):
         fail(&r.walk, faults.no_tag(input_of(r), at - r.start), at - r.start)
     cdef const uint8_t* body = skip_scalar(r, 0)
-    cdef PyObject* shape = find_tag((<Compiled>op.owner).tags, body, r.at - body)
+    cdef PyObject* shape = find_tag(op.tags, body, r.at - body)
     if likely(shape != NULL):
         return <Shape>shape
     return learn_tag(r, op, at, body)
@@ -196,7 +196,7 @@ cdef Shape learn_tag(Reader* r, Op* op, const uint8_t* at, const uint8_t* body):
         fail(&r.walk, faults.unknown_tag(node, tag), at - r.start)
     cls = variant.cls
     cdef Shape shape = shape_of(<PyObject*>cls)
-    remember_tag((<Compiled>op.owner).tags, shape, generation)
+    remember_tag(<Compiled>op.owner, shape, generation)
     return shape
 
 
@@ -216,7 +216,7 @@ cdef inline object read_positional_fields(Reader* r, Shape shape, void* base, Py
     cdef PyObject* value
     step.index = FIELD_STEP
     while slot < last:
-        if likely(at < end) and slot.op.takes & constant_kinds[at[0]]:
+        if likely(at < end) and slot.takes & constant_kinds[at[0]]:
             value = new_reference(constants[at[0] - 0xC0])
             at += 1
         else:

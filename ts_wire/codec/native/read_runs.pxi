@@ -136,7 +136,7 @@ cdef Py_ssize_t read_rows(Reader* r, int run, PyObject** rows, Py_ssize_t count)
         size, row_end = at[0] & 15, at + 1
         if unlikely(values + size > most_values):
             break
-        rows[index] = new_short_list(size)
+        rows[index] = PyList_New(size)
         if run == INT_RUN:
             filled = load_ints(&row_end, end, list_items(rows[index]), size)
         else:

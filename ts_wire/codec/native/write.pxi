@@ -1,31 +1,21 @@
 # Writes a value by walking its compiled plan. Values arrive borrowed, and Python code that runs
 # meanwhile may drop them, so whatever can reach Python holds its own reference first.
 
-cdef inline int write_value(Writer* w, Op* op, PyObject* value) except -1:
-    cdef PyTypeObject* cls = type_of(value)
-    cdef int64_t natural
-    reserve(w, 0)
-    if value == Py_None and op.takes & TAKES_NIL:
-        w.at[0] = 0xC0
-        w.at += 1
-    elif cls == &PyUnicode_Type and op.takes & TAKES_STR:
-        return write_str(w, value)
-    elif cls == &PyLong_Type and op.takes & TAKES_INT:
-        natural = small_natural(value)
-        if unlikely(natural < 0):
-            return write_wide_int(w, op, value)
-        w.at = store_natural(w.at, natural)
-    elif cls == &PyBool_Type and op.takes & TAKES_BOOL:
-        w.at[0] = 0xC2 + (value == Py_True)
-        w.at += 1
-    elif cls == &PyFloat_Type and op.takes & TAKES_FLOAT:
-        w.at = store_wide(w.at, 0xCB, bits_of_double(PyFloat_AS_DOUBLE(value)))
-    else:
-        return write_compound(w, op, value)
+cdef inline uint8_t* try_plain(uint8_t* at, uint8_t* end, Op* op, PyObject* value) noexcept:
+    """Return the cursor after a plain scalar, or NULL if `value` is for write_value."""
+    return store_plain(at, op.takes, value) if likely(end - at >= PLAIN_ROOM) else NULL
+
+
+cdef int write_value(Writer* w, Op* op, PyObject* value) except -1:
+    reserve(w, PLAIN_ROOM)
+    cdef uint8_t* after = store_plain(w.at, op.takes, value)
+    if after == NULL:
+        return write_other(w, op, value)
+    w.at = after
     return 0
 
 
-cdef int write_compound(Writer* w, Op* op, PyObject* borrowed) except -1:
+cdef int write_other(Writer* w, Op* op, PyObject* borrowed) except -1:
     cdef PyTypeObject* cls = type_of(borrowed)
     cdef Op* as_array = op.by_format[F_ARRAY]
     cdef Op* as_map = op.by_format[F_MAP]
@@ -43,10 +33,11 @@ cdef int write_compound(Writer* w, Op* op, PyObject* borrowed) except -1:
     elif cls == &PyBytes_Type:
         if op.takes & TAKES_BYTES:
             return write_binary(w, value, False, 0)
-    elif is_choice(op.by_format[F_STR if cls == &PyUnicode_Type else F_INT], value):
-        if cls == &PyUnicode_Type:
-            return write_str(w, borrowed)
-        return write_wide_int(w, &INT.op, borrowed)
+    elif cls == &PyUnicode_Type:
+        if op.takes & TAKES_STR or is_choice(op.by_format[F_STR], value):
+            return write_str(w, value)
+    elif (cls == &PyLong_Type and op.takes & TAKES_INT) or is_choice(op.by_format[F_INT], value):
+        return write_int(w, &INT.op, borrowed)
     elif is_declared(as_array, cls) or is_declared(as_map, cls):
         return write_struct(w, shape_of(<PyObject*>cls), borrowed)
     return write_adapted(w, op, value)
@@ -141,10 +132,17 @@ cdef int write_dict(Writer* w, Op* op, PyObject* entries) except -1:
     cdef Step* step = open_container(w, count, True)
     cdef PyObject* key
     cdef PyObject* value
+    cdef uint8_t* after
     step.index = KEY_STEP
     for _written in range(count):
         if unlikely(not PyDict_Next(entries, &position, &key, &value)):
             refuse_change(w, step)
+        after = try_plain(w.at, w.end, op.item, key)
+        if likely(after != NULL):
+            after = try_plain(after, w.end, op.items[1], value)
+        if likely(after != NULL):
+            w.at = after
+            continue
         write_entry(w, op, step, key, value)
         if unlikely(PyDict_GET_SIZE(entries) != count):
             refuse_change(w, step)
@@ -189,16 +187,27 @@ cdef inline Step* write_fields(Writer* w, Shape shape, void* base, Py_ssize_t ex
     cdef Slot* slot = shape.slots
     cdef Slot* last = slot + shape.count
     cdef PyObject* value
-    cdef bint is_map = shape.is_map
+    cdef uint8_t* after
     write_raw(w, <PyObject*>shape.packed_tag)
+    cdef uint8_t* at = w.at
+    # A map's fields all take the slow way, which writes their names.
+    cdef uint8_t* end = at if shape.is_map else w.end
     step.index = FIELD_STEP
     while slot < last:
-        if unlikely(is_map):
-            write_raw(w, tuple_items(<PyObject*>shape.packed_names)[slot - shape.slots])
         value = slot_at(base, slot.offset)[0]
-        step.label = slot.name
-        write_value(w, slot.op, value if likely(value != NULL) else <PyObject*>missing)
+        if unlikely(value == NULL):
+            value = <PyObject*>missing
+        after = try_plain(at, end, slot.op, value)
+        if after == NULL:
+            w.at, step.label = at, slot.name
+            if shape.is_map:
+                write_raw(w, tuple_items(<PyObject*>shape.packed_names)[slot - shape.slots])
+            write_value(w, slot.op, value)
+            after = w.at
+            end = after if shape.is_map else w.end
+        at = after
         slot += 1
+    w.at = at
     return step
 
 

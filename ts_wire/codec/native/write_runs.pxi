@@ -3,14 +3,27 @@
 
 cdef inline Py_ssize_t write_run(Writer* w, Op* op, PyObject** items, Py_ssize_t count) except -1:
     if op.run == INT_RUN:
-        reserve(w, 5 * count)
-        return store_ints(&w.at, items, count)
+        return write_ids(w, items, count)
+    if op.run == ROW_RUN:
+        return write_rows(w, op.item.run, items, count)
     if op.run == STR_RUN:
-        return write_strs(w, items, count)
-    if op.run == FLOAT_RUN:
-        reserve(w, 9 * count)
-        return store_floats(&w.at, items, count)
-    return write_rows(w, op.item.run, items, count)
+        return write_plain_items(w, TAKES_STR, items, count)
+    return write_plain_items(w, op.item.takes, items, count)
+
+
+cdef Py_ssize_t write_ids(Writer* w, PyObject** items, Py_ssize_t count) except -1:
+    reserve(w, 5 * count)
+    cdef uint8_t* at = w.at
+    cdef uint8_t* after
+    cdef Py_ssize_t index = 0
+    while index + 4 <= count:
+        after = store_four_naturals(at, items + index)
+        if unlikely(after == NULL):
+            break
+        at = after
+        index += 4
+    w.at = at
+    return index + store_ints(&w.at, items + index, count - index)
 
 
 cdef inline Py_ssize_t store_ints(uint8_t** cursor, PyObject** items, Py_ssize_t count) noexcept:
@@ -37,16 +50,18 @@ cdef inline Py_ssize_t store_floats(uint8_t** cursor, PyObject** items, Py_ssize
     return index
 
 
-cdef Py_ssize_t write_strs(Writer* w, PyObject** items, Py_ssize_t count) except -1:
+cdef inline Py_ssize_t write_plain_items(
+    Writer* w, int takes, PyObject** items, Py_ssize_t count
+) noexcept:
     cdef uint8_t* at = w.at
     cdef uint8_t* end = w.end
-    cdef Py_ssize_t index = 0, size
-    cdef const uint8_t* text
-    while index < count and likely(type_of(items[index]) == &PyUnicode_Type):
-        text, size = ascii_bytes(items[index]), ascii_length(items[index])
-        if unlikely(text == NULL or size >= LONG_VALUE or end - at < size + SLACK):
+    cdef uint8_t* after
+    cdef Py_ssize_t index = 0
+    while index < count and likely(end - at >= PLAIN_ROOM):
+        after = store_plain(at, takes, items[index])
+        if unlikely(after == NULL):
             break
-        at = store_short_str(at, text, size)
+        at = after
         index += 1
     w.at = at
     return index

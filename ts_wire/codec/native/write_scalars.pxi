@@ -1,9 +1,6 @@
 # The output buffer, and the values that hold no others.
 
 cdef enum:
-    # Whole words are stored and then partly kept, so every write reserves this much beyond its size.
-    SLACK = 16
-    LONG_VALUE = 256
     FIRST_CAPACITY = 4096
     LARGEST_SPARE = 2 << 20
 
@@ -58,12 +55,6 @@ cdef inline uint8_t* store_prefixed(uint8_t* at, uint64_t first, uint64_t value,
     return at + 1 + width
 
 
-cdef inline uint8_t* store_wide(uint8_t* at, uint8_t first, uint64_t value) noexcept:
-    at[0] = first
-    store_big_endian(at + 1, value)
-    return at + 9
-
-
 cdef inline uint8_t* store_count(uint8_t* at, Py_ssize_t count, bint is_map) noexcept:
     if likely(count < 16):
         at[0] = (0x80 if is_map else 0x90) | count
@@ -101,15 +92,6 @@ cdef inline uint8_t* store_signed(uint8_t* at, int64_t value) noexcept:
     return store_wide(at, 0xD3, value)
 
 
-cdef inline uint8_t* store_short_str(uint8_t* at, const uint8_t* text, Py_ssize_t size) noexcept:
-    cdef Py_ssize_t is_str8 = size > 31
-    at[0] = 0xD9 if is_str8 else 0xA0 | size
-    at[1] = size
-    at += 1 + is_str8
-    copy_bytes(at, text, size)
-    return at + size
-
-
 cdef inline int write_raw(Writer* w, PyObject* packed) except -1:
     cdef Py_ssize_t size = size_of(packed)
     reserve(w, size)
@@ -118,8 +100,8 @@ cdef inline int write_raw(Writer* w, PyObject* packed) except -1:
     return 0
 
 
-cdef int write_wide_int(Writer* w, Op* op, PyObject* value) except -1:
-    """Write an exact int, for which there is room."""
+cdef int write_int(Writer* w, Op* op, PyObject* value) except -1:
+    """Write an int, for which there is room."""
     cdef int overflow
     cdef int64_t signed_value = PyLong_AsLongLongAndOverflow(value, &overflow)
     if overflow == 0:
@@ -138,22 +120,11 @@ cdef int check_room(Writer* w, Py_ssize_t size) except -1:
     return reserve(w, size)
 
 
-cdef inline int write_str(Writer* w, PyObject* value) except -1:
-    cdef const uint8_t* text = ascii_bytes(value)
-    cdef Py_ssize_t size = ascii_length(value)
-    if unlikely(text == NULL or size >= LONG_VALUE):
-        return write_any_str(w, <object>value)
-    reserve(w, size)
-    w.at = store_short_str(w.at, text, size)
-    return 0
-
-
-cdef int write_any_str(Writer* w, value) except -1:
+cdef int write_str(Writer* w, value) except -1:
     cdef Py_ssize_t size = 0
     cdef const uint8_t* text = NULL
-    held = value
     try:
-        text = <const uint8_t*>PyUnicode_AsUTF8AndSize(<PyObject*>held, &size)
+        text = <const uint8_t*>PyUnicode_AsUTF8AndSize(<PyObject*>value, &size)
     except UnicodeEncodeError as error:
         fail(&w.walk, faults.invalid_text(error), 0)
     check_room(w, size)
