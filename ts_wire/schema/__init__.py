@@ -1,0 +1,24 @@
+"""Descriptions of the protocol: ours, an engine's or a file's, to compare and to build from."""
+
+from ts_wire.schema.comparison import compare
+from ts_wire.schema.describe import current
+from ts_wire.schema.errors import SchemaError, SourceError
+from ts_wire.schema.findings import Finding
+from ts_wire.schema.known import REVISIONS, revision
+from ts_wire.schema.model import Schema
+from ts_wire.schema.reader import load, loads
+from ts_wire.schema.registration import compare_registration
+
+__all__ = [
+    "REVISIONS",
+    "Finding",
+    "Schema",
+    "SchemaError",
+    "SourceError",
+    "compare",
+    "compare_registration",
+    "current",
+    "load",
+    "loads",
+    "revision",
+]

@@ -1,0 +1,201 @@
+"""Builds message classes from a description.
+
+`dataclass` pastes attribute names into source code, and `typing` evaluates string annotations.
+So a name from a description becomes an attribute only once checked, and no annotation is a string.
+"""
+
+import dataclasses
+import functools
+import keyword
+import re
+import types
+from collections.abc import Iterable, Mapping
+from enum import Enum, IntEnum
+from typing import Annotated, Any, Literal, NamedTuple, Union
+
+from ts_wire.codec.annotations import UNORDERED, WIRE_NAME, node_of, struct_of
+from ts_wire.errors import DeclarationError
+from ts_wire.schema import defaults
+from ts_wire.schema.errors import SchemaError
+from ts_wire.schema.model import NIL, Choice, Field, Schema, Struct, Type, union_of
+from ts_wire.tensor.handle import TensorHandle
+from ts_wire.wire import Wire
+
+_PRIMITIVES = {
+    "nil": type(None),
+    "bool": bool,
+    "int": int,
+    "float": float,
+    "str": str,
+    "bytes": bytes,
+    "tensor": TensorHandle,
+    "any": Any,
+}
+_TAKEN_BY_WIRE = frozenset({*dir(Wire), "mro", "self"})
+# Subscripting these with run-time values is what a type checker forbids.
+_List: Any = list
+_Tuple: Any = tuple
+_Dict: Any = dict
+
+
+class Built(NamedTuple):
+    classes: Mapping[str, type[Wire]]
+    family: type[Wire]
+
+
+def build(schema: Schema) -> Built:
+    family = _new_class("Message", Wire, {"__slots__": ()}, layout="tagged", family=True)
+    builder = _Builder(schema, family)
+    structs = sorted(schema.messages.values(), key=lambda struct: not _has_own_tag(struct))
+    fields = {struct.name: builder.declare(struct) for struct in structs}
+    # Types come second, since structs may contain each other.
+    for declared in fields.values():
+        for slot, type_ in declared:
+            slot.type = builder.annotation(type_)
+    classes: dict[str, type[Wire]] = {}
+    for struct in structs:
+        cls = builder.classes[struct.name]
+        try:
+            struct_of(cls.__wire__)
+        except RecursionError:
+            error = SchemaError(f"{schema.name}: the structs inside {struct.name} nest too deeply")
+            error.path = ("messages", struct.name)
+            raise error from None
+        classes.setdefault(struct.name if cls.tag() in classes else cls.tag(), cls)
+    return Built(types.MappingProxyType(classes), family)
+
+
+def wire_fields(struct: Struct) -> tuple[Field, ...]:
+    """Return the fields of a struct's class. A map's tag, or an integer one, is the first."""
+    if struct.tag is None or _has_own_tag(struct):
+        return struct.fields
+    name = struct.tag_field or _free_name("tag", {field.name for field in struct.fields})
+    literal = Type("literal", values=(struct.tag,))
+    return Field(name=name, type=literal, required=False, default=struct.tag), *struct.fields
+
+
+def class_tag(struct: Struct) -> str:
+    """Return what `tag()` gives for a struct's class."""
+    return str(struct.tag) if _has_own_tag(struct) else struct.name
+
+
+def _has_own_tag(struct: Struct) -> bool:
+    return struct.layout == "tagged" and isinstance(struct.tag, str)
+
+
+def _new_class(name: str, base: type, body: dict[str, Any], **options: Any) -> Any:
+    body = {"__module__": __name__, **body}
+    return types.new_class(name, (base,), options, lambda namespace: namespace.update(body))
+
+
+def _free_name(name: str, taken: Iterable[str]) -> str:
+    while name in taken:
+        name += "_"
+    return name
+
+
+def _identifiers(names: list[str], reserved: frozenset[str]) -> list[str]:
+    """Return each name if it is a harmless identifier, and otherwise one made up from it."""
+    result, given = [], set(names)
+    for index, name in enumerate(names):
+        safe = re.sub(r"[^A-Za-z0-9]+", "_", name).strip("_")
+        if not safe[:1].isalpha():
+            safe = f"field_{safe}"
+        is_harmless = name.isascii() and name.isidentifier() and not name.startswith("_")
+        if is_harmless and not keyword.iskeyword(name) and name not in reserved:
+            result.append(name)
+            continue
+        made_up = _free_name(f"{safe}_{index}" if f"{safe}_" in given else f"{safe}_", given)
+        given.add(made_up)
+        result.append(made_up)
+    return result
+
+
+def _enum(name: str, members: Mapping[str, Choice]) -> Any:
+    base: Any = IntEnum if all(type(value) is int for value in members.values()) else Enum
+    names = _identifiers(list(members), frozenset({*dir(int), "mro", "name", "value"}))
+    values = list(zip(names, members.values(), strict=True))
+    mixin = str if all(type(value) is str for value in members.values()) else None
+    return base(name, values, module=__name__, type=mixin)
+
+
+class _Builder:
+    def __init__(self, schema: Schema, family: type[Wire]) -> None:
+        self.classes: dict[str, type[Wire]] = {}
+        self._family = family
+        self._enums = {name: _enum(name, members) for name, members in schema.enums.items()}
+
+    def declare(self, struct: Struct) -> list[tuple["dataclasses.Field[Any]", Type]]:
+        """Make a struct's class, and return its fields with the types that they are to get."""
+        fields = wire_fields(struct)
+        attributes = _identifiers([field.name for field in fields], _TAKEN_BY_WIRE)
+        slots = dict(zip(attributes, map(self._slot, fields), strict=True))
+        body = {
+            "__doc__": struct.doc or f"{struct.name}, built from a schema.",
+            "__annotations__": dict.fromkeys(attributes, Any),
+            **slots,
+        }
+        tag, is_tagged = class_tag(struct), _has_own_tag(struct)
+        layout = "array" if struct.layout == "tagged" and not is_tagged else struct.layout
+        # The first struct to have a tag is the one that the family decodes.
+        base = self._family if is_tagged and not self._family.knows(tag) else Wire
+        cls = _new_class(struct.name, base, body, layout=layout, tag=tag)
+        self.classes[struct.name] = dataclasses.dataclass(slots=True, kw_only=True)(cls)
+        return list(zip(slots.values(), map(_type_as_sent, fields), strict=True))
+
+    def _slot(self, field: Field) -> Any:
+        slot = functools.partial(dataclasses.field, metadata={WIRE_NAME: field.name})
+        if field.required:
+            return slot()
+        if isinstance(field.default, (list, dict)):
+            return slot(default_factory=functools.partial(self._default, field))
+        return slot(default=self._default(field))
+
+    def _default(self, field: Field) -> Any:
+        value = defaults.value_of(field.default)
+        for member in field.type.members:
+            if member.kind in ("tuple", "var_tuple") and isinstance(value, list):
+                return tuple(value)
+            if member.kind == "enum" and type(value) in (int, str):
+                try:
+                    return self._enums[member.name](value)
+                except ValueError:
+                    continue
+        return value
+
+    def annotation(self, type_: Type) -> Any:
+        """Return the annotation of a type, or `Any` where the codec could not carry it."""
+        items = tuple(map(self.annotation, type_.items))
+        annotation: Any
+        match type_.kind:
+            case "list":
+                return _List[items[0]]
+            case "set":
+                return Annotated[_List[items[0]], UNORDERED]
+            case "var_tuple":
+                return _Tuple[items[0], ...]
+            case "tuple":
+                return _Tuple[items]
+            case "literal":
+                return Literal[type_.values]
+            case "enum":
+                return self._enums[type_.name]
+            case "struct":
+                return self.classes[type_.name]
+            case "dict":
+                annotation, fallback = _Dict[items], _Dict[Any, items[1]]
+            case "union":
+                annotation, fallback = Union[items], Any  # noqa: UP007
+            case _:
+                return _PRIMITIVES[type_.kind]
+        try:
+            node_of(annotation)
+        except DeclarationError:
+            return fallback
+        return annotation
+
+
+def _type_as_sent(field: Field) -> Type:
+    """msgspec checks nothing when it encodes, so `count: int = None` does send nil."""
+    sends_nil = not field.required and field.computed_default is None and field.default is None
+    return union_of([field.type, NIL]) if sends_nil else field.type

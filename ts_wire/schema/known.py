@@ -1,0 +1,32 @@
+"""The descriptions that ship with the package: the repository's schemas/ folder."""
+
+import functools
+from pathlib import Path
+
+from ts_wire.schema.errors import SchemaError
+from ts_wire.schema.model import Schema
+from ts_wire.schema.reader import load
+from ts_wire.text import quoted
+
+# Oldest first. The last is the current one.
+REVISIONS = ("release-0.1.1", "revision-1")
+
+
+@functools.cache
+def revision(name: str) -> Schema:
+    """Return a known revision of the protocol: one of `REVISIONS`.
+
+    Raises:
+        SchemaError: There is none of that name.
+    """
+    if name not in REVISIONS:
+        raise SchemaError(f"unknown revision {quoted(name)}; there are {', '.join(REVISIONS)}")
+    package = Path(__file__).resolve().parent
+    installed = package / "revisions" / f"{name}.json"
+    return load(
+        installed if installed.exists() else package.parents[1] / "schemas" / installed.name
+    )
+
+
+def first_release() -> Schema:
+    return revision(REVISIONS[0])

@@ -1,0 +1,11 @@
+"""Bounds on what a description may hold."""
+
+MAX_FILE_BYTES = 8 << 20
+MAX_JSON_DEPTH = 96
+MAX_STRUCTS = 5_000
+# Fields of a struct, members of an enum, values of a literal, and parts of one field's type.
+MAX_ITEMS = 1_000
+MAX_TYPE_DEPTH = 32
+MAX_NAME_CHARACTERS = 256
+# A short array makes a copy of each default, so a large one would multiply the input.
+MAX_DEFAULT_BYTES = 4_096

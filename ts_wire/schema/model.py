@@ -1,0 +1,191 @@
+"""A description of a protocol, as plain data."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, final
+
+from ts_wire.codec.plan import Layout
+from ts_wire.wire import Wire
+
+if TYPE_CHECKING:
+    from ts_wire.schema.classes import Built
+
+FORMAT_KEY = "ts_wire_schema"
+FORMAT_VERSION = 1
+PRIMITIVES = ("nil", "bool", "int", "float", "str", "bytes", "tensor", "any")
+# Arrays of any length. They differ only in what a program holds them in.
+SEQUENCES = ("list", "set", "var_tuple")
+# The engine's handshake classes carry it; their names never travel.
+_ENGINE_PREFIX = "Wire"
+
+Direction: TypeAlias = Literal["to_engine", "from_engine"]
+Choice: TypeAlias = int | str
+
+
+@dataclass(frozen=True, slots=True)
+class Type:
+    """What a field holds.
+
+    Attributes:
+        kind: A primitive, a sequence, "tuple", "dict", "union", "literal", "enum" or "struct".
+        name: Which enum or struct.
+        values: A literal's.
+    """
+
+    kind: str
+    items: tuple["Type", ...] = ()
+    name: str = ""
+    values: tuple[Choice, ...] = ()
+
+    @property
+    def members(self) -> tuple["Type", ...]:
+        return self.items if self.kind == "union" else (self,)
+
+    def parts(self) -> Iterator["Type"]:
+        """Yield this type and every type inside it."""
+        yield self
+        for item in self.items:
+            yield from item.parts()
+
+    def __str__(self) -> str:
+        items = list(map(str, self.items))
+        match self.kind:
+            case "union":
+                return " or ".join(items)
+            case "literal":
+                return " or ".join(map(repr, self.values))
+            case "var_tuple":
+                return f"tuple[{items[0]}, ...]"
+            case "list" | "set" | "tuple" | "dict":
+                return f"{self.kind}[{', '.join(items)}]"
+        return self.name or self.kind
+
+
+ANY, NIL = Type("any"), Type("nil")
+
+
+def union_of(types: Iterable[Type]) -> Type:
+    """Return the flat union of `types`, with one literal at most and nil last."""
+    flat = [member for each in types for member in each.members]
+    if ANY in flat:
+        return ANY
+    literal = Type("literal", values=tuple(dict.fromkeys(v for each in flat for v in each.values)))
+    members = list(dict.fromkeys(literal if each.kind == "literal" else each for each in flat))
+    members.sort(key=lambda member: member == NIL)
+    return members[0] if len(members) == 1 else Type("union", tuple(members))
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Field:
+    """One field of a struct.
+
+    Attributes:
+        default: In the JSON notation. It means nothing if the field is required.
+        computed_default: The source text of a default that only running the engine would give.
+        unresolved: The source's spelling of each type that is described as `any` for want of more.
+    """
+
+    name: str
+    type: Type
+    required: bool = True
+    default: Any = None
+    computed_default: str | None = None
+    unresolved: tuple[str, ...] = ()
+    doc: str = ""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Struct:
+    """A message, or a part of one.
+
+    Attributes:
+        tag: A tagged array's first element, or the value of a tagged map's `tag_field`.
+        refuses_unknown: Its reader fails on fields that it does not know.
+    """
+
+    name: str
+    layout: Layout
+    fields: tuple[Field, ...]
+    tag: Choice | None = None
+    tag_field: str | None = None
+    refuses_unknown: bool = False
+    direction: Direction | None = None
+    reply: str | None = None
+    doc: str = ""
+
+    @property
+    def first_position(self) -> int:
+        """The array index of the first field."""
+        return int(self.layout == "tagged")
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class RequestType:
+    """A type byte of the gateway link, and the payload that follows it."""
+
+    byte: int
+    payload: Type
+
+
+@final
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Schema:
+    """One revision of a protocol.
+
+    Attributes:
+        name: What findings call it.
+        messages: Every struct by name, those that only travel inside others included.
+        enums: Each enum's wire values, by member.
+        unions: Named sets of messages.
+        request_types: The gateway link's type bytes, by name.
+        remarks: What reading a source could not tell.
+    """
+
+    name: str
+    messages: Mapping[str, Struct]
+    enums: Mapping[str, Mapping[str, Choice]] = field(default_factory=dict)
+    unions: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    request_types: Mapping[str, RequestType] = field(default_factory=dict)
+    remarks: tuple[str, ...] = ()
+
+    def find(self, name: str) -> Struct | None:
+        """Return the message with this tag or name. An untagged one may have the prefix `Wire`."""
+        found = self._by_tag.get(name) or self.messages.get(name)
+        if found is not None:
+            return found
+        near = self.messages.get(_ENGINE_PREFIX + name)
+        near = near or self.messages.get(name.removeprefix(_ENGINE_PREFIX))
+        return near if near is not None and near.tag is None else None
+
+    def classes(self) -> Mapping[str, type[Wire]]:
+        """Return a dataclass for each message, by tag, or by name where it has none.
+
+        Raises:
+            SchemaError: The structs nest too deeply to be planned.
+        """
+        return self._built.classes
+
+    def family(self) -> type[Wire]:
+        """Return the base whose `decode` picks among the tagged `classes`, as `Message` does."""
+        return self._built.family
+
+    def dumps(self) -> str:
+        """Return the text of the schema file."""
+        from ts_wire.schema.writer import dumps
+
+        return dumps(self)
+
+    @cached_property
+    def _by_tag(self) -> dict[Choice | None, Struct]:
+        tagged = [each for each in self.messages.values() if each.layout == "tagged"]
+        return {each.tag: each for each in reversed(tagged)}
+
+    @cached_property
+    def _built(self) -> "Built":
+        from ts_wire.schema.classes import build
+
+        return build(self)
+
+    def __repr__(self) -> str:
+        return f"<Schema {self.name!r}: {len(self.messages)} messages>"

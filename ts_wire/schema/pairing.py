@@ -1,0 +1,51 @@
+"""Decides which struct of one description is which of another."""
+
+from collections.abc import Iterator
+
+from ts_wire.schema.model import Schema, Struct
+
+
+def pair_structs(base: Schema, other: Schema) -> dict[str, str]:
+    """Return `other`'s name for each struct of `base` that it has.
+
+    A tag decides, since it travels. Then a name does, and then standing in the same field: the
+    name of an untagged struct is not on the wire.
+    """
+    pairs: dict[str, str] = {}
+    taken: set[str] = set()
+    queue: list[tuple[Struct, Struct]] = []
+
+    def pair(ours: Struct, theirs: Struct | None) -> None:
+        if theirs is not None and ours.name not in pairs and theirs.name not in taken:
+            pairs[ours.name] = theirs.name
+            taken.add(theirs.name)
+            queue.append((ours, theirs))
+
+    by_tag = {(each.layout, each.tag): each for each in reversed(list(other.messages.values()))}
+    for struct in base.messages.values():
+        namesake = other.messages.get(struct.name)
+        if namesake is not None and namesake.tag == struct.tag:
+            pair(struct, namesake)
+    for struct in base.messages.values():
+        if struct.tag is not None:
+            pair(struct, by_tag.get((struct.layout, struct.tag)))
+    for struct in base.messages.values():
+        pair(struct, other.messages.get(struct.name))
+    for struct in base.messages.values():
+        pair(struct, other.find(struct.name))
+    for ours, theirs in queue:
+        for our_name, their_name in _nested_pairs(ours, theirs):
+            if base.messages[our_name].tag is None and other.messages[their_name].tag is None:
+                pair(base.messages[our_name], other.messages[their_name])
+    return pairs
+
+
+def _nested_pairs(ours: Struct, theirs: Struct) -> Iterator[tuple[str, str]]:
+    their_types = {field.name: field.type for field in theirs.fields}
+    for field in ours.fields:
+        if field.name in their_types:
+            our_names, their_names = (
+                [part.name for part in type_.parts() if part.kind == "struct"]
+                for type_ in (field.type, their_types[field.name])
+            )
+            yield from zip(our_names, their_names, strict=False)

@@ -1,0 +1,52 @@
+"""Compares the layouts that an engine declares when it registers with ours."""
+
+from dataclasses import replace
+
+from ts_wire.messages.handshake import EngineCoreReadyResponse
+from ts_wire.messages.outputs import BatchTokenIDOutSlim
+from ts_wire.schema.comparison import compare
+from ts_wire.schema.describe import current
+from ts_wire.schema.findings import Finding
+from ts_wire.schema.json_cursor import is_name
+from ts_wire.schema.model import ANY, Field, Schema, Struct
+from ts_wire.text import quoted
+
+
+def compare_registration(registration: EngineCoreReadyResponse) -> list[Finding]:
+    """Return how the engine's output columns and positional layouts differ from ours.
+
+    A registration gives names only, so types and defaults are taken to be ours. What it does not
+    declare gives no finding.
+    """
+    layouts = list(registration.positional_layouts.items())
+    capabilities = registration.capabilities
+    if capabilities is not None and capabilities.output_columns:
+        layouts.append((BatchTokenIDOutSlim.tag(), capabilities.output_columns))
+    findings = [each for name, fields in layouts for each in _compare(_shown(name), fields)]
+    return sorted(dict.fromkeys(findings), key=lambda finding: not finding.breaking)
+
+
+def _shown(name: str) -> str:
+    return name if is_name(name) else quoted(name)
+
+
+def _compare(name: str, field_names: list[str]) -> list[Finding]:
+    found = current().find(name)
+    if found is None:
+        ours, theirs = {}, Struct(name=name, layout="array", fields=())
+    else:
+        untyped = {field.name: replace(field, type=ANY, doc="") for field in found.fields}
+        ours = {found.name: replace(found, fields=tuple(untyped.values()), reply=None)}
+        theirs = replace(
+            ours[found.name],
+            layout="array" if found.layout == "map" else found.layout,
+            fields=tuple(untyped.get(each) or _new_field(_shown(each)) for each in field_names),
+        )
+    return compare(
+        Schema(name="ts_wire", messages=ours),
+        Schema(name="the engine", messages={theirs.name: theirs}),
+    )
+
+
+def _new_field(name: str) -> Field:
+    return Field(name=name, type=ANY, required=False, computed_default="its default")
