@@ -13,8 +13,16 @@ import ts_wire
 from ts_wire.messages.catalog import STRUCTS
 
 
-@functools.cache
+_struct_types: dict[type, Any] = {}
+
+
 def struct_type(cls: type[ts_wire.Wire]) -> Any:
+    if cls not in _struct_types:
+        _struct_types[cls] = _declare(cls)
+    return _struct_types[cls]
+
+
+def _declare(cls: type[ts_wire.Wire]) -> Any:
     fields = []
     for field in dataclasses.fields(cls)[1:]:  # the first one holds unknown fields
         default = msgspec.NODEFAULT if field.default is dataclasses.MISSING else field.default

@@ -16,6 +16,7 @@ cdef extern from "Python.h":
     PyObject* Py_False
     PyTypeObject* type_of "Py_TYPE"(PyObject*)
     Py_ssize_t size_of "Py_SIZE"(PyObject*)
+    void set_size "Py_SET_SIZE"(PyObject*, Py_ssize_t)
     void retain "Py_INCREF"(PyObject*)
     void release "Py_DECREF"(PyObject*)
     void release_if_set "Py_XDECREF"(PyObject*)
@@ -64,8 +65,8 @@ cdef extern from "primitives.h":
     uint64_t hash_bytes(const uint8_t*, Py_ssize_t)
     bint is_ascii(const uint8_t*, Py_ssize_t)
     const uint8_t* ascii_body(PyObject*)
-    void prefetch(const void*)
     PyObject** tuple_items(PyObject*)
+    PyObject* new_row(Py_ssize_t) except NULL
     PyObject* new_dict(Py_ssize_t) except NULL
     unsigned int type_version(PyObject*)
     void set_constructor(PyObject*, void*)
@@ -97,6 +98,7 @@ cdef extern from "int_table.h":
         INT_TABLE_SIZE
     int start_int_table() except -1
     PyObject* int_table_entry(uint64_t)
+    void prefetch_int(uint64_t)
     PyObject* claim_int(PyObject*) except NULL
 
 

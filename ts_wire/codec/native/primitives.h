@@ -5,6 +5,10 @@
 #include <string.h>
 #include <structmember.h>
 
+#ifdef Py_GIL_DISABLED
+#error "The caches rely on the GIL; a free-threaded Python gets the reference back end."
+#endif
+
 #if defined(_MSC_VER)
 #include <stdlib.h>
 #define swap_bytes _byteswap_uint64
@@ -12,7 +16,8 @@
 #define ALWAYS_INLINE static __forceinline
 #else
 #define swap_bytes __builtin_bswap64
-#define prefetch __builtin_prefetch
+/* Without the empty asm, GCC drops a loop that only prefetches. */
+#define prefetch(address) do { __builtin_prefetch(address); __asm__ volatile(""); } while (0)
 #define ALWAYS_INLINE static inline __attribute__((always_inline))
 #endif
 
@@ -209,4 +214,18 @@ static inline void make_fast_method_type(PyObject *cls, Py_ssize_t offset) {
     type->tp_vectorcall_offset = offset;
     type->tp_call = PyVectorcall_Call;
     type->tp_flags |= Py_TPFLAGS_HAVE_VECTORCALL | Py_TPFLAGS_METHOD_DESCRIPTOR;
+}
+
+/* An empty list with room for `capacity` items. PyList_New would spend a calloc on clearing them. */
+static inline PyObject *new_row(Py_ssize_t capacity) {
+    PyListObject *row = (PyListObject *)PyList_New(0);
+    if (row != NULL && capacity > 0) {
+        row->ob_item = (PyObject **)PyMem_Malloc(capacity * sizeof(PyObject *));
+        if (row->ob_item == NULL) {
+            Py_DECREF(row);
+            return PyErr_NoMemory();
+        }
+        row->allocated = capacity;
+    }
+    return (PyObject *)row;
 }

@@ -214,10 +214,14 @@ cdef inline object read_positional_fields(Reader* r, Shape shape, void* base, Py
     cdef const uint8_t* at = r.at
     cdef const uint8_t* end = r.end
     cdef PyObject* value
+    cdef bint has_depth_left = r.walk.depth < r.walk.bounds.max_depth
     step.index = FIELD_STEP
     while slot < last:
         if likely(at < end) and slot.takes & constant_kinds[at[0]]:
             value = new_reference(constants[at[0] - 0xC0])
+            at += 1
+        elif likely(at < end) and at[0] == 0x90 and slot.op.kind == K_LIST and has_depth_left:
+            value = PyList_New(0)
             at += 1
         else:
             step.label, r.at = slot.name, at

@@ -71,7 +71,7 @@ cdef Py_ssize_t read_ids(Reader* r, PyObject** items, Py_ssize_t count) except -
             if unlikely(size == 0 or value >= INT_TABLE_SIZE):
                 break
             entries[found] = int_table_entry(value)
-            prefetch(entries[found])
+            prefetch_int(value)
             at += size
             found += 1
         for index in range(found):
@@ -123,9 +123,20 @@ cdef Py_ssize_t read_strs(Reader* r, PyObject** items, Py_ssize_t count) except 
     return index
 
 
+cdef inline const uint8_t* prefetch_rows(const uint8_t* at, const uint8_t* end, Py_ssize_t rows) noexcept:
+    """Start loading the table entries that the next rows need, and return how far that got."""
+    cdef Py_ssize_t size, _item
+    for _item in range(min(2 * rows, IDS_AT_ONCE, (end - at - 3) // 5)):
+        size = natural_sizes[at[0]]
+        prefetch_int(natural_at(at))
+        at += size + (size == 0)  # a row's header is one byte
+    return at
+
+
 cdef Py_ssize_t read_rows(Reader* r, int run, PyObject** rows, Py_ssize_t count) except -1:
     cdef const uint8_t* at = r.at
     cdef const uint8_t* end = r.end
+    cdef const uint8_t* fetched = at
     cdef const uint8_t* row_end
     cdef Py_ssize_t index = 0, size, filled
     cdef Py_ssize_t most_values = min(r.walk.bounds.max_values, r.size), values = r.walk.values
@@ -136,11 +147,14 @@ cdef Py_ssize_t read_rows(Reader* r, int run, PyObject** rows, Py_ssize_t count)
         size, row_end = at[0] & 15, at + 1
         if unlikely(values + size > most_values):
             break
-        rows[index] = PyList_New(size)
+        if run == INT_RUN and at >= fetched:
+            fetched = prefetch_rows(at, end, count - index)
+        rows[index] = new_row(size)
         if run == INT_RUN:
             filled = load_ints(&row_end, end, list_items(rows[index]), size)
         else:
             filled = load_floats(&row_end, end, list_items(rows[index]), size)
+        set_size(rows[index], filled)
         if unlikely(filled < size):
             release(rows[index])
             rows[index] = NULL

@@ -15,6 +15,25 @@ cdef int write_value(Writer* w, Op* op, PyObject* value) except -1:
     return 0
 
 
+cdef inline bint is_empty_list(Writer* w, Op* op, PyObject* value) noexcept:
+    """Unused columns are many, and each is one byte."""
+    return (
+        op.kind == K_LIST
+        and type_of(value) == &PyList_Type
+        and size_of(value) == 0
+        and w.walk.depth < w.walk.bounds.max_depth
+    )
+
+
+cdef inline int write_nonplain(Writer* w, Op* op, PyObject* value) except -1:
+    """Like write_value, but quicker for a list and slower for a scalar."""
+    cdef Op* as_array = op.by_format[F_ARRAY]
+    if type_of(value) == &PyList_Type and as_array != NULL and as_array.kind == K_LIST:
+        held = <object>value
+        return write_sequence(w, as_array, <PyObject*>held)
+    return write_value(w, op, value)
+
+
 cdef int write_other(Writer* w, Op* op, PyObject* borrowed) except -1:
     cdef PyTypeObject* cls = type_of(borrowed)
     cdef Op* as_array = op.by_format[F_ARRAY]
@@ -154,7 +173,7 @@ cdef inline int write_entry(Writer* w, Op* op, Step* step, PyObject* key, PyObje
     held_key, held_value = <object>key, <object>value
     step.label = key
     write_value(w, op.item, <PyObject*>held_key)
-    return write_value(w, op.items[1], <PyObject*>held_value)
+    return write_nonplain(w, op.items[1], <PyObject*>held_value)
 
 
 cdef int write_tensor(Writer* w, tensor) except -1:
@@ -198,11 +217,14 @@ cdef inline Step* write_fields(Writer* w, Shape shape, void* base, Py_ssize_t ex
         if unlikely(value == NULL):
             value = <PyObject*>missing
         after = try_plain(at, end, slot.op, value)
-        if after == NULL:
+        if after == NULL and at < end and is_empty_list(w, slot.op, value):
+            at[0] = 0x90
+            after = at + 1
+        elif after == NULL:
             w.at, step.label = at, slot.name
             if shape.is_map:
                 write_raw(w, tuple_items(<PyObject*>shape.packed_names)[slot - shape.slots])
-            write_value(w, slot.op, value)
+            write_nonplain(w, slot.op, value)
             after = w.at
             end = after if shape.is_map else w.end
         at = after
