@@ -1,0 +1,142 @@
+"""Decodes a captured message, working out which struct it is."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from ts_wire.capture import recognition
+from ts_wire.capture.message import CapturedMessage, CaptureError
+from ts_wire.codec import backends, faults, payloads, plan
+from ts_wire.codec.formats import Format, is_pickle, read_head
+from ts_wire.codec.limits import DEFAULT_LIMITS
+from ts_wire.codec.plan import Kind, Node
+from ts_wire.errors import DecodeError
+from ts_wire.frames import ABORT, ABORT_RIDS, ADD, ENCODE, ENGINE_CORE_DEAD, Abort, EngineDead
+from ts_wire.messages.catalog import STRUCTS
+from ts_wire.text import quoted
+from ts_wire.wire import Message, Wire
+
+PICKLE, UNREADABLE = "(pickle)", "(unreadable)"
+_TAG_OF_TYPE_BYTE = {ADD: "TokenizedGenerateReqInput", ENCODE: "EncodeRequest"}
+_GATEWAY_LINK = (
+    "ControlCall",
+    "ReadyMessage",
+    "HandshakeInitMessage",
+    "EngineCoreReadyResponse",
+)
+
+
+class Decoded(NamedTuple):
+    """Either `value` or `error`, and the plan that the payload was read with."""
+
+    tag: str
+    node: Node
+    value: Any
+    error: DecodeError | None
+
+
+def payload_frames(frames: Sequence[bytes]) -> Sequence[bytes]:
+    """Return the frames without the type byte. No payload is one byte long and has frames."""
+    return frames[1:] if len(frames) > 1 and len(frames[0]) == 1 else frames
+
+
+def raw_value(payload: bytes) -> Any:
+    """Return a payload's structure, without names.
+
+    Raises:
+        DecodeError: It is not one msgpack value.
+    """
+    return payloads.decode_payload(backends.active, plan.ANY, payload, None, DEFAULT_LIMITS)
+
+
+class Catalog:
+    """The classes to decode with: ts_wire's, or those of a schema."""
+
+    def __init__(self, classes: Mapping[str, type[Wire]] | None = None) -> None:
+        self.is_built_in = classes is None
+        if classes is None:
+            self.classes, self.tagged = dict(STRUCTS), Message.__wire__.node
+            return
+        # An engine's source may not declare the gateway link's untagged structs by these names.
+        self.classes = {name: STRUCTS[name] for name in _GATEWAY_LINK} | dict(classes)
+        declarations = dict.fromkeys(cls.__wire__ for cls in classes.values())
+        tagged = tuple(each for each in declarations if each.layout == "tagged")
+        self.tagged = Node(Kind.TAGGED, "Message", declarations=tagged).accepting(Format.ARRAY)
+
+    def find(self, tag: str) -> type[Wire] | None:
+        variant = self.tagged.find_variant(tag)
+        return self.classes.get(tag) if variant is None else variant.cls
+
+    def node_named(self, name: str) -> Node:
+        """Raises CaptureError if no struct has that name."""
+        if name == "Abort":
+            return ABORT_RIDS
+        cls = self.find(name)
+        if cls is None:
+            nearest = faults.nearest(name, [*self.classes, "Abort"])
+            raise CaptureError(f"unknown type {quoted(name)}{nearest}")
+        return cls.__wire__.node
+
+    def decode(self, message: CapturedMessage) -> Decoded:
+        frames = payload_frames(message.frames)
+        type_byte = message.frames[0] if frames is not message.frames else None
+        payload = frames[0] if frames else b""
+        if payload == ENGINE_CORE_DEAD and len(message.frames) == 1:
+            return Decoded("EngineDead", plan.ANY, EngineDead(), None)
+        tag, node = self._choose(message, type_byte, payload)
+        try:
+            if type_byte is not None and type_byte not in recognition.TYPE_BYTES:
+                reason = f"expected a type byte from 00 to 03, got {type_byte.hex()}"
+                raise faults.placed(DecodeError, ["request"], reason)
+            value = payloads.decode_frames(backends.active, node, frames, DEFAULT_LIMITS)
+            if type_byte is not None and _TAG_OF_TYPE_BYTE.get(type_byte, tag) != tag:
+                reason = f"type byte {type_byte.hex()} announces {_TAG_OF_TYPE_BYTE[type_byte]}"
+                raise faults.placed(DecodeError, [tag], reason)
+        except DecodeError as error:
+            if tag == UNREADABLE and error.offset == 0 and _is_container(payload):
+                error.args = (f"{error}; name an untagged struct with --type",)
+            return Decoded(tag, node, None, error.with_traceback(None))
+        return Decoded(tag, node, Abort(value) if node is ABORT_RIDS else value, None)
+
+    def _choose(
+        self, message: CapturedMessage, type_byte: bytes | None, payload: bytes
+    ) -> tuple[str, Node]:
+        name = message.type_name
+        if name is not None and (name == "Abort" or self.find(name)):
+            return name, self.node_named(name)
+        if is_pickle(payload):
+            return PICKLE, self.tagged
+        tag = recognition.peek_tag(payload)
+        if type_byte == ABORT or (message.socket is None and self._is_abort(tag, payload)):
+            return "Abort", ABORT_RIDS
+        if tag is not None:
+            return tag, self.tagged
+        if recognition.is_call(payload):
+            name = "ControlCall"
+        else:
+            name = recognition.handshake_name(payload) or _handshake_step(message)
+        return (UNREADABLE, self.tagged) if name is None else (name, self.node_named(name))
+
+    def _is_abort(self, tag: str | None, payload: bytes) -> bool:
+        """A bare list of strings is an abort, unless the first looks like a tag."""
+        if tag is None:
+            return payload == b"\x90"
+        if self.find(tag) or recognition.is_class_name(tag):
+            return False
+        try:
+            return all(type(item) is str for item in raw_value(payload))
+        except DecodeError:
+            return False
+
+
+def _is_container(payload: bytes) -> bool:
+    head = read_head(payload, 0)
+    return head is not None and head.format in (Format.ARRAY, Format.MAP)
+
+
+def _handshake_step(message: CapturedMessage) -> str | None:
+    """Name a map that lacks its telling keys by where it was sent."""
+    if message.socket == "handshake":
+        return "HandshakeInitMessage" if message.sender == "frontend" else "ReadyMessage"
+    if (message.socket, message.sender) == ("input", "engine"):
+        return "EngineCoreReadyResponse"
+    return None

@@ -1,0 +1,88 @@
+"""What is wrong with a capture or with the conversation in it, kept in bounded memory."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import final
+
+MOST_OF_A_RULE = 20
+
+
+@final
+@dataclass(frozen=True, slots=True)
+class Finding:
+    """A fault, or a mere remark.
+
+    Attributes:
+        rule: A stable name for the kind of finding, such as `missing-replies`.
+        text: One line, safe to print.
+        index: The number of the message that it is about, counted from 1.
+    """
+
+    rule: str
+    text: str
+    is_fault: bool
+    index: int | None = None
+
+    def __str__(self) -> str:
+        place = "" if self.index is None else f"#{self.index} "
+        return f"{'fault' if self.is_fault else 'remark'}: {place}{self.text} [{self.rule}]"
+
+
+class Findings:
+    """Keeps the first findings of each rule, and counts the rest."""
+
+    def __init__(self) -> None:
+        self._kept: list[Finding] = []
+        self._counts: Counter[tuple[str, bool]] = Counter()
+
+    def add(self, finding: Finding) -> None:
+        kind = finding.rule, finding.is_fault
+        self._counts[kind] += 1
+        if self._counts[kind] <= MOST_OF_A_RULE:
+            self._kept.append(finding)
+
+    def fault(self, rule: str, text: str, index: int | None = None) -> None:
+        self.add(Finding(rule, text, True, index))
+
+    def remark(self, rule: str, text: str, index: int | None = None) -> None:
+        self.add(Finding(rule, text, False, index))
+
+    def count_more(self, rule: str, is_fault: bool, count: int) -> None:
+        """Count findings whose details were not kept."""
+        self._counts[rule, is_fault] += count
+
+    def absorb(self, other: "Findings", excuse: str = "") -> None:
+        """Add another's findings. With an excuse, its faults become remarks that give it."""
+        left = other._counts.copy()
+        for finding in other._kept:
+            left[finding.rule, finding.is_fault] -= 1
+            if excuse:
+                self.remark(finding.rule, f"{finding.text}; {excuse}", finding.index)
+            else:
+                self.add(finding)
+        for (rule, is_fault), count in left.items():
+            self.count_more(rule, is_fault and not excuse, count)
+
+    def listed(self) -> list[Finding]:
+        """Return faults before remarks, each in the order of their messages."""
+        listed = sorted(self._kept, key=lambda finding: finding.index or 0)
+        left = self._counts - Counter((each.rule, each.is_fault) for each in listed)
+        for (rule, is_fault), count in left.items():
+            listed.append(Finding(rule, f"and {count:,} more of this kind", is_fault))
+        return sorted(listed, key=lambda finding: not finding.is_fault)
+
+
+@dataclass(slots=True)
+class Coverage:
+    """What a reader learns beside the messages.
+
+    Attributes:
+        joined_late: A connection was running before the capture began.
+        has_gaps: Messages may be missing from the middle.
+        engines: The most connections that an output socket had at once.
+    """
+
+    findings: Findings = field(default_factory=Findings)
+    joined_late: bool = False
+    has_gaps: bool = False
+    engines: int = 0
