@@ -26,10 +26,9 @@ _GATEWAY_LINK = (
 
 
 class Decoded(NamedTuple):
-    """Either `value` or `error`, and the plan that the payload was read with."""
+    """Either `value` or `error`."""
 
     tag: str
-    node: Node
     value: Any
     error: DecodeError | None
 
@@ -48,6 +47,11 @@ def raw_value(payload: bytes) -> Any:
     return payloads.decode_payload(backends.active, plan.ANY, payload, None, DEFAULT_LIMITS)
 
 
+def plain_name(tag: str) -> str:
+    """Return our name for a handshake struct that a schema calls by the engine's."""
+    return tag[4:] if tag.startswith("Wire") and tag[4:] in _GATEWAY_LINK else tag
+
+
 class Catalog:
     """The classes to decode with: ts_wire's, or those of a schema."""
 
@@ -56,8 +60,9 @@ class Catalog:
         if classes is None:
             self.classes, self.tagged = dict(STRUCTS), Message.__wire__.node
             return
-        # An engine's source may not declare the gateway link's untagged structs by these names.
-        self.classes = {name: STRUCTS[name] for name in _GATEWAY_LINK} | dict(classes)
+        # An engine's source gives the handshake's structs a prefix, or lacks them.
+        self.classes = {name: classes.get(f"Wire{name}", STRUCTS[name]) for name in _GATEWAY_LINK}
+        self.classes |= classes
         declarations = dict.fromkeys(cls.__wire__ for cls in classes.values())
         tagged = tuple(each for each in declarations if each.layout == "tagged")
         self.tagged = Node(Kind.TAGGED, "Message", declarations=tagged).accepting(Format.ARRAY)
@@ -81,8 +86,8 @@ class Catalog:
         type_byte = message.frames[0] if frames is not message.frames else None
         payload = frames[0] if frames else b""
         if payload == ENGINE_CORE_DEAD and len(message.frames) == 1:
-            return Decoded("EngineDead", plan.ANY, EngineDead(), None)
-        tag, node = self._choose(message, type_byte, payload)
+            return Decoded("EngineDead", EngineDead(), None)
+        tag, node = self.choose(message)
         try:
             if type_byte is not None and type_byte not in recognition.TYPE_BYTES:
                 reason = f"expected a type byte from 00 to 03, got {type_byte.hex()}"
@@ -94,19 +99,20 @@ class Catalog:
         except DecodeError as error:
             if tag == UNREADABLE and error.offset == 0 and _is_container(payload):
                 error.args = (f"{error}; name an untagged struct with --type",)
-            return Decoded(tag, node, None, error.with_traceback(None))
-        return Decoded(tag, node, Abort(value) if node is ABORT_RIDS else value, None)
+            return Decoded(tag, None, error.with_traceback(None))
+        return Decoded(tag, Abort(value) if node is ABORT_RIDS else value, None)
 
-    def _choose(
-        self, message: CapturedMessage, type_byte: bytes | None, payload: bytes
-    ) -> tuple[str, Node]:
-        name = message.type_name
+    def choose(self, message: CapturedMessage) -> tuple[str, Node]:
+        """Return the name of a message's type, and the plan to read its payload with."""
+        frames, name = payload_frames(message.frames), message.type_name
+        payload = frames[0] if frames else b""
+        has_abort_byte = frames is not message.frames and message.frames[0] == ABORT
         if name is not None and (name == "Abort" or self.find(name)):
             return name, self.node_named(name)
         if is_pickle(payload):
             return PICKLE, self.tagged
         tag = recognition.peek_tag(payload)
-        if type_byte == ABORT or (message.socket is None and self._is_abort(tag, payload)):
+        if has_abort_byte or (message.socket is None and self._is_abort(tag, payload)):
             return "Abort", ABORT_RIDS
         if tag is not None:
             return tag, self.tagged

@@ -19,7 +19,8 @@ CALL = rb"\x93" + _UINT + _STR + rb"[a-z_]{3}"
 RIDS = _ARRAY + _STR + rb"[ -~]"
 HANDSHAKE = rb"(?:[\x81-\x8f]|\xde\0.)(?:\xa6status|\xa9addresses|\xadmax_model_len)"
 PAYLOAD = b"(?:%b)" % b"|".join([TAGGED, CALL, HANDSHAKE, ENGINE_CORE_DEAD])
-_MESSAGE = re.compile(rb"[\0-\3]?%b|\x01%b|\x80[\4\5]\x95" % (PAYLOAD, RIDS), re.DOTALL)
+PICKLE = rb"\x80[\x04\x05]\x95"
+_MESSAGE = re.compile(rb"[\x00-\x03]?%b|\x01%b|%b" % (PAYLOAD, RIDS, PICKLE), re.DOTALL)
 
 _CLASS_NAME = re.compile(r"[A-Z]+[a-z]+[0-9]*[A-Z][A-Za-z0-9]*")
 _OUTPUT_NAME = re.compile(r"[A-Z]\w*(?:Output|Out|OutSlim|ReplySlim)|LoadSnapshot")

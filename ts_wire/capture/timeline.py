@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias, final
 
 from ts_wire.capture import checks, fields
 from ts_wire.capture.calls import Calls
-from ts_wire.capture.decoding import Catalog
+from ts_wire.capture.decoding import Catalog, plain_name
 from ts_wire.capture.entry import HEADER, Entry, tag_text
 from ts_wire.capture.findings import Coverage, Finding, Findings
 from ts_wire.capture.message import CapturedMessage
@@ -59,7 +59,7 @@ class Timeline:
             elapsed = time - self._start
         value = self._decode_quickly(message)
         if value is None:
-            tag, _, value, error = self._catalog.decode(message)
+            tag, value, error = self._catalog.decode(message)
             if error is not None:
                 entry = Entry(index, message, tag, None, error, message.engine, elapsed)
                 self._undecodable(entry)
@@ -106,7 +106,7 @@ class Timeline:
 
     def _plan(self, value: object) -> tuple[str, bool, bool, _Step | None]:
         cls = type(value)
-        tag = cls.tag() if issubclass(cls, Wire) else cls.__name__
+        tag = plain_name(cls.tag()) if issubclass(cls, Wire) else cls.__name__
         types = {field.attribute: field.node.name for field in fields.fields_of(cls)}
         step = self._step_for(cls, tag, types)
         plan = tag, types.get("engine_index") == "int", bool(self._newer.nested_in(cls)), step

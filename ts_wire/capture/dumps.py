@@ -1,0 +1,164 @@
+"""The output of xxd, hexdump and od, and the like from tcpdump and Wireshark."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+
+from ts_wire.capture import recognition
+from ts_wire.capture.message import CaptureError
+
+_ROW = re.compile(r"\s*(?:0x)?([0-9a-fA-F]{4,16})(:?)(\s.*)?")
+_FIRST_ROW = re.compile(
+    r"^[ \t]*(?:(?:0x)?0{4,16}:?|(?:0x)?[0-9a-f]{4,16}:|[0-9a-f]{7}0(?= .*\|$)) +[0-9a-f\\-]",
+    re.M | re.I,
+)
+_CHARACTER_COLUMN = re.compile(r"  +[|>].*[|<]\s*$")
+_ESCAPES = {"\\" + name: code for name, code in zip("0abtnvfr", (0, *range(7, 14)), strict=True)}
+_MOST_REPEATED = 1 << 28
+
+
+@dataclass(slots=True)
+class _Row:
+    offset: str
+    has_colon: bool
+    text: str
+    repeats: bool = False
+
+
+@dataclass(slots=True)
+class _Dump:
+    line: int
+    rows: list[_Row] = field(default_factory=list)
+
+
+def looks_like_dump(head: str) -> bool:
+    return _FIRST_ROW.search(head) is not None
+
+
+def read_dumps(lines: Iterable[str]) -> Iterator[bytes]:
+    """Yield the bytes of each dump. A new one starts where the offset is 0 again.
+
+    Raises:
+        CaptureError: The rows of a dump do not add up to its offsets.
+    """
+    dump = None
+    for number, line in enumerate(lines, 1):
+        match = _ROW.fullmatch(line)
+        if match:
+            if dump is not None and not match[1].strip("0"):
+                yield _bytes_of(dump)
+                dump = None
+            dump = dump or _Dump(number)
+            dump.rows.append(_Row(match[1], bool(match[2]), match[3] or ""))
+        elif line.strip() == "*" and dump is not None:
+            dump.rows[-1].repeats = True
+    if dump is not None:
+        yield _bytes_of(dump)
+
+
+def read_bare_dump(text: str) -> bytes | None:
+    """Read what `od -An` prints in a notation other than hex bytes, if that gives a message."""
+    for notation in _NOTATIONS:
+        try:
+            data = b"".join(notation(_Row("", False, line)) for line in text.splitlines())
+        except (ValueError, OverflowError):
+            continue
+        if recognition.starts_like_message(data):
+            # Words are padded with zeros, and no offset says where the bytes end.
+            trimmed = (data[: len(data) - n] for n in range(4) if not any(data[len(data) - n :]))
+            return next(filter(recognition.is_one_value, trimmed), data)
+    return None
+
+
+def _cells(row: _Row) -> list[str]:
+    if row.has_colon:
+        return row.text.lstrip().partition("  ")[0].split()
+    return _CHARACTER_COLUMN.sub("", row.text[:4096]).split()
+
+
+def _hex_groups(row: _Row) -> bytes:
+    """Bytes in order: xxd in any grouping, and single bytes from the other tools."""
+    if row.has_colon:
+        return bytes.fromhex("".join(_cells(row)))
+    cells = _CHARACTER_COLUMN.sub("", row.text[:4096]).strip().partition("   ")[0].split()
+    if any(len(cell) != 2 for cell in cells):
+        raise ValueError
+    return bytes.fromhex("".join(cells))
+
+
+def _words(radix: int, sizes: dict[int, int]) -> Callable[[_Row], bytes]:
+    """Little-endian words, whose size in bytes goes by their number of digits."""
+
+    def read(row: _Row) -> bytes:
+        cells = _cells(row)
+        if any(len(cell) not in sizes for cell in cells):
+            raise ValueError
+        return b"".join(int(cell, radix).to_bytes(sizes[len(cell)], "little") for cell in cells)
+
+    return read
+
+
+def _decimal(row: _Row) -> bytes:
+    return bytes(value + 256 * (-128 <= value < 0) for value in map(int, _cells(row)))
+
+
+def _characters(row: _Row) -> bytes:
+    cells = (row.text[at : at + 4].strip() for at in range(0, len(row.text), 4))
+    return bytes(
+        ord(cell or " ") if len(cell) < 2 else _ESCAPES[cell] if cell in _ESCAPES else int(cell, 8)
+        for cell in cells
+    )
+
+
+_NOTATIONS = (
+    _hex_groups,
+    _words(8, {3: 1, 6: 2, 11: 4}),
+    _words(16, {4: 2, 8: 4, 16: 8}),
+    _decimal,
+    _characters,
+)
+
+
+def _bytes_of(dump: _Dump) -> bytes:
+    """No dump names its notation. Take one that fits the offsets, and best one that fits us."""
+    fitting = None
+    for notation in _NOTATIONS:
+        try:
+            rows = [notation(row) for row in dump.rows]
+        except (ValueError, OverflowError):
+            continue
+        for radix in (8, 16, 10) if len(dump.rows[0].offset) == 7 else (16, 8, 10):
+            data = _joined(dump.rows, rows, radix)
+            if data and recognition.starts_like_message(data):
+                return data
+            fitting = fitting or data
+    if not fitting:
+        raise CaptureError(
+            f"line {dump.line}: the rows of this dump do not add up to its offsets; "
+            "a line may be missing or wrapped"
+        )
+    return fitting
+
+
+def _joined(rows: list[_Row], contents: list[bytes], radix: int) -> bytes | None:
+    try:
+        offsets = [int(row.offset, radix) for row in rows]
+    except ValueError:
+        return None
+    parts, repeated = [], 0
+    for index, content in enumerate(contents[:-1]):
+        size = offsets[index + 1] - offsets[index]
+        if rows[index].repeats and content and size > 0:
+            repeated += size
+            if repeated > _MOST_REPEATED:
+                return None
+            content = (content * (size // len(content) + 1))[:size]
+        # The last word of a dump is padded, and the final offset says by how much.
+        padding = len(content) - size
+        is_last = index == len(rows) - 2 and not contents[-1]
+        if padding and not (is_last and 0 < padding < min(8, len(content))):
+            return None
+        if any(content[size:]):
+            return None
+        parts.append(content[:size])
+    return b"".join(parts) + contents[-1]

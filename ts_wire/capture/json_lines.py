@@ -1,0 +1,121 @@
+"""JSON lines with `frames`, and the lines that `inspect --json` prints."""
+
+import json
+import re
+import sys
+from collections.abc import Iterable, Iterator
+from typing import Any, get_args
+
+from ts_wire.capture import notation
+from ts_wire.capture.decoding import Catalog
+from ts_wire.capture.findings import Coverage
+from ts_wire.capture.message import CapturedMessage, CaptureError, Sender, Socket
+from ts_wire.errors import WireError
+from ts_wire.text import quoted
+
+_ENGINE_IN_NOTE = re.compile(r"\(engine (\d{1,5})\)$")
+_FRONTENDS = ("frontend", "gateway", "client")
+_BETWEEN_VALUES = re.compile(r"[\s,]*")
+
+
+def json_values(lines: Iterable[str]) -> Iterator[tuple[int, Any]]:
+    """Yield each value with its line's number, or a CaptureError in the place of a broken one.
+
+    A value may be indented over several lines, and an array of objects stands for its objects.
+    """
+    parts: list[str] = []
+    first = 0
+    for number, line in enumerate(lines, 1):
+        if parts and line.startswith("{") and not parts[0].startswith("["):
+            yield from _parsed(first, parts)
+            parts = []
+        if not parts and (not line.strip() or line.lstrip().startswith("#")):
+            continue
+        first = first if parts else number
+        parts.append(line if parts else line.lstrip())
+        is_whole = len(parts) == 1 and line.rstrip().endswith(("}", "]", "},"))
+        if is_whole or line.startswith(("}", "]")) or not parts[0].startswith(("{", "[")):
+            yield from _parsed(first, parts)
+            parts = []
+    if parts:
+        yield from _parsed(first, parts)
+
+
+def _parsed(first: int, parts: list[str]) -> Iterator[tuple[int, Any]]:
+    text, at, decoder = "\n".join(parts), 0, json.JSONDecoder()
+    while at < len(text):
+        try:
+            value, at = decoder.raw_decode(text, at)
+        except json.JSONDecodeError as error:
+            reason = f"not JSON: {error.msg.removesuffix(' at')} at column {error.colno}"
+            yield first + error.lineno - 1, CaptureError(reason)
+            return
+        except (ValueError, RecursionError):
+            yield first, CaptureError("this JSON is nested too deeply, or has a huge number")
+            return
+        is_many = isinstance(value, list) and value and all(type(each) is dict for each in value)
+        yield from ((first, each) for each in (value if is_many else [value]))
+        at = next(_BETWEEN_VALUES.finditer(text, at)).end()
+
+
+def read_json_lines(
+    lines: Iterable[str], coverage: Coverage, catalog: Catalog
+) -> Iterator[CapturedMessage]:
+    for number, value in json_values(lines):
+        try:
+            if isinstance(value, CaptureError):
+                raise value
+            yield _message_of(value, catalog)
+        except WireError as error:
+            coverage.has_gaps = True
+            coverage.findings.fault("unreadable", f"line {number}: {error}")
+
+
+def context_of(data: dict[str, Any], frames: list[bytes], prefix: str = "") -> CapturedMessage:
+    """Return a message with the time, socket and so on that an object's keys give.
+
+    Raises:
+        CaptureError: One of them has the wrong type.
+    """
+
+    def given(key: str, *types: type) -> Any:
+        value = data.get(prefix + key)
+        is_number = type(value) in (int, float)
+        if value is None or (type(value) in types and not (is_number and not _is_finite(value))):
+            return value
+        raise CaptureError(f"{prefix}{key} cannot be {quoted(value)}")
+
+    socket, note = given("socket", str), data.get("note")
+    if socket is not None and socket not in get_args(Socket):
+        raise CaptureError(f"a socket is handshake, input or output, not {quoted(socket)}")
+    time, engine = given("time", int, float), given("engine", int)
+    if engine is None and isinstance(note, str) and (match := _ENGINE_IN_NOTE.search(note[-20:])):
+        engine = int(match[1])
+    sender = _sender(given("sender", str), socket)
+    time = None if time is None else float(time)
+    return CapturedMessage(frames, time, socket, sender, engine, given("peer", str))
+
+
+def _is_finite(number: float) -> bool:
+    return abs(number) < sys.maxsize
+
+
+def _sender(name: str | None, socket: Socket | None) -> Sender | None:
+    if socket == "output" or (name and "engine" in name.lower()):
+        return "engine"
+    return "frontend" if socket == "input" or (name or "").lower() in _FRONTENDS else None
+
+
+def _message_of(data: Any, catalog: Catalog) -> CapturedMessage:
+    if isinstance(data, list):
+        return CapturedMessage(notation.frames_from_hex(data, "a message"))
+    if isinstance(data, dict) and ("_tag" in data or "_raw" in data):
+        message = context_of(data, notation.frames_from_json(data, catalog), "_")
+        name = data.get("_tag")
+    elif isinstance(data, dict) and "frames" in data:
+        message = context_of(data, notation.frames_from_hex(data["frames"], "frames"))
+        name = data.get("type")
+    else:
+        raise CaptureError("expected an object with 'frames', a list of hex strings")
+    message.type_name = name if isinstance(name, str) else None
+    return message

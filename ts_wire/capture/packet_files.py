@@ -1,0 +1,145 @@
+"""The packets of a pcap or pcapng file.
+
+dpkt parses file headers and descriptions. The header of each packet is read with `struct`,
+because dpkt's objects alone would cost more than all the rest of the work on a packet.
+"""
+
+import struct
+from collections.abc import Iterator
+from typing import Any, BinaryIO, NamedTuple, TypeAlias
+
+import dpkt
+
+from ts_wire.capture.binary import read_some, read_up_to
+from ts_wire.capture.findings import Coverage
+from ts_wire.capture.message import CaptureError
+
+# Time, link type, a buffer, where the packet starts and ends in it, and its length on the wire.
+Packet: TypeAlias = tuple[float | None, int, bytes, int, int, int]
+
+_LARGEST_PACKET = 1 << 27
+_PCAP_TICKS = {0xA1B2C3D4: 1e6, 0xA1B23C4D: 1e9}
+_SECTION, _INTERFACE = dpkt.pcapng.PCAPNG_BT_SHB, dpkt.pcapng.PCAPNG_BT_IDB
+_ENHANCED, _SIMPLE, _OBSOLETE = 6, 3, 2
+_SMALLEST_BLOCK = 12
+DPKT_ERRORS = (dpkt.Error, struct.error, ValueError, IndexError, AttributeError, RecursionError)
+
+
+class _Interface(NamedTuple):
+    link: int
+    ticks: int
+    epoch: int
+
+
+def read_packets(stream: BinaryIO, coverage: Coverage) -> Iterator[Packet]:
+    """Raises CaptureError if the file does not start with a header of either format."""
+    head = read_up_to(stream, 24)
+    if int.from_bytes(head[:4], "big") == _SECTION:
+        return _read_pcapng(stream, head, coverage)
+    for order, header_type in ("<", dpkt.pcap.LEFileHdr), (">", dpkt.pcap.FileHdr):
+        header = header_type(head) if len(head) == 24 else None
+        if header is not None and header.magic in _PCAP_TICKS:
+            link = header.linktype & 0xFFFF
+            return _read_pcap(stream, order, _PCAP_TICKS[header.magic], link, coverage)
+    raise CaptureError("this is no pcap or pcapng file: its header is missing or cut off")
+
+
+def _refill(stream: BinaryIO, rest: bytes, needed: int) -> bytes:
+    data = rest + read_some(stream)
+    return data + read_up_to(stream, needed - len(data)) if len(data) < needed else data
+
+
+def _read_pcap(
+    stream: BinaryIO, order: str, ticks: float, link: int, coverage: Coverage
+) -> Iterator[Packet]:
+    unpack = struct.Struct(order + "IIII").unpack_from
+    data, at, offset, needed = b"", 0, 24, 16
+    while len(data := _refill(stream, data[at:], needed)) >= needed:
+        at, size, needed = 0, len(data), 16
+        while at + 16 <= size:
+            seconds, fraction, captured, length = unpack(data, at)
+            end = at + 16 + captured
+            if end > size:
+                needed = end - at
+                break
+            yield seconds + fraction / ticks, link, data, at + 16, end, length
+            at = end
+        offset += at
+        if needed > _LARGEST_PACKET:
+            return _damaged(coverage, offset)
+    if data:
+        _cut_off(coverage, offset)
+
+
+def _read_pcapng(stream: BinaryIO, data: bytes, coverage: Coverage) -> Iterator[Packet]:
+    interfaces: list[_Interface] = []
+    order, at, offset, needed = "<", 0, 0, _SMALLEST_BLOCK
+    block_head, enhanced = _block_readers(order)
+    while len(data := _refill(stream, data[at:], needed)) >= needed:
+        at, size, needed = 0, len(data), _SMALLEST_BLOCK
+        while at + _SMALLEST_BLOCK <= size:
+            kind, length = block_head(data, at)
+            if kind == _SECTION:
+                order = ">" if data[at + 8] == 0x1A else "<"
+                block_head, enhanced = _block_readers(order)
+                length, interfaces = block_head(data, at)[1], []
+            if length < _SMALLEST_BLOCK or length & 3 or length > _LARGEST_PACKET:
+                return _damaged(coverage, offset + at)
+            end = at + length
+            if end > size:
+                needed = length
+                break
+            try:
+                if kind == _ENHANCED:
+                    interface, high, low, captured, original = enhanced(data, at)
+                    link, ticks, epoch = interfaces[interface]
+                    time = epoch + (high << 32 | low) / ticks
+                    yield time, link, data, at + 28, min(at + 28 + captured, end - 4), original
+                else:
+                    yield from _other_block(kind, data[at:end], order, interfaces)
+            except DPKT_ERRORS:
+                return _damaged(coverage, offset + at)
+            at = end
+        offset += at
+    if data:
+        _cut_off(coverage, offset)
+
+
+def _block_readers(order: str) -> tuple[Any, Any]:
+    return struct.Struct(order + "II").unpack_from, struct.Struct(order + "8xIIIII").unpack_from
+
+
+def _other_block(
+    kind: int, block: bytes, order: str, interfaces: list[_Interface]
+) -> Iterator[Packet]:
+    if kind == _INTERFACE:
+        interfaces.append(_interface(block, order))
+    elif kind == _SIMPLE:
+        (length,) = struct.unpack_from(order + "8xI", block)
+        yield None, interfaces[0].link, block, 12, min(12 + length, len(block) - 4), length
+    elif kind == _OBSOLETE:
+        interface, high, low, captured, length = struct.unpack_from(order + "8xH2xIIII", block)
+        link, ticks, epoch = interfaces[interface]
+        end = min(28 + captured, len(block) - 4)
+        yield epoch + (high << 32 | low) / ticks, link, block, 28, end, length
+
+
+def _interface(block: bytes, order: str) -> _Interface:
+    pcapng = dpkt.pcapng
+    kind = pcapng.InterfaceDescriptionBlock if order == ">" else pcapng.InterfaceDescriptionBlockLE
+    description, ticks, epoch = kind(block), 10**6, 0
+    for option in description.opts:
+        if option.code == pcapng.PCAPNG_OPT_IF_TSRESOL:
+            ticks = (2 if option.data[0] & 0x80 else 10) ** (option.data[0] & 0x7F)
+        elif option.code == pcapng.PCAPNG_OPT_IF_TSOFFSET:
+            (epoch,) = struct.unpack(order + "q", option.data)
+    return _Interface(description.linktype, ticks, epoch)
+
+
+def _damaged(coverage: Coverage, offset: int) -> None:
+    text = f"the file is damaged at byte {offset:,}, and nothing after that can be read"
+    coverage.findings.fault("unreadable", text)
+
+
+def _cut_off(coverage: Coverage, offset: int) -> None:
+    coverage.findings.remark("cut-off", f"the file ends inside the packet at byte {offset:,}")

@@ -1,0 +1,123 @@
+"""The messages in a packet capture: packets to TCP streams to ZMTP."""
+
+from collections.abc import Iterable, Iterator
+from typing import BinaryIO
+
+from ts_wire.capture.findings import Coverage
+from ts_wire.capture.flows import Flow, Flows
+from ts_wire.capture.message import CapturedMessage
+from ts_wire.capture.packet_files import read_packets
+from ts_wire.capture.segments import ACK, FIN, RST, SYN, Segment, SegmentReader, segment_reader
+from ts_wire.capture.tcp import SEQ_MASK, Piece
+from ts_wire.capture.zmtp import State
+
+# A missing segment counts as lost once this much has come after it.
+_PATIENCE_SECONDS = 30
+_PATIENCE_BYTES = 1 << 24
+_COST_OF_AN_ITEM = 300
+
+
+def read_pcap(stream: BinaryIO, coverage: Coverage) -> Iterator[CapturedMessage]:
+    """Yield the TokenSpeed messages of a pcap or pcapng file in order of time.
+
+    Raises:
+        CaptureError: The file has no header of either format.
+    """
+    flows = Flows(coverage)
+    sorter, find_flow = _Sorter(flows), flows.by_key.get
+    readers: dict[int, SegmentReader | None] = {}
+    current_link, read_segment = -1, None
+    for time, link, data, start, end, length in read_packets(stream, coverage):
+        if link != current_link:
+            if link not in readers:
+                readers[link] = segment_reader(link)
+            current_link, read_segment = link, readers[link]
+        segment = read_segment(data, start, end, length) if read_segment else None
+        if segment is None:
+            sorter.headless += end - start < min(length, 74)
+            continue
+        key, seq, ack, flags, payload, cut = segment
+        flow = find_flow(key)
+        if flow is None or cut or flags & (SYN | FIN | RST | ACK) != ACK:
+            yield from sorter.add(segment, time)
+        elif not payload:
+            flow.last_seq, flow.last_ack = seq, ack
+        elif flow.is_settled and seq == flow.tcp.next_seq and not sorter.waiting:
+            # Nearly every packet with data comes this way.
+            flow.tcp.next_seq = (seq + len(payload)) & SEQ_MASK
+            for frames in flow.zmtp.feed(payload):
+                yield CapturedMessage(
+                    frames, time, flow.socket, flow.sender, flow.engine, flow.peer
+                )
+        else:
+            yield from sorter.add(segment, time)
+    yield from sorter.give_up()
+    flows.conclude(sorter.found_any)
+    if sorter.headless and not sorter.found_any:
+        coverage.findings.remark("snap-length", "a snap length cut even the packets' headers short")
+    for link in (link for link, reader in readers.items() if reader is None):
+        coverage.findings.remark(
+            "link-type", f"skipped the packets of the unknown link type {link}"
+        )
+
+
+class _Sorter:
+    """While any flow waits for a segment, holds back every flow's messages to keep their order."""
+
+    def __init__(self, flows: Flows) -> None:
+        self.waiting: dict[Flow, None] = {}
+        self.found_any = False
+        self.headless = 0
+        self._flows = flows
+        self._delayed: list[CapturedMessage] = []
+        self._since: float | None = None
+        self._size = 0
+
+    def add(self, segment: Segment, time: float | None) -> list[CapturedMessage]:
+        key, seq, ack, flags, payload, cut = segment
+        flow = self._flows.by_key.get(key)
+        if flags & SYN:
+            seq = (seq + 1) & SEQ_MASK
+            if flow is None or flow.first_seq != seq:
+                flow = self._flows.open(key, seq, from_start=True)
+        elif flow is None:
+            if not payload and not cut:
+                return []
+            flow = self._flows.open(key, seq, from_start=False)
+        if (payload or cut) and flow.zmtp.state not in (State.UNRELATED, State.ENCRYPTED):
+            self._read(flow, flow.tcp.add(seq, time, payload, cut))
+            self._size += len(payload) + _COST_OF_AN_ITEM
+            if not flow.tcp.held:
+                self.waiting.pop(flow, None)
+            elif flow not in self.waiting:
+                self._since = self._since if self.waiting else time
+                self.waiting[flow] = None
+        if flags & (FIN | RST):
+            if not flags & RST:
+                flow.last_seq, flow.last_ack = (seq + len(payload) + cut) & SEQ_MASK, ack
+            self._flows.close(flow)
+        waited = 0 if time is None or self._since is None else time - self._since
+        if self.waiting and waited < _PATIENCE_SECONDS and self._size < _PATIENCE_BYTES:
+            return []
+        return self.give_up()
+
+    def give_up(self) -> list[CapturedMessage]:
+        """Take whatever is still missing as lost, and return the messages that were held back."""
+        for flow in self.waiting:
+            self._read(flow, flow.tcp.give_up())
+        self.waiting.clear()
+        messages, self._delayed, self._size = self._delayed, [], 0
+        self.found_any |= bool(messages)
+        return sorted(messages, key=lambda message: message.time or 0)
+
+    def _read(self, flow: Flow, pieces: Iterable[Piece]) -> None:
+        for time, lost, data, cut in pieces:
+            if lost:
+                flow.gaps, flow.lost = flow.gaps + 1, flow.lost + lost
+                flow.zmtp.lose()
+            messages = self._flows.label(flow, time, flow.zmtp.feed(data))
+            self._delayed += messages
+            self._size += len(messages) * _COST_OF_AN_ITEM
+            if cut:
+                flow.cut_packets += 1
+                flow.zmtp.lose()

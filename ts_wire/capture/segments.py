@@ -1,0 +1,106 @@
+"""Finds the TCP segment in a packet.
+
+Plain IPv4 and IPv6 take one `struct` call. dpkt unwraps the rest: VLAN tags, MPLS, IP options and
+extension headers.
+"""
+
+import ipaddress
+import struct
+from collections.abc import Callable
+from typing import TypeAlias
+
+import dpkt
+
+from ts_wire.capture.packet_files import DPKT_ERRORS
+
+# The flow's key (both addresses, then both ports), seq, ack, flags, the payload as captured,
+# and the number of payload bytes that the snap length cut off.
+Segment: TypeAlias = tuple[bytes, int, int, int, bytes, int]
+SegmentReader: TypeAlias = Callable[[bytes, int, int, int], Segment | None]
+
+FIN, SYN, RST, ACK = 0x01, 0x02, 0x04, 0x10
+_TCP = 6
+_IPV4, _IPV6 = b"\x08\x00", b"\x86\xdd"
+_WRAPPERS = {b"\x81\x00", b"\x88\xa8", b"\x91\x00", b"\x88\x47"}
+_FRAGMENT_BITS = 0x3FFF
+_ETHERNET, _COOKED_V1, _COOKED_V2 = 1, 113, 276
+_LOOPBACK, _RAW_IP = (0, 108), (12, 14, 101, 228, 229)
+# Each link header as a struct format whose one field is the EtherType, empty if it has none.
+_LINK_HEADERS = {
+    _ETHERNET: "12x2s",
+    _COOKED_V1: "14x2s",
+    _COOKED_V2: "2s18x",
+    **dict.fromkeys(_LOOPBACK, "4x0s"),
+    **dict.fromkeys(_RAW_IP, "0s"),
+}
+
+
+def segment_reader(link: int) -> SegmentReader | None:
+    """Return the reader for a link type, or None if we do not know it."""
+    header = _LINK_HEADERS.get(link)
+    if header is None:
+        return None
+    skipped = struct.calcsize("!" + header)
+    ipv4 = struct.Struct(f"!{header}BxH2xHxB2x12sIIBB")
+    ipv6 = struct.Struct(f"!{header}4xHBx36sIIBB")
+    unpack_ipv4, ipv4_size, ipv4_type = ipv4.unpack_from, ipv4.size, _IPV4 * ("2s" in header)
+
+    def read(data: bytes, start: int, end: int, length: int) -> Segment | None:
+        if end - start < ipv4_size:
+            return None
+        kind, version, size, fragment, protocol, key, seq, ack, words, flags = unpack_ipv4(
+            data, start
+        )
+        if version == 0x45 and kind == ipv4_type:
+            if protocol != _TCP or fragment & _FRAGMENT_BITS:
+                return None
+            body = start + skipped + 20 + (words >> 4 << 2)
+            # With segmentation offload, the IP header may give no length.
+            stop = start + skipped + size if size else start + length
+        elif version >> 4 == 6 and kind in (_IPV6, b"") and end - start >= ipv6.size:
+            _, size, protocol, key, seq, ack, words, flags = ipv6.unpack_from(data, start)
+            if protocol != _TCP:
+                return _unwrap(kind or _IPV6, data[start + skipped : end])
+            body = start + skipped + 40 + (words >> 4 << 2)
+            stop = start + skipped + 40 + size if size else start + length
+        else:
+            return _unwrap(kind or _IPV4, data[start + skipped : end])
+        if stop <= end:
+            return key, seq, ack, flags, data[body:stop], 0
+        return key, seq, ack, flags, data[body:end], max(0, stop - max(body, end))
+
+    return read
+
+
+def _unwrap(ether_type: bytes, data: bytes) -> Segment | None:
+    if ether_type not in (_IPV4, _IPV6, *_WRAPPERS):
+        return None
+    try:
+        packet = dpkt.ethernet.Ethernet(bytes(12) + ether_type + data).data
+        tcp = packet.data
+        if not isinstance(tcp, dpkt.tcp.TCP) or getattr(packet, "mf", False):
+            return None
+        announced = packet.len if isinstance(packet, dpkt.ip.IP) else 40 + packet.plen
+        headers = sum(map(len, getattr(packet, "all_extension_headers", ())))
+        headers += 4 * packet.hl if isinstance(packet, dpkt.ip.IP) else 40
+        missing = max(0, announced - headers - len(tcp))
+        key = packet.src + packet.dst + struct.pack("!HH", tcp.sport, tcp.dport)
+    except DPKT_ERRORS:
+        return None
+    return key, tcp.seq, tcp.ack, tcp.flags, bytes(tcp.data), missing
+
+
+def ends_of(key: bytes) -> tuple[bytes, bytes]:
+    """Return the source and the destination, each an address and a port."""
+    half = len(key) // 2 - 2
+    return key[:half] + key[-4:-2], key[half:-4] + key[-2:]
+
+
+def reverse_of(key: bytes) -> bytes:
+    source, destination = ends_of(key)
+    return destination[:-2] + source[:-2] + destination[-2:] + source[-2:]
+
+
+def end_text(end: bytes) -> str:
+    address, port = ipaddress.ip_address(end[:-2]), int.from_bytes(end[-2:], "big")
+    return f"{address}:{port}" if address.version == 4 else f"[{address}]:{port}"

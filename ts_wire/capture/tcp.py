@@ -1,0 +1,68 @@
+"""Puts the segments of one direction of a TCP connection in order."""
+
+import heapq
+from collections.abc import Iterator
+from typing import NamedTuple
+
+SEQ_MASK = (1 << 32) - 1
+_HALF = 1 << 31
+
+
+class Piece(NamedTuple):
+    """The next bytes of the stream: `lost` absent ones, then `data`, then `cut` absent ones."""
+
+    time: float | None
+    lost: int
+    data: bytes
+    cut: int
+
+
+def distance(seq: int, base: int) -> int:
+    """Return how far `seq` is ahead of `base`. Sequence numbers wrap around."""
+    return ((seq - base + _HALF) & SEQ_MASK) - _HALF
+
+
+class Reassembler:
+    """Holds early segments back until the ones before them come, and drops repeated bytes.
+
+    While nothing is `held`, a caller may take the segment at `next_seq` itself and advance that.
+    """
+
+    __slots__ = ("_arrivals", "_position", "held", "next_seq")
+
+    def __init__(self, first_seq: int) -> None:
+        self.next_seq = first_seq
+        self.held: list[tuple[int, int, float | None, bytes, int]] = []
+        # Where next_seq lies on a scale that does not wrap. It matters while something is held.
+        self._position = 0
+        self._arrivals = 0
+
+    def add(self, seq: int, time: float | None, data: bytes, cut: int) -> Iterator[Piece]:
+        """Yield what this segment makes readable, all at the segment's time or later."""
+        self._arrivals += 1
+        position = self._position + distance(seq, self.next_seq)
+        heapq.heappush(self.held, (position, self._arrivals, time, data, cut))
+        while self.held and self.held[0][0] <= self._position:
+            piece = self._take(time)
+            if piece is not None:
+                time = piece.time
+                yield piece
+
+    def give_up(self) -> Iterator[Piece]:
+        """Yield everything that is held, with the gaps before it."""
+        while self.held:
+            piece = self._take(None)
+            if piece is not None:
+                yield piece
+
+    def _take(self, not_before: float | None) -> Piece | None:
+        position, _, time, data, cut = heapq.heappop(self.held)
+        advance = position + len(data) + cut - self._position
+        if advance <= 0:
+            return None
+        lost, repeated = max(0, position - self._position), max(0, self._position - position)
+        self._position += advance
+        self.next_seq = (self.next_seq + advance) & SEQ_MASK
+        if time is not None and not_before is not None:
+            time = max(time, not_before)
+        return Piece(time, lost, data[repeated:], min(cut, advance))

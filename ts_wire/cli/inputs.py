@@ -1,0 +1,117 @@
+"""What `inspect`, `encode` and `diff` share: their inputs, and the options for reading them."""
+
+import argparse
+import contextlib
+import io
+import os
+import re
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from typing import BinaryIO, NamedTuple
+
+from ts_wire.capture import Capture, CaptureError
+from ts_wire.capture.decoding import Catalog
+from ts_wire.capture.wording import clipped, printable
+from ts_wire.cli.status import UsageError
+from ts_wire.cli.terminal import is_fancy
+from ts_wire.errors import WireError
+from ts_wire.wire import Wire
+
+_LARGE_FILE = 8 << 20
+_FILE_NAME = re.compile(r"[^\s'\"\[{]*\.[A-Za-z]\w{0,8}|[./~][^\s'\"\[{]*")
+
+
+class Input(NamedTuple):
+    """A file, text from the command line, or standard input if it has neither."""
+
+    name: str
+    path: str | None = None
+    text: bytes | None = None
+
+    @contextlib.contextmanager
+    def open(self, with_progress: bool = False) -> Iterator[BinaryIO]:
+        if self.path is None:
+            yield sys.stdin.buffer if self.text is None else io.BytesIO(self.text)
+            return
+        with open(self.path, "rb") as stream:
+            size = os.fstat(stream.fileno()).st_size
+            if not (with_progress and size >= _LARGE_FILE and sys.stderr.isatty()):
+                yield stream
+                return
+            from rich.console import Console
+            from rich.progress import Progress
+
+            console = Console(stderr=True, color_system="auto" if is_fancy(sys.stderr) else None)
+            bar = Progress(console=console, transient=True, redirect_stdout=False)
+            with bar:
+                yield bar.wrap_file(stream, size, description="Reading")
+
+
+def inputs_of(words: Sequence[str]) -> list[Input]:
+    """Neighbouring words that name no file are one text, so that hex needs no quotes."""
+    inputs: list[Input] = []
+    for word in words or ["-"]:
+        if word == "-":
+            if sys.stdin is None or (not words and sys.stdin.isatty()):
+                raise UsageError("give a file or text, or pipe it in; --help shows examples")
+            inputs.append(Input("standard input"))
+        elif os.path.exists(word):
+            inputs.append(Input(printable(word), path=word))
+        elif _FILE_NAME.fullmatch(word):
+            raise UsageError(f"{printable(word)}: no such file")
+        elif inputs and inputs[-1].text is not None:
+            text = inputs[-1].text + b"\n" + os.fsencode(word)
+            inputs[-1] = inputs[-1]._replace(text=text)
+        else:
+            inputs.append(Input(repr(clipped(word, 40)), text=os.fsencode(word)))
+    return inputs
+
+
+def add_format_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--format",
+        choices=Capture.FORMATS,
+        metavar="FORM",
+        help=f"the input's form, where its content does not tell: {', '.join(Capture.FORMATS)}",
+    )
+
+
+def add_type_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--type", metavar="NAME", help="the struct, for one that has no tag")
+    parser.add_argument(
+        "--schema",
+        metavar="FILE",
+        help="a schema file or known revision to use instead of ts_wire's messages",
+    )
+
+
+def classes_of(arguments: argparse.Namespace) -> Mapping[str, type[Wire]] | None:
+    """Return the classes of `--schema`, and check `--type` against them."""
+    classes = None
+    try:
+        if arguments.schema is not None:
+            from ts_wire import schema
+
+            name = arguments.schema
+            is_known = name in schema.REVISIONS and not os.path.exists(name)
+            classes = (schema.revision(name) if is_known else schema.load(name)).classes()
+        if arguments.type is not None:
+            Catalog(classes).node_named(arguments.type)
+    except WireError as error:
+        raise UsageError(printable(str(error))) from None
+    return classes
+
+
+@contextlib.contextmanager
+def naming(source: Input) -> Iterator[None]:
+    """Turn an input that cannot be read at all into wrong usage."""
+    try:
+        yield
+    except CaptureError as error:
+        raise UsageError(f"{source.name}: {printable(str(error))}") from None
+
+
+def nothing_found(source: Input) -> str:
+    if source.text is not None:
+        return f"{source.name} is neither a file nor a message in a form that ts-wire reads"
+    return f"no TokenSpeed message found in {source.name}; --format names its form"
