@@ -12,7 +12,6 @@ import msgspec
 import ts_wire
 from ts_wire.messages.catalog import STRUCTS
 
-
 _struct_types: dict[type, Any] = {}
 
 

@@ -1,0 +1,61 @@
+"""The native core against the reference: the same values, bytes and errors."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ts_wire import DecodeError, EncodeError, Limits, Wire
+from ts_wire.codec import payloads, reference
+from ts_wire.codec.json_form import to_json
+from ts_wire.codec.limits import DEFAULT_LIMITS
+
+
+@dataclass(frozen=True)
+class Refusal:
+    kind: type
+    text: str
+    path: str  # as text, since a key may be NaN
+    offset: int | None
+
+
+def attempt(
+    allowed: type[Exception], function: Callable[..., Any], *given: Any, **named: Any
+) -> Any:
+    """Return the function's result, or the Refusal for an allowed error. Any other escapes."""
+    try:
+        return function(*given, **named)
+    except allowed as error:
+        assert isinstance(error, (DecodeError, EncodeError))
+        return Refusal(type(error), str(error), repr(error.path), error.offset)
+
+
+def check_decode(cls: type[Wire], frames: Sequence[bytes], limits: Limits = DEFAULT_LIMITS) -> Any:
+    """Decode through the public method, and return the value or Refusal that both agree on."""
+    node = cls.__wire__.node
+    ours = attempt(DecodeError, cls.decode_frames, list(frames), limits=limits)
+    theirs = attempt(DecodeError, payloads.decode_frames, reference, node, frames, limits)
+    # A repr tells 1 from 1.0 and True, and lets NaN equal itself; the JSON form has tensors' bytes.
+    assert repr(ours) == repr(theirs)
+    if not isinstance(ours, Refusal):
+        assert to_json(ours) == to_json(theirs)
+    return ours
+
+
+def check_encode(message: Wire, limits: Limits = DEFAULT_LIMITS) -> Any:
+    """Encode both ways, and return the frames or Refusal that both back ends agree on."""
+    node = message.__wire__.node
+    inline = attempt(EncodeError, message.encode, limits=limits)
+    assert inline == attempt(EncodeError, reference.encode, node, message, None, limits)
+    frames = attempt(EncodeError, message.encode_frames, limits=limits)
+    assert frames == attempt(EncodeError, payloads.encode_frames, reference, node, message, limits)
+    return frames
+
+
+def check_round_trip(cls: type[Wire], frames: Sequence[bytes], limits: Limits) -> None:
+    """Whatever decodes must encode, and encoding it must be stable."""
+    message = check_decode(cls, frames, limits)
+    if not isinstance(message, Refusal):
+        check_encode(message, limits)
+        written = check_encode(message)
+        assert not isinstance(written, Refusal), written
+        assert cls.decode_frames(written).encode_frames() == written
