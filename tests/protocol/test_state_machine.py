@@ -1,0 +1,213 @@
+"""Any order of timeouts, cancellations, late, lost and broken replies, and deaths.
+
+Every reply repeats its request's label and names its rank, which the session cannot read. So a
+crossed reply shows.
+"""
+
+import math
+
+import pytest
+from hypothesis import settings
+from hypothesis import strategies as st
+from hypothesis.stateful import (
+    RuleBasedStateMachine,
+    initialize,
+    invariant,
+    precondition,
+    rule,
+    run_state_machine_as_test,
+)
+
+import ts_wire as w
+from tests.transport.support import REGISTRATION, job, load
+from ts_wire.protocol import errors, submissions
+from ts_wire.protocol.gateway import GatewaySession
+from ts_wire.protocol.handshake import declared
+from ts_wire.protocol.internal import InternalSession
+from ts_wire.protocol.pending import Stream
+from ts_wire.protocol.rows import full_batch, slim_batch
+from ts_wire.protocol.session import SETTLING_SECONDS
+
+OPERATIONS = [load, lambda label: w.DestroyWeightsUpdateGroupReqInput(group_name=label)]
+picks = st.integers(0, 7)
+
+
+class Fleet(RuleBasedStateMachine):
+    where = "nowhere"
+    is_gateway = False
+
+    @initialize(size=st.integers(1, 3))
+    def start(self, size):
+        self.session = (GatewaySession if self.is_gateway else InternalSession)(self, size, 1000)
+        self.ranks, self.now = range(size), 0.0
+        self.inboxes = {}
+        self.labels = {}
+        self.may_be_owed = False
+        self.revive()
+
+    def send(self, engine, frames):
+        request = w.decode_request(frames) if self.is_gateway else w.Message.decode_frames(frames)
+        is_broadcast = isinstance(request, w.ControlRequest) and not self.is_gateway
+        for rank in self.ranks if is_broadcast else [engine]:
+            inbox = self.inboxes.get(rank, [])
+            if isinstance(request, w.ControlRequest):
+                assert type(request) not in map(type, inbox), "two of a type are in flight"
+            if not isinstance(request, (w.Abort, w.AbortReq)):
+                inbox.append(request)
+        return True
+
+    def report(self, problem):
+        assert isinstance(problem, w.WireError)
+
+    def submit(self, build):
+        label = str(len(self.labels))
+        item = build(label)
+        self.labels[item] = label
+        self.session.submit(item, self.now)
+        return item
+
+    def output(self, rank, request):
+        if isinstance(request, w.TokenizedGenerateReqInput):
+            row = w.OutputRow(request.rid, [int(request.rid)], "stop", 0, 0, 0, [], [])
+            return (slim_batch if self.is_gateway else full_batch)([row])
+        if isinstance(request, w.ControlCall):
+            message = f"{request.method} {rank}"
+            return w.ControlReplySlim(call_id=request.call_id, success=True, message=message)
+        label = getattr(request, "weight_version", None) or request.group_name
+        return request.reply_type()(success=True, message=f"{label} {rank}")
+
+    @rule(operation=st.sampled_from(OPERATIONS), timeout=st.sampled_from([1, 50]))
+    def call(self, operation, timeout):
+        self.submit(lambda label: submissions.tagged_call(self.session, operation(label), timeout))
+
+    @precondition(lambda self: self.is_gateway)
+    @rule(timeout=st.sampled_from([1, 50]))
+    def call_by_name(self, timeout):
+        self.submit(lambda label: submissions.named_call(self.session, label, [], timeout, None))
+
+    @rule()
+    def generate(self):
+        self.submit(lambda label: submissions.stream(self.session, job(rid=label), 5))
+
+    @rule(pick=picks)
+    def cancel(self, pick):
+        pending = [item for item in self.labels if not item.is_done]
+        if pending:
+            assert self.session.cancel(pending[pick % len(pending)])
+            self.session.advance(self.now)
+
+    @rule(pick=picks, fate=st.sampled_from(["whole"] * 4 + ["broken", "lost"]))
+    def answer_one(self, pick, fate):
+        waiting = [(rank, each) for rank, inbox in self.inboxes.items() for each in inbox]
+        if waiting:
+            rank, request = waiting[pick % len(waiting)]
+            self.inboxes[rank].remove(request)
+            payload = self.output(rank, request).encode()
+            self.may_be_owed |= fate == "lost"
+            if fate != "lost":
+                self.session.on_output([payload if fate == "whole" else payload[:-1]], self.now)
+                self.session.advance(self.now)
+
+    @rule()
+    def answer_all_so_far(self):
+        for rank, inbox in [(rank, list(inbox)) for rank, inbox in self.inboxes.items()]:
+            for request in inbox:
+                self.inboxes[rank].remove(request)
+                self.session.on_output([self.output(rank, request).encode()], self.now)
+                self.session.advance(self.now)
+
+    @rule(seconds=st.sampled_from([0.01, 0.2, 2]))
+    def let_time_pass(self, seconds):
+        """Only the session's own alarm wakes it, as in the driver."""
+        end = self.now + seconds
+        while self.session.wake_at <= end:
+            self.now = max(self.now, self.session.wake_at)
+            self.session.advance(self.now)
+        self.now = end
+
+    @precondition(lambda self: self.inboxes)
+    @rule(pick=picks, everyone=st.booleans(), announce=st.booleans())
+    def kill(self, pick, everyone, announce):
+        alive = list(self.inboxes)
+        doomed = alive if everyone else [alive[pick % len(alive)]]
+        self.may_be_owed |= len(doomed) < len(self.ranks)
+        at_stake = [
+            item
+            for item in self.labels
+            if not item.is_done and set(doomed) >= set(item.sent_to) != set()
+        ]
+        for rank in doomed:
+            del self.inboxes[rank]
+            if not self.is_gateway:
+                self.session.on_disconnect("output", self.now)
+                continue
+            if announce:
+                self.session.on_output([b"ENGINE_CORE_DEAD"], self.now)
+            self.session.on_disconnect(rank, self.now)
+        if not self.is_gateway and not self.inboxes:
+            self.session.on_disconnect("input", self.now)
+        self.session.advance(self.now)
+        if pick % 2:
+            self.let_time_pass(SETTLING_SECONDS)
+            assert all(item.is_done for item in at_stake)
+
+    @rule()
+    def revive(self):
+        if not self.is_gateway and not self.inboxes:
+            self.session.on_connect("input")
+        for rank in self.ranks:
+            if rank not in self.inboxes:
+                self.inboxes[rank] = []
+                if self.is_gateway:
+                    self.session.on_registration(rank, declared(REGISTRATION), self.now)
+                else:
+                    self.session.on_connect("output")
+        self.session.advance(self.now)
+
+    @precondition(lambda self: not any(self.inboxes.values()))
+    @rule()
+    def reset(self):
+        self.session.reset(None)
+        self.session.advance(self.now)
+
+    @invariant()
+    def no_reply_is_crossed(self):
+        for item, label in self.labels.items():
+            said = sorted(reply.message for reply in item.replies)
+            expected = [f"{label} {rank}" for rank in self.ranks]
+            assert len(set(said)) == len(said) and set(said) <= set(expected)
+            if isinstance(item, Stream):
+                assert all(row.output_ids == [int(label)] for row in item.rows)
+            elif item.is_done and item.error is None:
+                assert said == expected
+
+    @invariant()
+    def no_call_is_stuck(self):
+        for item in self.labels:
+            assert item.is_done or self.now < item.deadline < math.inf
+            assert item.error is None or isinstance(item.error, errors.CallError)
+
+    def teardown(self):
+        """Once the engines are back and have caught up, every operation works again."""
+        if not hasattr(self, "session"):
+            return
+        self.revive()
+        self.let_time_pass(100)
+        self.answer_all_so_far()
+        if self.may_be_owed:
+            self.reset()
+        for operation in OPERATIONS:
+            self.call(operation, 1)
+            self.answer_all_so_far()
+            last = list(self.labels)[-1]
+            assert last.is_done and last.error is None
+        self.no_reply_is_crossed()
+
+
+class GatewayFleet(Fleet):
+    is_gateway = True
+
+
+@pytest.mark.parametrize("machine", [Fleet, GatewayFleet], ids=["internal", "gateway"])
+def test_no_crossed_reply_and_no_stuck_call(machine):
+    run_state_machine_as_test(machine, settings=settings(max_examples=100, stateful_step_count=40))

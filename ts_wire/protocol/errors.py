@@ -1,0 +1,66 @@
+"""What can go wrong with a call. An engine's refusal is none of these: it is a result."""
+
+from collections.abc import Sequence
+
+from ts_wire.errors import WireError
+from ts_wire.wire import Message
+
+
+class CallError(WireError):
+    """A call or stream ended without its result.
+
+    Attributes:
+        replies: Those that had arrived.
+        was_sent: False if no engine can have seen the request.
+    """
+
+    replies: Sequence[Message] = ()
+    was_sent: bool = False
+
+
+class CallTimeoutError(CallError, TimeoutError):
+    """The time ran out. Engines that got the request may still carry it out."""
+
+
+class CallCancelledError(CallError):
+    """The caller gave the call or stream up."""
+
+
+class EngineDeadError(CallError):
+    """An engine exited, or its connection broke."""
+
+
+class BrokenReplyError(CallError):
+    """An engine answered with bytes that cannot be decoded. `__cause__` says where."""
+
+
+class ClosedError(CallError):
+    """The client or endpoint is closed, or its I/O worker has died."""
+
+
+class QueueFullError(CallError):
+    """A queue has reached its bound."""
+
+
+class UnsupportedError(CallError):
+    """This link, or one of its engines, does not take such a message."""
+
+
+class InvalidJobError(CallError, ValueError):
+    """An engine would refuse the job."""
+
+
+class MisuseError(WireError, ValueError):
+    """An argument is invalid, or something that works once was used again."""
+
+
+class AddressError(WireError):
+    """An address is malformed, or cannot be bound."""
+
+
+class UnexpectedMessageError(WireError):
+    """A peer sent something that nothing waits for. It is reported, never raised at a caller."""
+
+
+class LayoutWarning(UserWarning):
+    """An engine registered with columns or layouts that differ from those of this library."""

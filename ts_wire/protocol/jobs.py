@@ -1,0 +1,138 @@
+"""Generation requests that are checked and normalised before they are sent."""
+
+import operator
+import uuid
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, SupportsIndex, final
+
+from ts_wire.messages.generate import SamplingParams, SessionParams, TokenizedGenerateReqInput
+from ts_wire.messages.multimodal import MultimodalInputs
+from ts_wire.protocol.errors import InvalidJobError
+from ts_wire.protocol.sampling import normalised, objection_to
+from ts_wire.text import quoted
+
+
+@final
+@dataclass(frozen=True, slots=True)
+class InferenceJob:
+    """What `InferenceJobBuilder` builds. Submitting it gives its token stream.
+
+    Attributes:
+        devices: The engines that may run it; the least busy one does. None means all.
+    """
+
+    request: TokenizedGenerateReqInput
+    devices: tuple[int, ...] | None = None
+
+
+@final
+class InferenceJobBuilder:
+    """The first step towards a job. Every step returns a new builder, so one can be reused."""
+
+    def __init__(self, input_ids: Iterable[SupportsIndex]) -> None:
+        self._input_ids = _indexes("input_ids", input_ids)
+        self._devices: tuple[int, ...] | None = None
+
+    def with_devices(
+        self, engines: SupportsIndex | Iterable[SupportsIndex]
+    ) -> "InferenceJobBuilder":
+        """Name the engines that may run the job, by index."""
+        builder = InferenceJobBuilder(self._input_ids)
+        builder._devices = _devices(engines)
+        return builder
+
+    def with_state(
+        self,
+        sampling: SamplingParams,
+        session: SessionParams | None = None,
+        *,
+        rid: str | None = None,
+        return_logprob: bool = False,
+        multimodal_inputs: MultimodalInputs | None = None,
+    ) -> "ReadyJobBuilder":
+        """Say how to sample. Without a `rid`, every `build()` makes up a new one."""
+        request = TokenizedGenerateReqInput(
+            rid=rid,
+            input_ids=self._input_ids,
+            sampling_params=sampling,
+            session_params=session,
+            return_logprob=return_logprob,
+            multimodal_inputs=multimodal_inputs,
+            stream=True,
+        )
+        return ReadyJobBuilder(InferenceJob(_checked_copy(request), self._devices))
+
+    if not TYPE_CHECKING:
+        # Hidden, so that a type checker rejects the call too.
+
+        def build(self):
+            raise InvalidJobError("call with_state(SamplingParams(...)) before build()")
+
+
+@final
+class ReadyJobBuilder:
+    """A builder that has its state, and so can build."""
+
+    def __init__(self, draft: InferenceJob) -> None:
+        self._draft = draft
+
+    def with_devices(self, engines: SupportsIndex | Iterable[SupportsIndex]) -> "ReadyJobBuilder":
+        """Name the engines that may run the job, by index."""
+        return ReadyJobBuilder(replace(self._draft, devices=_devices(engines)))
+
+    def build(self) -> InferenceJob:
+        """Return the job, normalised.
+
+        Raises:
+            InvalidJobError: An engine would refuse it.
+        """
+        return replace(self._draft, request=prepared(self._draft.request))
+
+
+def prepared(given: TokenizedGenerateReqInput) -> TokenizedGenerateReqInput:
+    """Return a normalised copy that has an id. It shares only tensors with `given`."""
+    request = _checked_copy(given)
+    if request.rid is None:
+        request.rid = uuid.uuid4().hex
+    if not isinstance(request.rid, str) or not request.rid:
+        raise InvalidJobError(f"rid must be one string, and not empty: got {quoted(request.rid)}")
+    if not request.input_ids and request.input_embeds is None:
+        raise InvalidJobError("input_ids is empty: a prompt needs at least one token")
+    request.sampling_params = normalised(request.sampling_params, request.rid)
+    objection = objection_to(request.sampling_params)
+    if objection is not None:
+        raise InvalidJobError(objection)
+    return request
+
+
+def _checked_copy(request: TokenizedGenerateReqInput) -> TokenizedGenerateReqInput:
+    """The codec checks every type, and gives plain values back for NumPy's, tuples and sets."""
+    return TokenizedGenerateReqInput.decode_frames(request.encode_frames())
+
+
+def _devices(engines: Any) -> tuple[int, ...]:
+    is_several = isinstance(engines, Iterable) and getattr(engines, "ndim", None) != 0
+    devices = tuple(dict.fromkeys(_indexes("devices", engines if is_several else [engines])))
+    if not devices:
+        raise InvalidJobError("devices is empty: name at least one engine")
+    return devices
+
+
+def _indexes(name: str, values: Any) -> list[int]:
+    if hasattr(values, "tolist"):
+        values = values.tolist()
+    if isinstance(values, (str, bytes)) or not isinstance(values, Iterable):
+        raise InvalidJobError(f"{name} takes integers, not {type(values).__name__}")
+    items = list(values)
+    if set(map(type, items)) == {int} and min(items) >= 0:
+        return items
+    for position, item in enumerate(items):
+        try:
+            items[position] = operator.index(item)
+        except TypeError:
+            items[position] = -1
+        if items[position] < 0 or isinstance(item, bool):
+            reason = f"must be an integer of 0 or more, not {quoted(item)}"
+            raise InvalidJobError(f"{name}[{position}] {reason}")
+    return items

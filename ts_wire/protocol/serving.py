@@ -1,0 +1,210 @@
+"""The engine's side of either link: typed requests in, and an answer to all that can have one."""
+
+import json
+from collections.abc import Callable, Sequence
+from dataclasses import MISSING, dataclass, fields
+from typing import Any, Generic, TypeAlias, final
+
+import msgpack
+
+from ts_wire.codec.json_form import to_json
+from ts_wire.errors import DecodeError, WireError
+from ts_wire.frames import ADD, CONTROL, Abort, decode_request
+from ts_wire.messages.bases import TaggedControlRequest
+from ts_wire.messages.calls import ControlCall, ControlReplySlim
+from ts_wire.messages.catalog import STRUCTS
+from ts_wire.messages.control_families import ControlOutput, ControlRequest, Reply_co
+from ts_wire.messages.generate import TokenizedGenerateReqInput
+from ts_wire.messages.internal import AbortReq
+from ts_wire.messages.multimodal import EncodeRequest
+from ts_wire.messages.outputs import OutputRow
+from ts_wire.protocol.errors import MisuseError, UnsupportedError
+from ts_wire.protocol.methods import request_of
+from ts_wire.protocol.pending import Frames, snapshot
+from ts_wire.protocol.rows import full_batch, slim_batch
+from ts_wire.protocol.salvage import first_two
+from ts_wire.wire import Message
+
+
+@final
+class Operation(Generic[Reply_co]):
+    """A control request that waits for its answer, now or later, however it arrived.
+
+    Attributes:
+        method: The name that it was called by, or None if it came as a tagged request.
+    """
+
+    def __init__(
+        self,
+        responder: "Responder",
+        request: ControlRequest[Reply_co],
+        call: ControlCall | None = None,
+    ) -> None:
+        self.request = request
+        self.method = None if call is None else call.method
+        self._call_id = None if call is None else call.call_id
+        self._responder = responder
+        self._owed = responder.ranks
+
+    def reply(self, reply: ControlOutput) -> None:
+        """Send the answer: as it is, or as a `ControlReplySlim` if the request was a call."""
+        expected = self.request.reply_type()
+        if not isinstance(reply, expected):
+            got = type(reply).__name__
+            raise MisuseError(f"{self.request.tag()} is answered by {expected.tag()}, not {got}")
+        frames = snapshot(reply.encode_frames())
+        if self._call_id is not None:
+            success, message = reply.outcome()
+            frames = self._responder.answer(self._call_id, success, message or _findings(reply))
+        self._send(frames)
+
+    def refuse(self, message: str) -> None:
+        """Answer with a failure. A tagged query's reply cannot fail, so it stays unanswered."""
+        if self._call_id is not None:
+            self._send(self._responder.answer(self._call_id, False, message))
+        else:
+            self._send(_failure(self.request.reply_type(), message))
+
+    def _send(self, frames: Frames | None) -> None:
+        if not self._owed:
+            raise MisuseError(f"this {self.request.tag()} has been answered already")
+        self._owed -= 1
+        if frames is not None:
+            self._responder.send(frames)
+
+
+@final
+@dataclass(slots=True)
+class FrontendLost:
+    """The frontend has gone: drop its requests. The endpoint waits for the next frontend."""
+
+
+Incoming: TypeAlias = (
+    TokenizedGenerateReqInput | Abort | EncodeRequest | Operation[Any] | FrontendLost
+)
+
+
+@dataclass(slots=True)
+class Responder:
+    """Reads and answers one frontend's requests.
+
+    Attributes:
+        index: The engine's index on the gateway link. None on the internal link.
+        ranks: How many replies each control request gets.
+    """
+
+    index: int | None
+    ranks: int
+    send: Callable[[Frames], None]
+    report: Callable[[WireError], None]
+
+    def read(self, frames: Frames) -> Incoming | None:
+        """Return the request, or None if it is not one. Then its sender is told, if possible."""
+        try:
+            if self.index is None:
+                return self._typed(Message.decode_frames(frames))
+            return self._typed(decode_request(frames))
+        except WireError as error:
+            self.report(error)
+            if self.index is None:
+                return self._salvage(frames, error)
+            if frames[:1] in ([ADD], [CONTROL]):
+                return self._salvage(frames[1:], error)
+            return None
+
+    def batch(self, rows: Sequence[OutputRow]) -> Message:
+        if self.index is None:
+            return full_batch(rows)
+        batch = slim_batch(rows)
+        batch.engine_index = self.index
+        return batch
+
+    def answer(self, call_id: int, success: bool, message: str) -> Frames:
+        reply = ControlReplySlim(
+            call_id=call_id,
+            success=success,
+            message=_encodable(message) or None,
+            engine_index=self.index or 0,
+        )
+        return [reply.encode()]
+
+    def abort(self, rid: str, reason: str) -> None:
+        self.send([self.batch([aborted_row(rid, _encodable(reason))]).encode()])
+
+    def _typed(self, request: object) -> Incoming:
+        match request:
+            case ControlRequest():
+                return Operation(self, request)
+            case ControlCall():
+                return Operation(self, request_of(request), request)
+            case AbortReq(rid=rid):
+                return Abort([rid] if isinstance(rid, str) else rid or [])
+            case TokenizedGenerateReqInput(rid=str()) | Abort() | EncodeRequest():
+                return request
+            case TokenizedGenerateReqInput():
+                raise DecodeError("TokenizedGenerateReqInput.rid: expected one request id")
+        raise UnsupportedError(f"{type(request).__name__} is not a request that a scheduler takes")
+
+    def _salvage(self, frames: Frames, error: WireError) -> Incoming | None:
+        first, second = first_two(frames)
+        if type(first) is int and self.index is not None:
+            self.send(self.answer(first, False, str(error)))
+        elif first == TokenizedGenerateReqInput.tag():
+            if isinstance(second, str):
+                self.abort(second, str(error))
+        elif isinstance(first, str):
+            return self._refuse_tag(first, str(error))
+        return None
+
+    def _refuse_tag(self, tag: str, reason: str) -> Incoming | None:
+        reply_tag = tag.removesuffix("Input") + "Output"
+        failure = None
+        if TaggedControlRequest.knows(tag):
+            cls: Any = TaggedControlRequest.__wire__.variants[tag].cls
+            failure = _failure(cls.reply_type(), reason)
+            if failure is None and tag in STRUCTS:
+                # A query has no arguments to get wrong, and its reply has no way to fail.
+                return Operation(self, cls())
+        elif reply_tag in STRUCTS:
+            failure = _failure(STRUCTS[reply_tag], reason)
+        elif tag not in STRUCTS and tag.endswith(("Req", "ReqInput")):
+            # A newer frontend's operation. Nearly every reply is named and laid out like this.
+            failure = [msgpack.packb([reply_tag, None, None, False, reason])]
+        for _ in range(self.ranks if failure else 0):
+            self.send(failure or [])
+        return None
+
+
+def aborted_row(rid: str, message: str) -> OutputRow:
+    return OutputRow(rid, [], "abort", 0, 0, 0, [], [], {"type": "abort", "message": message})
+
+
+def _failure(cls: Any, message: str) -> Frames | None:
+    """Return a reply of this class that says no, or None if the class cannot."""
+    known = {
+        "success": False,
+        "updated": False,
+        "message": _encodable(message),
+        "server_args": {},
+        "session_id": None,
+    }
+    values = {each.name: known[each.name] for each in fields(cls) if each.name in known}
+    is_complete = all(
+        each.name in values or each.default is not MISSING or each.default_factory is not MISSING
+        for each in fields(cls)
+    )
+    can_fail = "success" in values or "updated" in values
+    return [cls(**values).encode()] if is_complete and can_fail else None
+
+
+def _findings(reply: ControlOutput) -> str:
+    """A `ControlReplySlim` has only its message in which to carry a query's answer."""
+    if hasattr(reply, "success"):
+        return ""
+    data = to_json(reply.decode(reply.encode()))
+    hidden = ("_tag", "rid", "http_worker_ipc")
+    return json.dumps({name: value for name, value in data.items() if name not in hidden})
+
+
+def _encodable(text: str) -> str:
+    return str(text).encode(errors="backslashreplace").decode()
