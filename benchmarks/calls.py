@@ -1,0 +1,149 @@
+"""Control calls: the round trip against bare pyzmq, many calls under faults, and many engines.
+
+python -m benchmarks.calls [--quick]
+"""
+
+import argparse
+import asyncio
+import contextlib
+import logging
+import multiprocessing
+import statistics
+import time
+from collections.abc import Awaitable, Callable, Iterator
+
+import msgspec
+import zmq
+import zmq.asyncio
+
+from benchmarks.call_faults import run_with_faults
+from benchmarks.timing import duration, print_table
+from ts_wire import EngineCoreReadyResponse, FlushCacheReqInput
+from ts_wire.protocol import handshake
+from ts_wire.testing import SimulatedEngine
+from ts_wire.transport import Addresses, AsyncClient
+
+Call = Callable[[], Awaitable[object]]
+_IDENTITY = handshake.identity_of(0)
+_LOOPBACK = "tcp://127.0.0.1:*"
+
+
+class BareRequest(msgspec.Struct, tag="FlushCacheReqInput", array_like=True):
+    rid: str | None = None
+    http_worker_ipc: str | None = None
+
+
+class BareReply(msgspec.Struct, tag="FlushCacheReqOutput", array_like=True):
+    rid: str | None = None
+    http_worker_ipc: str | None = None
+    success: bool = True
+
+
+def answer_flushes(addresses: Addresses, is_gateway: bool) -> None:
+    """The engine that both rivals call: as fast as Python allows, so that it hides little."""
+    context = zmq.Context()
+    input, output = context.socket(zmq.DEALER if is_gateway else zmq.PULL), context.socket(zmq.PUSH)
+    input.set(zmq.IDENTITY, _IDENTITY)
+    input.connect(addresses.input)
+    output.connect(addresses.output)
+    if is_gateway:
+        input.send(handshake.declared(EngineCoreReadyResponse()).encode())
+    encode, decode = msgspec.msgpack.Encoder().encode, msgspec.msgpack.Decoder(BareRequest).decode
+    while True:
+        decode(input.recv_multipart()[-1])
+        output.send(encode(BareReply()))
+
+
+@contextlib.contextmanager
+def engine_process(addresses: Addresses, is_gateway: bool) -> Iterator[None]:
+    spawn = multiprocessing.get_context("spawn")
+    process = spawn.Process(target=answer_flushes, args=(addresses, is_gateway), daemon=True)
+    process.start()
+    try:
+        yield
+    finally:
+        process.kill()
+        process.join()
+
+
+async def bare_call(stack: contextlib.AsyncExitStack, is_gateway: bool) -> Call:
+    """Send, then receive: no timeout, no matching and no notice of a dead engine."""
+    context = zmq.asyncio.Context()
+    stack.callback(context.destroy, 0)
+    input, output = context.socket(zmq.ROUTER if is_gateway else zmq.PUSH), context.socket(zmq.PULL)
+    input.bind(_LOOPBACK)
+    output.bind(_LOOPBACK)
+    addresses = Addresses(*(each.get_string(zmq.LAST_ENDPOINT) for each in (input, output)))
+    stack.enter_context(engine_process(addresses, is_gateway))
+    envelope = [_IDENTITY, b"\x02"] if is_gateway else []
+    if is_gateway:
+        await input.recv_multipart()
+    encode, decode = msgspec.msgpack.Encoder().encode, msgspec.msgpack.Decoder(BareReply).decode
+
+    async def call() -> bool:
+        await input.send_multipart([*envelope, encode(BareRequest())])
+        return decode((await output.recv_multipart())[0]).success
+
+    return call
+
+
+async def client_call(stack: contextlib.AsyncExitStack, is_gateway: bool) -> Call:
+    client = AsyncClient.gateway() if is_gateway else AsyncClient.internal()
+    await stack.enter_async_context(client)
+    stack.enter_context(engine_process(client.addresses, is_gateway))
+
+    async def call() -> bool:
+        return (await client.submit(FlushCacheReqInput())).success
+
+    return call
+
+
+async def mean_seconds(call: Call, count: int) -> float:
+    start = time.perf_counter()
+    for _ in range(count):
+        assert await call()
+    return (time.perf_counter() - start) / count
+
+
+async def round_trip(link: str, rounds: int) -> list[str]:
+    async with contextlib.AsyncExitStack() as stack:
+        rivals = [await make(stack, link == "gateway") for make in (bare_call, client_call)]
+        times: dict[Call, list[float]] = {rival: [] for rival in rivals}
+        for number in range(1 + rounds):
+            for rival in rivals if number % 2 else reversed(rivals):
+                times[rival].append(await mean_seconds(rival, 100))
+    # The first round only warms up.
+    bare, ours = (taken[1:] for taken in times.values())
+    ratio = statistics.median(mine / theirs for mine, theirs in zip(ours, bare, strict=True))
+    return [link, *(duration(statistics.median(taken)) for taken in (bare, ours)), f"{ratio:.2f}"]
+
+
+async def fleet(engines: int, calls: int) -> list[str]:
+    async with AsyncClient.gateway(engines=engines) as client:
+
+        async def call() -> bool:
+            replies = (await client.call("flush_cache")).replies
+            return [reply.engine_index for reply in replies] == list(range(engines))
+
+        with SimulatedEngine.gateway(client.addresses.handshake, ranks=engines):
+            await client.wait_ready()
+            return [str(engines), f"{calls:,}", duration(await mean_seconds(call, calls))]
+
+
+async def main(is_quick: bool) -> int:
+    rows = [await round_trip(link, 20 if is_quick else 200) for link in ("internal", "gateway")]
+    print_table("Round trip", ["Link", "pyzmq and msgspec", "AsyncClient", "Ratio"], rows)
+    rows = [await fleet(64, 20 if is_quick else 500)]
+    print_table("One client, calls by name", ["Engines", "Calls", "Time for each"], rows)
+    start = time.perf_counter()
+    counts = await run_with_faults(2_000 if is_quick else 100_000, engines=8)
+    title = f"8 engines with injected faults, {time.perf_counter() - start:.0f} s"
+    print_table(title, list(counts), [[f"{count:,}" for count in counts.values()]])
+    return 1 if counts["Misattributed"] or counts["Stuck"] else 0
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--quick", action="store_true", help="small sizes, for a smoke test")
+    logging.getLogger("ts_wire").setLevel(logging.ERROR)
+    raise SystemExit(asyncio.run(main(parser.parse_args().quick)))

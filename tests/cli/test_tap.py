@@ -1,0 +1,48 @@
+import contextlib
+
+import pytest
+
+import ts_wire as w
+from tests.transport.support import PATIENCE, Command, job, link_flags, load, simulate, tokens
+from ts_wire import transport as t
+from ts_wire.capture import Capture
+from ts_wire.cli.link_options import warn_if_exposed
+from ts_wire.cli.main import main
+
+
+@pytest.mark.parametrize("link", ["internal", "gateway"])
+def test_it_shows_and_records_a_conversation(link, tmp_path):
+    recording = tmp_path / "run"
+    with contextlib.ExitStack() as stack:
+        client = stack.enter_context(getattr(t.Client, link)(engines=2))
+        tap = Command("tap", *link_flags(client.addresses), "--record", recording, "--engines", 2)
+        told = stack.enter_context(tap).announced()
+        assert all(address.startswith("tcp://127.0.0.1:") for address in told)
+        addresses = t.Addresses(*told) if link == "internal" else t.Addresses("", "", *told)
+        engines = stack.enter_context(simulate(addresses, ranks=2))
+        assert client.submit(load("7")).wait().message == "loaded version 7"
+        assert any("UpdateWeightFromDiskReqInput" in line for line in tap.stdout)
+        assert len(tokens(client.submit(job(max_new_tokens=3)))) == 3
+        engines.drop("flush_cache", rank=1)
+        client.submit(w.FlushCacheReqInput())
+        assert client.submit(w.IsSleepingReqInput()).wait()
+        tap.terminate()
+        assert ("1 of 2" if link == "internal" else "none from engine 1") in tap.stdout.read()
+        assert tap.wait(PATIENCE) == 1
+    payloads = [message.frames[-1] for message in Capture(recording)]
+    assert payloads.count(load("7").encode()) == (1 if link == "internal" else 2)
+
+
+def test_a_recording_is_never_overwritten(tmp_path, capsys, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "run").write_text("keep")
+    assert main(["tap", "--handshake", "ipc://door", "--record", "run"]) == 2
+    assert "exists" in capsys.readouterr().err
+    assert (tmp_path / "run").read_text() == "keep"
+
+
+def test_a_wider_address_gets_a_warning(capsys):
+    warn_if_exposed("tcp://127.0.0.1:1", "tcp://localhost:1", "tcp://[::1]:1", "ipc://x", None)
+    assert capsys.readouterr().err == ""
+    warn_if_exposed("tcp://0.0.0.0:1", "tcp://*:1")
+    assert capsys.readouterr().err.count("no authentication") == 2

@@ -1,0 +1,54 @@
+"""Both links over pyzmq: clients for frontends, and an endpoint for engines."""
+
+from ts_wire.protocol.errors import (
+    AddressError,
+    BrokenReplyError,
+    CallCancelledError,
+    CallError,
+    CallTimeoutError,
+    ClosedError,
+    EngineDeadError,
+    InvalidJobError,
+    LayoutWarning,
+    MisuseError,
+    QueueFullError,
+    UnexpectedMessageError,
+    UnsupportedError,
+)
+from ts_wire.protocol.jobs import InferenceJob, InferenceJobBuilder, ReadyJobBuilder
+from ts_wire.protocol.pending import CallResult
+from ts_wire.protocol.serving import FrontendLost, Operation
+from ts_wire.transport.client import AsyncClient, Client
+from ts_wire.transport.endpoint import EngineEndpoint
+from ts_wire.transport.handles import ExecutionHandle, TokenStream
+from ts_wire.transport.links import Addresses
+from ts_wire.transport.sockets import gateway_handshake_address
+
+__all__ = [
+    "AddressError",
+    "Addresses",
+    "AsyncClient",
+    "BrokenReplyError",
+    "CallCancelledError",
+    "CallError",
+    "CallResult",
+    "CallTimeoutError",
+    "Client",
+    "ClosedError",
+    "EngineDeadError",
+    "EngineEndpoint",
+    "ExecutionHandle",
+    "FrontendLost",
+    "InferenceJob",
+    "InferenceJobBuilder",
+    "InvalidJobError",
+    "LayoutWarning",
+    "MisuseError",
+    "Operation",
+    "QueueFullError",
+    "ReadyJobBuilder",
+    "TokenStream",
+    "UnexpectedMessageError",
+    "UnsupportedError",
+    "gateway_handshake_address",
+]
