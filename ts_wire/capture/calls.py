@@ -35,6 +35,7 @@ class Calls:
         self._findings = Findings()
         self._by_reply_tag: dict[str, deque[Operation]] = {}
         self._by_id: dict[Hashable, list[tuple[Operation, Send]]] = {}
+        self._waiting_calls = 0
         self._answered_ids: dict[Hashable, None] = {}
         self._latest: Operation | None = None
         self._latest_call: Operation | None = None
@@ -101,7 +102,8 @@ class Calls:
             self._latest = self._latest_call = Operation(name, content, False, [send])
         assert self._latest_call is not None
         self._by_id.setdefault(_call_id(entry), []).append((self._latest_call, send))
-        if len(self._by_id) > _MOST_CALL_IDS:
+        self._waiting_calls += 1
+        if self._waiting_calls > _MOST_CALL_IDS:
             self._forget_oldest_calls()
 
     def call_reply(self, entry: Entry) -> None:
@@ -116,6 +118,7 @@ class Calls:
             return
         engines = [send.engine for _, send in waiting[:_MOST_WAITING]]
         operation, send = waiting.pop(engines.index(entry.engine) if entry.engine in engines else 0)
+        self._waiting_calls -= 1
         if not waiting:
             del self._by_id[call_id]
         if len(self._answered_ids) >= _MOST_CALL_IDS:
@@ -208,9 +211,10 @@ class Calls:
             samples.append(operation)
 
     def _forget_oldest_calls(self) -> None:
-        oldest = list(self._by_id)[: _MOST_CALL_IDS // 2]
+        oldest = list(self._by_id)[: len(self._by_id) // 2 + 1]
         for operation in dict.fromkeys(o for key in oldest for o, _ in self._by_id.pop(key)):
             operation.judge_count(self._findings, 1, self.peers)
+        self._waiting_calls = sum(map(len, self._by_id.values()))
 
 
 def _source_of(entry: Entry) -> Hashable:
@@ -222,7 +226,9 @@ def _send_of(entry: Entry) -> Send:
 
 
 def _reply_of(entry: Entry) -> Reply:
-    return Reply(_source_of(entry), entry.engine, fields.refusal_in(entry.value))
+    value = entry.value
+    answer = getattr(value, "is_paused", getattr(value, "is_sleeping", None))
+    return Reply(_source_of(entry), entry.engine, fields.refusal_in(value), answer)
 
 
 def _call_id(entry: Entry) -> Hashable:

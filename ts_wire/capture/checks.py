@@ -7,11 +7,12 @@ from typing import Any
 from ts_wire.capture import fields, recognition
 from ts_wire.capture.decoding import payload_frames
 from ts_wire.capture.entry import Entry
-from ts_wire.capture.findings import Findings
-from ts_wire.capture.wording import value_text
+from ts_wire.capture.findings import Finding, Findings
+from ts_wire.capture.wording import printable, value_text
 from ts_wire.codec.formats import Format
 from ts_wire.codec.plan import Kind, Node
 from ts_wire.messages.calls import ControlReplySlim
+from ts_wire.messages.handshake import EngineCoreReadyResponse
 from ts_wire.messages.outputs import BatchTokenIDOutSlim
 from ts_wire.text import counted
 from ts_wire.wire import Wire
@@ -27,7 +28,6 @@ _GATEWAY_NEEDS = (
 )
 _GATEWAY_DTYPES = ("bfloat16", "float16", "float32")
 _WIRE_REVISION = 1
-_SLIM_COLUMNS = [field.name for field in fields.fields_of(BatchTokenIDOutSlim)]
 _REPLY_LAYOUT = [field.name for field in fields.fields_of(ControlReplySlim)]
 # Lists in a batch that need not have an entry for each request.
 _NOT_COLUMNS = {"rids", "output_hidden_states", "BatchStrOut.output_ids"}
@@ -138,15 +138,14 @@ def _check_capabilities(entry: Entry, findings: Findings) -> None:
     if isinstance(revision, int) and revision > _WIRE_REVISION:
         text = f"a newer peer: the engine declares wire revision {revision}"
         findings.remark("newer-peer", text, entry.index)
-    columns = fields.list_in(capabilities, "output_columns")
-    for theirs, ours in zip(columns, _SLIM_COLUMNS, strict=False):
-        if theirs != ours:
-            text = f"the engine's output columns have {value_text(theirs)} in the place of {ours!r}"
-            findings.fault("moved-column", text, entry.index)
-            return
-    if added := columns[len(_SLIM_COLUMNS) :]:
-        text = f"a newer peer: the engine declares the output columns {value_text(added)}"
-        findings.remark("newer-peer", text, entry.index)
+    if not isinstance(entry.value, EngineCoreReadyResponse):
+        return
+    from ts_wire.schema import compare_registration
+
+    for skew in compare_registration(entry.value):
+        place = skew.message if skew.field is None else f"{skew.message}.{skew.field}"
+        text = printable(f"the engine declares another layout: {place}: {skew.consequence}")
+        findings.add(Finding("layout-skew", text, skew.breaking, entry.index))
 
 
 class NewerFields:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from ts_wire.capture import recognition
 from ts_wire.capture.message import CapturedMessage, CaptureError
 from ts_wire.codec import backends, faults, payloads, plan
-from ts_wire.codec.formats import Format, is_pickle, read_head
+from ts_wire.codec.formats import Format, is_pickle
 from ts_wire.codec.limits import DEFAULT_LIMITS
 from ts_wire.codec.plan import Kind, Node
 from ts_wire.errors import DecodeError
@@ -97,7 +97,7 @@ class Catalog:
                 reason = f"type byte {type_byte.hex()} announces {_TAG_OF_TYPE_BYTE[type_byte]}"
                 raise faults.placed(DecodeError, [tag], reason)
         except DecodeError as error:
-            if tag == UNREADABLE and error.offset == 0 and _is_container(payload):
+            if tag == UNREADABLE and recognition.is_container(payload):
                 error.args = (f"{error}; name an untagged struct with --type",)
             return Decoded(tag, None, error.with_traceback(None))
         return Decoded(tag, Abort(value) if node is ABORT_RIDS else value, None)
@@ -132,11 +132,6 @@ class Catalog:
             return all(type(item) is str for item in raw_value(payload))
         except DecodeError:
             return False
-
-
-def _is_container(payload: bytes) -> bool:
-    head = read_head(payload, 0)
-    return head is not None and head.format in (Format.ARRAY, Format.MAP)
 
 
 def _handshake_step(message: CapturedMessage) -> str | None:

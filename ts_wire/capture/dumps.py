@@ -63,10 +63,11 @@ def read_bare_dump(text: str) -> bytes | None:
             data = b"".join(notation(_Row("", False, line)) for line in text.splitlines())
         except (ValueError, OverflowError):
             continue
-        if recognition.starts_like_message(data):
-            # Words are padded with zeros, and no offset says where the bytes end.
-            trimmed = (data[: len(data) - n] for n in range(4) if not any(data[len(data) - n :]))
-            return next(filter(recognition.is_one_value, trimmed), data)
+        # Words are padded with zeros, and no offset says where the bytes end.
+        trimmed = (data[: len(data) - n] for n in range(4) if not any(data[len(data) - n :]))
+        data = next(filter(recognition.is_one_value, trimmed), data)
+        if recognition.may_be_message(data):
+            return data
     return None
 
 
@@ -91,6 +92,9 @@ def _words(radix: int, sizes: dict[int, int]) -> Callable[[_Row], bytes]:
 
     def read(row: _Row) -> bytes:
         cells = _cells(row)
+        if row.has_colon and radix == 16:
+            # xxd -e aligns a short last word to the right of its column.
+            return b"".join(bytes.fromhex(cell)[::-1] for cell in row.text[:36].split())
         if any(len(cell) not in sizes for cell in cells):
             raise ValueError
         return b"".join(int(cell, radix).to_bytes(sizes[len(cell)], "little") for cell in cells)
@@ -114,6 +118,8 @@ _NOTATIONS = (
     _hex_groups,
     _words(8, {3: 1, 6: 2, 11: 4}),
     _words(16, {4: 2, 8: 4, 16: 8}),
+    _words(2, {8: 1}),
+    _words(10, dict.fromkeys(range(1, 6), 2)),
     _decimal,
     _characters,
 )
@@ -129,7 +135,7 @@ def _bytes_of(dump: _Dump) -> bytes:
             continue
         for radix in (8, 16, 10) if len(dump.rows[0].offset) == 7 else (16, 8, 10):
             data = _joined(dump.rows, rows, radix)
-            if data and recognition.starts_like_message(data):
+            if data and recognition.may_be_message(data):
                 return data
             fitting = fitting or data
     if not fitting:

@@ -3,6 +3,7 @@
 import json
 import re
 import sys
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import Any, get_args
 
@@ -33,7 +34,7 @@ def json_values(lines: Iterable[str]) -> Iterator[tuple[int, Any]]:
             continue
         first = first if parts else number
         parts.append(line if parts else line.lstrip())
-        is_whole = len(parts) == 1 and line.rstrip().endswith(("}", "]", "},"))
+        is_whole = len(parts) == 1 and _is_closed(parts[0].rstrip())
         if is_whole or line.startswith(("}", "]")) or not parts[0].startswith(("{", "[")):
             yield from _parsed(first, parts)
             parts = []
@@ -41,14 +42,29 @@ def json_values(lines: Iterable[str]) -> Iterator[tuple[int, Any]]:
         yield from _parsed(first, parts)
 
 
+def _is_closed(line: str) -> bool:
+    return line.endswith("]") if line.startswith("[") else line.endswith(("}", "},"))
+
+
+def _object_of(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    found = dict(pairs)
+    if len(found) < len(pairs):
+        ((key, _),) = Counter(key for key, _ in pairs).most_common(1)
+        raise CaptureError(f"an object has the key {quoted(key)} twice")
+    return found
+
+
 def _parsed(first: int, parts: list[str]) -> Iterator[tuple[int, Any]]:
-    text, at, decoder = "\n".join(parts), 0, json.JSONDecoder()
+    text, at, decoder = "\n".join(parts), 0, json.JSONDecoder(object_pairs_hook=_object_of)
     while at < len(text):
         try:
             value, at = decoder.raw_decode(text, at)
         except json.JSONDecodeError as error:
             reason = f"not JSON: {error.msg.removesuffix(' at')} at column {error.colno}"
             yield first + error.lineno - 1, CaptureError(reason)
+            return
+        except CaptureError as error:
+            yield first, error
             return
         except (ValueError, RecursionError):
             yield first, CaptureError("this JSON is nested too deeply, or has a huge number")

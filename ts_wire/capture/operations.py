@@ -16,6 +16,7 @@ class Reply(NamedTuple):
     source: Hashable
     engine: int | None
     refusal: str | None
+    answer: bool | None
 
 
 @dataclass(slots=True, eq=False)
@@ -54,6 +55,7 @@ class Operation:
     def judge_outcome(self, findings: Findings) -> None:
         refusals = [reply for reply in self.replies if reply.refusal is not None]
         if not refusals:
+            self._judge_answers(findings)
             return
         text = f"{self.name}: refused{_by(refusals)}"
         reasons = list(dict.fromkeys(reply.refusal for reply in refusals if reply.refusal))
@@ -63,6 +65,12 @@ class Operation:
         if accepted:
             text += f", accepted{_by(accepted)}: the ranks disagree"
         findings.fault("disagreement" if accepted else "refusal", text, self.sends[0].index)
+
+    def _judge_answers(self, findings: Findings) -> None:
+        no, yes = ([r for r in self.replies if r.answer is answer] for answer in (False, True))
+        if no and yes:
+            text = f"{self.name}: answered false{_by(no)}, true{_by(yes)}: the ranks disagree"
+            findings.fault("disagreement", text, self.sends[0].index)
 
     def judge_count(
         self, findings: Findings, engines: int, peers: Mapping[int, str | None]

@@ -18,7 +18,8 @@ from ts_wire.capture.message import CaptureError
 Packet: TypeAlias = tuple[float | None, int, bytes, int, int, int]
 
 _LARGEST_PACKET = 1 << 27
-_PCAP_TICKS = {0xA1B2C3D4: 1e6, 0xA1B23C4D: 1e9}
+# By magic number: ticks in a second, and the size of a packet's header.
+_PCAP_KINDS = {0xA1B2C3D4: (1e6, 16), 0xA1B23C4D: (1e9, 16), 0xA1B2CD34: (1e6, 24)}
 _SECTION, _INTERFACE = dpkt.pcapng.PCAPNG_BT_SHB, dpkt.pcapng.PCAPNG_BT_IDB
 _ENHANCED, _SIMPLE, _OBSOLETE = 6, 3, 2
 _SMALLEST_BLOCK = 12
@@ -38,9 +39,9 @@ def read_packets(stream: BinaryIO, coverage: Coverage) -> Iterator[Packet]:
         return _read_pcapng(stream, head, coverage)
     for order, header_type in ("<", dpkt.pcap.LEFileHdr), (">", dpkt.pcap.FileHdr):
         header = header_type(head) if len(head) == 24 else None
-        if header is not None and header.magic in _PCAP_TICKS:
+        if header is not None and header.magic in _PCAP_KINDS:
             link = header.linktype & 0xFFFF
-            return _read_pcap(stream, order, _PCAP_TICKS[header.magic], link, coverage)
+            return _read_pcap(stream, order, *_PCAP_KINDS[header.magic], link, coverage)
     raise CaptureError("this is no pcap or pcapng file: its header is missing or cut off")
 
 
@@ -50,19 +51,19 @@ def _refill(stream: BinaryIO, rest: bytes, needed: int) -> bytes:
 
 
 def _read_pcap(
-    stream: BinaryIO, order: str, ticks: float, link: int, coverage: Coverage
+    stream: BinaryIO, order: str, ticks: float, skip: int, link: int, coverage: Coverage
 ) -> Iterator[Packet]:
     unpack = struct.Struct(order + "IIII").unpack_from
-    data, at, offset, needed = b"", 0, 24, 16
+    data, at, offset, needed = b"", 0, 24, skip
     while len(data := _refill(stream, data[at:], needed)) >= needed:
-        at, size, needed = 0, len(data), 16
-        while at + 16 <= size:
+        at, size, needed = 0, len(data), skip
+        while at + skip <= size:
             seconds, fraction, captured, length = unpack(data, at)
-            end = at + 16 + captured
+            end = at + skip + captured
             if end > size:
                 needed = end - at
                 break
-            yield seconds + fraction / ticks, link, data, at + 16, end, length
+            yield seconds + fraction / ticks, link, data, at + skip, end, length
             at = end
         offset += at
         if needed > _LARGEST_PACKET:

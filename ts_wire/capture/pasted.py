@@ -3,20 +3,24 @@
 import base64
 import re
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 from ts_wire.capture import literals, recognition
 from ts_wire.capture.findings import Coverage
 from ts_wire.capture.message import CapturedMessage
-from ts_wire.capture.raw import split_raw
+from ts_wire.capture.raw import read_raw
 from ts_wire.capture.recognition import TYPE_BYTES, starts_like_message
 from ts_wire.text import quoted
 
-_HEX_NOISE = re.compile(r"0[xX]|\\x|[\s:,;_\"'`-]")
+_HEX_NOISE = re.compile(r"0[xX]|\\x|[\s:,;_-]")
 _SHORT_BYTE = re.compile(r"\b0[xX]([0-9a-fA-F])\b")
 _HEX = re.compile(r"[0-9a-fA-F]*")
 _BASE64 = re.compile(r"[A-Za-z0-9+/_-]*={0,2}")
-_HEX_RUN = re.compile(r"\b(?:(?:0x|\\x)?[0-9a-fA-F]{2}[ :,]{0,2}){6,}(?![g-zG-Z])")
+_PAIR = r"(?:0[xX]|\\x)?[0-9a-fA-F]{2}"
+_HEX_RUN = re.compile(
+    rf"\b(?:0[xX])?[0-9a-fA-F]{{12,}}\b|(?<!\w){_PAIR}(?:(?:[ :]|, ?|(?=\\)){_PAIR}){{5,}}\b"
+)
 _BASE64_RUN = re.compile(r"[A-Za-z0-9+/_-]{12,}={0,2}")
 _LINE_COMMENT = re.compile(r"^\s*(?:#|```|\$ ).*")
 _HEAD = 96
@@ -31,14 +35,18 @@ class Digits(NamedTuple):
     decode: Callable[[str], bytes]
 
 
+def _unwrapped(line: str) -> str:
+    return _LINE_COMMENT.sub("", line).strip(" \t,\"'`")
+
+
 def _clean_hex(line: str) -> str:
     if _HEX.fullmatch(line):
         return line
-    return _HEX_NOISE.sub("", _SHORT_BYTE.sub(r"0\1", _LINE_COMMENT.sub("", line)))
+    return _HEX_NOISE.sub("", _SHORT_BYTE.sub(r"0\1", _unwrapped(line)))
 
 
 def _clean_base64(line: str) -> str:
-    return "".join(_LINE_COMMENT.sub("", line).split()).strip("\"'`")
+    return "".join(_unwrapped(line).split())
 
 
 def _from_base64(text: str) -> bytes:
@@ -76,7 +84,8 @@ def read_digits(digits: Digits, lines: Iterable[str], coverage: Coverage) -> Ite
             yield from found
             if not found:
                 reason = f"line {number} is not {digits.name}: {quoted(line.strip())}"
-                coverage.findings.fault("unreadable", reason)
+                hint = "; od -v prints repeated lines in full" if line.strip() == "*" else ""
+                coverage.findings.fault("unreadable", reason + hint)
         elif text:
             if parts and _ends_before(digits, parts, text):
                 yield from finish()
@@ -108,7 +117,10 @@ def find_runs(line: str, ways: Iterable[Digits] = (HEX, BASE64)) -> Iterator[byt
             for start in range(0, min(len(text), 24), 2) if digits is HEX else (0,):
                 head = digits.decode(text[start : start + _HEAD])
                 if starts_like_message(head) and (not start or head[:1] not in TYPE_BYTES):
-                    yield digits.decode(text[start:])
+                    data = digits.decode(text[start:])
+                    # In "... c0 c3 24 bytes", the number is no part of it.
+                    has_tail = " " in run[0] and recognition.is_one_value(data[:-1])
+                    yield data[:-1] if has_tail else data
                     break
 
 
@@ -121,7 +133,7 @@ def read_literals(lines: Iterable[str], python: bool, numbers: bool) -> Iterator
             for message in _messages_of(frames, is_alone and _may_be_bytes(text, frames))
         ]
         if python and numbers and not found:
-            found = [CapturedMessage(f) for run in find_runs(text) for f in split_raw([run])]
+            found = [message for run in find_runs(text) for message in read_raw([run])]
         yield from found
 
 
@@ -135,15 +147,13 @@ def _messages_of(frames: list[bytes], is_certain: bool) -> Iterator[CapturedMess
     if len(frames) > 1 and len(frames[0]) == 2:
         engine, frames = int.from_bytes(frames[0], "little"), frames[1:]
     head = b"".join(frame[:_HEAD] for frame in frames[:2])
-    if not head or not (is_certain or starts_like_message(head) or _is_whole_container(frames[0])):
+    if not head or not (
+        is_certain or starts_like_message(head) or recognition.may_be_message(frames[0])
+    ):
         return
     if len(frames) == 1:
-        yield from (CapturedMessage(each, engine=engine) for each in split_raw(frames))
+        yield from (replace(message, engine=engine) for message in read_raw(frames))
     elif len(frames[0]) > 1 and all(map(starts_like_message, frames[1:])):
         yield from (CapturedMessage([frame]) for frame in frames)
     else:
         yield CapturedMessage(frames, engine=engine)
-
-
-def _is_whole_container(data: bytes) -> bool:
-    return len(data) > 3 and 0x80 < data[0] < 0xE0 and recognition.is_one_value(data)

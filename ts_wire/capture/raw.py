@@ -2,25 +2,47 @@
 
 import re
 from collections.abc import Iterable, Iterator
+from itertools import chain
 
 import msgpack
 
 from ts_wire.capture import recognition
+from ts_wire.capture.message import CapturedMessage
 from ts_wire.capture.recognition import TYPE_BYTES
-from ts_wire.codec.formats import FIRST_BYTES, Format, is_pickle
+from ts_wire.codec.formats import is_pickle
 from ts_wire.errors import DecodeError, UnknownTagError
 from ts_wire.frames import ENGINE_CORE_DEAD
 from ts_wire.wire import Message
 
-_CONTAINERS = {first for first in range(256) if FIRST_BYTES[first][0] in (Format.ARRAY, Format.MAP)}
 _NEXT_MESSAGE = re.compile(
-    rb"%b[A-Za-z]*(?:Req|Out|Reply|Snapshot|Wrapper)|%b|%b"
-    % (recognition.TAGGED.removesuffix(b"[A-Za-z0-9]{4}"), recognition.HANDSHAKE, ENGINE_CORE_DEAD),
+    rb"%b[A-Za-z]{0,60}(?:Req|Out|Reply|Snapshot)|%b|%b"
+    % (recognition.TAGGED, recognition.HANDSHAKE, ENGINE_CORE_DEAD),
+    re.DOTALL,
+)
+_ZMTP = re.compile(
+    rb"\xff.{8}\x7f\x03|\x04.\x05READY|\x01\x01[\x00-\x03]%b%b|%b%b"
+    % (recognition.ZMTP_FRAME, rb"[\x90-\x9f\xdc]", recognition.ZMTP_FRAME, recognition.PAYLOAD),
     re.DOTALL,
 )
 _FIRST_WINDOW = 1 << 10
 # How far past a broken value's next sign of life we read before we call it cut off.
 _LOOKAHEAD = 1 << 22
+
+
+def read_raw(chunks: Iterable[bytes]) -> Iterator[CapturedMessage]:
+    """Yield the messages. Bytes copied from a TCP stream may still have their ZMTP headers."""
+    rest = iter(chunks)
+    head = next(rest, b"")
+    if recognition.starts_like_message(head) or not _ZMTP.match(head):
+        yield from map(CapturedMessage, split_raw(chain([head], rest)))
+        return
+    from ts_wire.capture.zmtp import ZmtpReader
+
+    reader = ZmtpReader(from_start=False)
+    for chunk in chain([head], rest):
+        yield from map(CapturedMessage, reader.feed(chunk))
+    if reader.unfinished:
+        yield CapturedMessage(reader.partial_frames())
 
 
 def split_raw(chunks: Iterable[bytes]) -> Iterator[list[bytes]]:
@@ -51,7 +73,7 @@ def _end_of_message(data: bytes, start: int, is_all: bool) -> int | None:
         return start + len(ENGINE_CORE_DEAD)
     if is_pickle(data[start : start + 3] + b"."):
         return _end_of_pickle(data, start, is_all)
-    end = _end_of_value(data, start) if data[start] in _CONTAINERS else None
+    end = _end_of_value(data, start) if recognition.is_container(data, start) else None
     if end is not None:
         inner = _NEXT_MESSAGE.search(data, start + 1, end)
         if inner and _is_broken(data[start:end]):
@@ -67,7 +89,7 @@ def _end_of_message(data: bytes, start: int, is_all: bool) -> int | None:
 
 
 def _starts_another(data: bytes, at: int) -> bool:
-    if data[at] in _CONTAINERS:
+    if recognition.is_container(data, at):
         return True
     return _has_type_byte(data, at) or data.startswith(ENGINE_CORE_DEAD, at)
 
@@ -99,8 +121,7 @@ def _end_of_pickle(data: bytes, start: int, is_all: bool) -> int | None:
 def _is_broken(payload: bytes) -> bool:
     """A message that was cut off takes the next ones for its fields. Others may nest tags."""
     try:
-        return Message.decode(payload).unknown_fields is not None
-    except UnknownTagError:
-        return False
+        Message.decode(payload)
     except DecodeError as error:
-        return error.offset != 0 and error.path[:1] != ("Message",)
+        return not isinstance(error, UnknownTagError) and not recognition.is_call(payload)
+    return False

@@ -5,7 +5,7 @@ import re
 import msgpack
 
 from ts_wire.capture.message import Sender, Socket
-from ts_wire.codec.formats import Format, is_pickle, read_head
+from ts_wire.codec.formats import FIRST_BYTES, Format, is_pickle, read_head
 from ts_wire.frames import ABORT, ADD, CONTROL, ENCODE, ENGINE_CORE_DEAD
 
 TYPE_BYTES = frozenset({ADD, ABORT, CONTROL, ENCODE})
@@ -19,6 +19,7 @@ CALL = rb"\x93" + _UINT + _STR + rb"[a-z_]{3}"
 RIDS = _ARRAY + _STR + rb"[ -~]"
 HANDSHAKE = rb"(?:[\x81-\x8f]|\xde\0.)(?:\xa6status|\xa9addresses|\xadmax_model_len)"
 PAYLOAD = b"(?:%b)" % b"|".join([TAGGED, CALL, HANDSHAKE, ENGINE_CORE_DEAD])
+ZMTP_FRAME = rb"(?:[\x00\x01].|[\x02\x03]\x00{4}....)"
 PICKLE = rb"\x80[\x04\x05]\x95"
 _MESSAGE = re.compile(rb"[\x00-\x03]?%b|\x01%b|%b" % (PAYLOAD, RIDS, PICKLE), re.DOTALL)
 
@@ -40,6 +41,17 @@ _TELLING_KEYS = {
 
 def starts_like_message(data: bytes) -> bool:
     return _MESSAGE.match(data) is not None
+
+
+def may_be_message(data: bytes) -> bool:
+    """Also true of a pickle, and of any whole array or map with something in it."""
+    if starts_like_message(data) or is_pickle(data):
+        return True
+    return len(data) > 2 and is_container(data) and is_one_value(data)
+
+
+def is_container(data: bytes, at: int = 0) -> bool:
+    return at < len(data) and FIRST_BYTES[data[at]][0] in (Format.ARRAY, Format.MAP)
 
 
 def is_class_name(text: str) -> bool:

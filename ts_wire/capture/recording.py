@@ -90,6 +90,8 @@ class RecordingWriter:
 def _fields_of(message: CapturedMessage) -> dict[str, Any]:
     if message.socket not in _SOCKETS or message.sender not in _SENDERS:
         raise ValueError(f"a socket is one of {_SOCKETS}, and a sender one of {_SENDERS}")
+    if message.engine is not None and message.engine < 0:
+        raise ValueError("an engine's index is not negative")
     peer = (message.peer or "").encode()
     return {
         "time": math.nan if message.time is None else message.time,

@@ -13,14 +13,16 @@ from ts_wire.capture.decoding import Catalog
 from ts_wire.capture.findings import Coverage, Finding
 from ts_wire.capture.json_lines import read_json_lines
 from ts_wire.capture.message import CapturedMessage, CaptureError
-from ts_wire.capture.raw import split_raw
+from ts_wire.capture.raw import read_raw
 from ts_wire.frames import ENGINE_CORE_DEAD
 from ts_wire.text import quoted
 from ts_wire.wire import Wire
 
 FORMATS = ("raw", "hex", "dump", "base64", "list", "python", "log", "jsonl", "recording", "pcap")
 _BINARY_FORMATS = ("raw", "recording", "pcap")
-_PCAP_MAGICS = tuple(map(bytes.fromhex, ["d4c3b2a1", "a1b2c3d4", "4d3cb2a1", "a1b23c4d"]))
+_PCAP_MAGICS = tuple(
+    map(bytes.fromhex, ["d4c3b2a1", "a1b2c3d4", "4d3cb2a1", "a1b23c4d", "34cdb2a1", "a1b2cd34"])
+)
 _PCAPNG = re.compile(rb"\n\r\r\n....(?:\x4d\x3c\x2b\x1a|\x1a\x2b\x3c\x4d)", re.DOTALL)
 _GZIP_MAGIC = b"\x1f\x8b\x08"
 _JSON = re.compile(r'(?:^|[{,])\s*"(?:frames|_tag|_raw)"\s*:|\A\s*\[\s*"[0-9a-f]*"\s*[,\]]', re.M)
@@ -96,7 +98,7 @@ class Capture:
             from ts_wire.capture.pcap import read_pcap
 
             return read_pcap(stream, self._coverage)
-        return map(CapturedMessage, split_raw(iter(lambda: binary.read_some(stream), b"")))
+        return read_raw(iter(lambda: binary.read_some(stream), b""))
 
     def _read_text(self, lines: Iterable[str], format: str) -> Iterator[CapturedMessage]:
         if format == "jsonl":
@@ -114,7 +116,7 @@ class Capture:
         for run in runs:
             format = _binary_format(run)
             if format is None or format == "raw":
-                yield from map(CapturedMessage, split_raw([run]))
+                yield from read_raw([run])
             else:
                 yield from self._read_binary(io.BytesIO(run), format)
 

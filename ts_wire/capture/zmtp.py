@@ -38,11 +38,10 @@ _LARGEST_COMMAND = 1 << 14
 _CLEAR_MECHANISMS = (b"NULL", b"PLAIN")
 
 # Where a message may start in a stream that we did not see from its beginning.
-_FRAME = rb"(?:[\x00\x01].|[\x02\x03]\x00{4}....)"
 _STARTS = [
-    rb"\x01\x01[\x00\x02\x03]" + _FRAME + recognition.PAYLOAD,
-    rb"\x01\x01\x01" + _FRAME + recognition.RIDS,
-    _FRAME + rb"(?:%b|%b)" % (recognition.PAYLOAD, recognition.PICKLE),
+    rb"\x01\x01[\x00\x02\x03]" + recognition.ZMTP_FRAME + recognition.PAYLOAD,
+    rb"\x01\x01\x01" + recognition.ZMTP_FRAME + recognition.RIDS,
+    recognition.ZMTP_FRAME + rb"(?:%b|%b)" % (recognition.PAYLOAD, recognition.PICKLE),
     rb"\x04.\x05READY",
     rb"(?:[\x00\x01\x04].|[\x02\x03\x06]\x00{4}....)\x07MESSAGE",
 ]
@@ -85,6 +84,11 @@ class ZmtpReader:
         """The bytes of a message that has begun and not ended."""
         in_frames = self.state is State.FRAMES
         return len(self._pending) + sum(map(len, self._frames)) if in_frames else 0
+
+    def partial_frames(self) -> list[bytes]:
+        """Return what has come of the message under way."""
+        header_size = 9 if self._pending and self._pending[0] & LONG else 2
+        return [*self._frames, bytes(self._pending[header_size:])]
 
     def lose(self) -> None:
         """Bytes are missing here: drop the message under way, and look for the next."""

@@ -1,0 +1,184 @@
+"""Peak memory and time of `ts-wire inspect --stats` on generated pcaps, beside tshark's.
+
+    python -m benchmarks.captures                 100 MB and 1 GB
+    python -m benchmarks.captures --megabytes 10  a quick run
+
+The traffic is a gateway's with two engines: short prompts, then one token a step for each running
+request, and now and then a control call. Each ZMQ message is one TCP segment.
+"""
+
+import argparse
+import os
+import random
+import shutil
+import struct
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import BinaryIO, NamedTuple
+
+import ts_wire
+
+ENGINES = 2
+_INPUT_PORT, _OUTPUT_PORT = 5556, 5557
+_GREETING = b"\xff" + bytes(8) + b"\x7f\x03\x01" + b"NULL".ljust(52, b"\0")
+_SYN, _ACK, _PUSH = 0x02, 0x10, 0x08
+
+
+class Workload(NamedTuple):
+    running: int
+    with_acks: bool
+
+
+WORKLOADS = {
+    "1 request a batch, with ACKs": Workload(1, True),
+    "1 request a batch, data only": Workload(1, False),
+    "8 requests a batch, with ACKs": Workload(8, True),
+}
+
+
+class _Network:
+    """Writes IPv4 packets on Ethernet, from port to port of one host."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._file, self._microseconds = file, 1_800_000_000 * 10**6
+        self._seqs: dict[tuple[int, int], int] = {}
+        file.write(struct.pack("<IHHiIII", 0xA1B2C3D4, 2, 4, 0, 0, 1 << 18, 1))
+
+    def send(self, source: int, target: int, data: bytes = b"", flags: int = _ACK) -> None:
+        seq, ack = self._seqs.get((source, target), 0), self._seqs.get((target, source), 0)
+        self._seqs[source, target] = (seq + len(data) + (flags & _SYN > 0)) % (1 << 32)
+        self._microseconds += 50
+        host, size = b"\x7f\0\0\x01", 54 + len(data)
+        self._file.write(
+            struct.pack("<IIII", *divmod(self._microseconds, 10**6), size, size)
+            + struct.pack("!12xHBxH4xBB2x4s4s", 0x800, 0x45, size - 14, 64, 6, host, host)
+            + struct.pack("!HHIIBBH4x", source, target, seq, ack, 0x50, flags, 0xFFFF)
+            + data
+        )
+
+    def connect(self, source: int, target: int, properties: dict[bytes, bytes]) -> None:
+        ready = b"\x05READY" + b"".join(
+            bytes([len(name)]) + name + struct.pack("!I", len(value)) + value
+            for name, value in properties.items()
+        )
+        self.send(source, target, flags=_SYN)
+        self.send(target, source, flags=_SYN | _ACK)
+        self.send(source, target, _GREETING + bytes([4, len(ready)]) + ready)
+        self.send(target, source, _GREETING + b"\x04\x06\x05READY")
+
+
+def _framed(frames: Sequence[bytes | memoryview]) -> bytes:
+    parts = []
+    for left, frame in zip(reversed(range(len(frames))), frames, strict=True):
+        more, is_long = left > 0, len(frame) > 255
+        parts += [struct.pack("!BQ" if is_long else "!BB", more | is_long << 1, len(frame)), frame]
+    return b"".join(parts)
+
+
+def _conversation(engine: int, running: int) -> Iterator[tuple[bool, bytes]]:
+    """Yield each message of one engine, and whether the engine sends it."""
+    rng, left = random.Random(engine), dict[str, int]()
+    for step in range(sys.maxsize):
+        while len(left) < running:
+            rid = f"{rng.getrandbits(128):032x}"
+            left[rid] = rng.randint(4, 60)
+            request = ts_wire.TokenizedGenerateReqInput(
+                rid=rid,
+                input_ids=rng.choices(range(150_000), k=rng.randint(4, 40)),
+                sampling_params=ts_wire.SamplingParams(max_new_tokens=left[rid]),
+            )
+            yield False, _framed(ts_wire.encode_request(request))
+        batch = ts_wire.BatchTokenIDOutSlim(
+            rids=list(left),
+            output_ids=[[rng.randrange(150_000)] for _ in left],
+            finished_reasons=["" if count > 1 else "length" for count in left.values()],
+            prompt_tokens=[20] * running,
+            completion_tokens=list(left.values()),
+            cached_tokens=[0] * running,
+            output_token_logprobs_val=[[]] * running,
+            output_token_logprobs_idx=[[]] * running,
+            engine_index=engine,
+        )
+        yield True, _framed(ts_wire.encode_output(batch))
+        left = {rid: count - 1 for rid, count in left.items() if count > 1}
+        if step % 100 == 0:
+            call_id = step * ENGINES + engine
+            call = ts_wire.ControlCall(call_id=call_id, method="flush_cache", args=[])
+            reply = ts_wire.ControlReplySlim(call_id=call_id, success=True, engine_index=engine)
+            yield False, _framed(ts_wire.encode_request(call))
+            yield True, _framed(ts_wire.encode_output(reply))
+
+
+def write_pcap(path: Path, size: int, workload: Workload) -> int:
+    """Write about `size` bytes, and return the number of messages."""
+    count = 0
+    with path.open("wb") as file:
+        network = _Network(file)
+        for engine in range(ENGINES):
+            identity = engine.to_bytes(2, "little")
+            dealer = {b"Socket-Type": b"DEALER", b"Identity": identity}
+            network.connect(40000 + engine, _INPUT_PORT, dealer)
+            network.connect(41000 + engine, _OUTPUT_PORT, {b"Socket-Type": b"PUSH"})
+        conversations = [_conversation(engine, workload.running) for engine in range(ENGINES)]
+        while file.tell() < size:
+            for engine, conversation in enumerate(conversations):
+                is_output, data = next(conversation)
+                ends = (
+                    (41000 + engine, _OUTPUT_PORT) if is_output else (_INPUT_PORT, 40000 + engine)
+                )
+                network.send(*ends, data, _ACK | _PUSH)
+                if workload.with_acks:
+                    network.send(ends[1], ends[0])
+            count += ENGINES
+    return count
+
+
+def _measure(command: Sequence[str]) -> tuple[float, float, str]:
+    """Return a command's seconds, its peak resident megabytes and its output."""
+    start = time.perf_counter()
+    process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+    assert process.stdout is not None
+    with process.stdout:
+        output = process.stdout.read()
+    _, process.returncode, usage = os.wait4(process.pid, 0)
+    unit = 1 if sys.platform == "darwin" else 1024
+    return time.perf_counter() - start, usage.ru_maxrss * unit / 1e6, output
+
+
+def main() -> None:
+    formatter = argparse.RawDescriptionHelpFormatter
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=formatter)
+    parser.add_argument("--megabytes", type=float, nargs="+", default=[100, 1000])
+    parser.add_argument("--tshark-up-to", type=float, default=100, help="tshark's memory grows")
+    parser.add_argument("--rounds", type=int, default=3, help="beside tshark; the best counts")
+    arguments = parser.parse_args()
+    print("| Traffic | MB | Messages | Seconds | Peak MB | tshark seconds | Time ratio |")
+    print("|---|---|---|---|---|---|---|")
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder) / "traffic.pcap"
+        ours = [sys.executable, "-m", "ts_wire", "inspect", "--stats", str(path)]
+        tshark = ["tshark", "-r", str(path), "-q", "-z", "conv,tcp"]
+        for megabytes in arguments.megabytes:
+            compares = megabytes <= arguments.tshark_up_to and shutil.which("tshark") is not None
+            for name, workload in list(WORKLOADS.items())[: None if compares else 1]:
+                count = write_pcap(path, int(megabytes * 1e6), workload)
+                runs, rivals = [], []
+                for _ in range(arguments.rounds if compares else 1):
+                    runs.append(_measure(ours))
+                    rivals += [_measure(tshark)] if compares else []
+                seconds, peak, output = min(runs)
+                if f" {count:,} " not in output or any("<->" not in run[2] for run in rivals):
+                    raise SystemExit(f"a tool did not read all {count:,} messages:\n{output}")
+                rival = f"{min(rivals)[0]:.1f} | {seconds / min(rivals)[0]:.2f}" if rivals else "|"
+                row = (
+                    f"| {name} | {megabytes:g} | {count:,} | {seconds:.1f} | {peak:.0f} | {rival} |"
+                )
+                print(row, flush=True)
+
+
+if __name__ == "__main__":
+    main()
