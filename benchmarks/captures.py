@@ -4,7 +4,8 @@
     python -m benchmarks.captures --megabytes 10  a quick run
 
 The traffic is a gateway's with two engines: short prompts, then one token a step for each running
-request, and now and then a control call. Each ZMQ message is one TCP segment.
+request, and now and then a control call. Each message is one TCP segment, unless the
+workload says otherwise.
 """
 
 import argparse
@@ -17,6 +18,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
+from itertools import groupby, islice
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
@@ -31,12 +33,14 @@ _SYN, _ACK, _PUSH = 0x02, 0x10, 0x08
 class Workload(NamedTuple):
     running: int
     with_acks: bool
+    burst: int = 1
 
 
 WORKLOADS = {
     "1 request a batch, with ACKs": Workload(1, True),
     "1 request a batch, data only": Workload(1, False),
     "8 requests a batch, with ACKs": Workload(8, True),
+    "1 request a batch, up to 10 messages a segment": Workload(1, True, 10),
 }
 
 
@@ -126,14 +130,14 @@ def write_pcap(path: Path, size: int, workload: Workload) -> int:
         conversations = [_conversation(engine, workload.running) for engine in range(ENGINES)]
         while file.tell() < size:
             for engine, conversation in enumerate(conversations):
-                is_output, data = next(conversation)
-                ends = (
-                    (41000 + engine, _OUTPUT_PORT) if is_output else (_INPUT_PORT, 40000 + engine)
-                )
-                network.send(*ends, data, _ACK | _PUSH)
-                if workload.with_acks:
-                    network.send(ends[1], ends[0])
-            count += ENGINES
+                burst = islice(conversation, workload.burst)
+                for is_output, group in groupby(burst, key=lambda message: message[0]):
+                    ends = (41000 + engine, _OUTPUT_PORT), (_INPUT_PORT, 40000 + engine)
+                    source, target = ends[not is_output]
+                    network.send(source, target, b"".join(data for _, data in group), _ACK | _PUSH)
+                    if workload.with_acks:
+                        network.send(target, source)
+            count += ENGINES * workload.burst
     return count
 
 

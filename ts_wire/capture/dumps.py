@@ -159,12 +159,12 @@ def _joined(rows: list[_Row], contents: list[bytes], radix: int) -> bytes | None
             if repeated > _MOST_REPEATED:
                 return None
             content = (content * (size // len(content) + 1))[:size]
-        # The last word of a dump is padded, and the final offset says by how much.
+        # The last row of a dump is padded, and the final offset says by how much.
         padding = len(content) - size
         is_last = index == len(rows) - 2 and not contents[-1]
-        if padding and not (is_last and 0 < padding < min(8, len(content))):
+        if padding and not (is_last and 0 < padding < len(content)):
             return None
-        if any(content[size:]):
+        if content[size:].strip(b"\0 "):
             return None
         parts.append(content[:size])
     return b"".join(parts) + contents[-1]
