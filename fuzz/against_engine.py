@@ -55,7 +55,11 @@ def compare(engine: Any, cls: type[ts_wire.Wire], frames: Sequence[bytes]) -> st
         return _difference(ONLY_WE_REFUSE, ours.text)
     _assert_same(ours, theirs)
     if len(struct_of(cls.__wire__).fields) == len(theirs.__struct_fields__):
-        written = [bytes(frame) for frame in engine.MsgpackEncoder().encode(theirs)]
+        try:
+            written = [bytes(frame) for frame in engine.MsgpackEncoder().encode(theirs)]
+        except RuntimeError as error:
+            assert "stride" in str(error)  # it cannot send an empty tensor that came from NumPy
+            return "same"
         assert cls.decode_frames(written).encode_frames() == written
     return "same"
 
