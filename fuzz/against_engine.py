@@ -27,7 +27,8 @@ ONLY_WE_REFUSE = {
     "Limits": r"\(Limits\.max_",
     "Malformed tensors": r"expected (tensor \[|ext type 3|a shape)|\.shape\[|frame index|a shape "
     r"|unsupported dtype|but the data has",
-    "Fields that the engine skips": rf"{_REVISION_1_FIELDS}|^[^:]*: (str is not valid|expected a map)",
+    "Fields that the engine skips": _REVISION_1_FIELDS
+    + r"|^[^:]*: (str is not valid|expected a map)",
 }
 # The engine rewrites these while decoding, unless `is_normalized` is set.
 _NORMALISED = {"temperature", "top_k", "seed", "stop_strs", "stop_token_ids"}

@@ -9,6 +9,9 @@ from ts_wire.codec import payloads, reference
 from ts_wire.codec.json_form import to_json
 from ts_wire.codec.limits import DEFAULT_LIMITS
 
+# Defaults fill a short array in, so a message can grow past the limits that it was read under.
+_ROOMY = Limits(max_depth=256)
+
 
 @dataclass(frozen=True)
 class Refusal:
@@ -51,11 +54,11 @@ def check_encode(message: Wire, limits: Limits = DEFAULT_LIMITS) -> Any:
     return frames
 
 
-def check_round_trip(cls: type[Wire], frames: Sequence[bytes], limits: Limits) -> None:
-    """Whatever decodes must encode, and encoding it must be stable."""
+def check_round_trip(cls: type[Wire], frames: Sequence[bytes], limits: Limits) -> Any:
+    """Like check_decode; and whatever decodes must encode, and do so stably."""
     message = check_decode(cls, frames, limits)
     if not isinstance(message, Refusal):
         check_encode(message, limits)
-        written = check_encode(message)
-        assert not isinstance(written, Refusal), written
-        assert cls.decode_frames(written).encode_frames() == written
+        written = message.encode_frames(limits=_ROOMY)
+        assert cls.decode_frames(written, limits=_ROOMY).encode_frames(limits=_ROOMY) == written
+    return message

@@ -52,7 +52,9 @@ def test_sensible_messages_of_every_shared_type_mean_the_same(engine):
     assert len(classes) == 64
     for cls in classes * 10:
         message = SensibleValues().instance(choices, struct_of(cls.__wire__), {})
-        assert against_engine.compare(engine, cls, list(map(bytes, message.encode_frames()))) == "same"
+        assert (
+            against_engine.compare(engine, cls, list(map(bytes, message.encode_frames()))) == "same"
+        )
 
 
 def test_extreme_and_damaged_messages_differ_only_as_documented(engine):

@@ -1,7 +1,9 @@
 """The text of every codec error. A back end only says what it found, and where."""
 
+import functools
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import TypeAlias, TypeVar
 
 import msgpack
@@ -143,10 +145,20 @@ def no_tag(data: memoryview, offset: int | None) -> Fault:
 
 def nearest(name: str, known: Iterable[str]) -> str:
     """Return the clause that names the closest of `known`, if there is any."""
-    import difflib
+    pairs = _letter_pairs(name[:_PREVIEW_BYTES])
 
-    matches = difflib.get_close_matches(name[:_PREVIEW_BYTES], list(known), n=1, cutoff=0)
-    return f"; the nearest known one is {matches[0]!r}" if matches else ""
+    def likeness(candidate: str) -> float:
+        others = _letter_pairs(candidate[:_PREVIEW_BYTES])
+        return len(pairs & others) / (len(pairs) + len(others))
+
+    best = max(known, key=likeness, default=None)
+    return "" if best is None else f"; the nearest known one is {best!r}"
+
+
+# Unknown tags are everyday input, and difflib takes milliseconds over each.
+@functools.lru_cache(maxsize=128)
+def _letter_pairs(name: str) -> frozenset[str]:
+    return frozenset(map("".join, pairwise(f" {name.lower()} ")))
 
 
 def unknown_tag(node: Node, tag: str) -> Fault:

@@ -1,0 +1,142 @@
+"""Targets for the inspector's readers, each taken through to the text that a user would see."""
+
+import base64
+import io
+import json
+import struct
+import zlib
+from collections.abc import Iterator
+from itertools import pairwise
+from pathlib import Path
+
+from fuzz.codec_targets import SEPARATOR
+from ts_wire.capture import Capture, CaptureError, RecordingWriter, Timeline
+from ts_wire.capture.decoding import Catalog
+from ts_wire.capture.notation import entry_to_json
+from ts_wire.capture.recording import MAGIC
+from ts_wire.capture.tcp import SEQ_MASK, Reassembler
+from ts_wire.capture.zmtp import ZmtpReader
+from ts_wire.cli.tree import message_lines
+
+CAPTURES = Path(__file__).parent.parent / "tests/data/captures"
+_HEADER = MAGIC + b"\x01\x00"
+_GREETING = b"\xff" + bytes(8) + b"\x7f\x03\x01" + b"NULL".ljust(52, b"\0")
+_CATALOG = Catalog(None)
+_TREES_SHOWN = 2
+
+
+def _inspect(data: bytes, format: str | None = None) -> None:
+    capture, timeline, shown = Capture(data, format=format), Timeline(), []
+    try:
+        for number, message in enumerate(capture):
+            entry = timeline.feed(message)
+            shown.append(str(entry))
+            json.dumps(entry_to_json(entry), allow_nan=False)
+            if number < _TREES_SHOWN:
+                for line in message_lines(entry, _CATALOG, len(data) % 4 > 1, len(data) % 2 > 0):
+                    shown += [text for text, _ in line]
+    except CaptureError as error:
+        shown.append(str(error))
+    shown += map(str, timeline.findings(capture))
+    assert all(map(str.isprintable, shown)), "text from the wire reached the terminal unescaped"
+
+
+def text(data: bytes) -> None:
+    choice = data[0] if data else 255
+    _inspect(data[1:], Capture.FORMATS[choice] if choice < len(Capture.FORMATS) else None)
+
+
+def text_seeds() -> Iterator[bytes]:
+    for line in (CAPTURES / "gateway.jsonl").read_text().splitlines()[::4]:
+        frames = [bytes.fromhex(frame) for frame in json.loads(line)["frames"]]
+        payload = max(frames, key=len)[:300]
+        rows = [(at, payload[at : at + 16]) for at in range(0, len(payload), 16)]
+        forms = [
+            line,
+            json.dumps(entry_to_json(Timeline().feed(next(iter(Capture(line.encode())))))),
+            payload.hex(),
+            payload.hex(":").upper(),
+            base64.b64encode(payload).decode(),
+            f"[12:00:01] ERROR cannot decode {frames!r}: see above",
+            str(list(payload)),
+            "{" + ", ".join(map(hex, payload)) + "};",
+            "".join(f"{at:08x}: {row.hex(' ', -2):<39}  ....\n" for at, row in rows),
+            "".join(f"{at:08x}  {row.hex(' '):<48}  |....|\n" for at, row in rows)
+            + "*\n00000400\n",
+            "".join(f"{at:07o} {' '.join(f'{byte:03o}' for byte in row)}\n" for at, row in rows),
+        ]
+        yield from (b"\xff" + form.encode() for form in forms if len(form) < 3000)
+        yield b"\xff" + payload * 2
+        yield b"\xff" + (payload.hex() + "\r\n").encode("utf-16")
+
+
+def recording(data: bytes) -> None:
+    _inspect(_HEADER + data, "recording")
+    # No mutation gets past a checksum, so the input is also taken as bodies that deserve one.
+    bodies = data.split(SEPARATOR)
+    records = (struct.pack("<QI", len(body), zlib.crc32(body)) + body for body in bodies)
+    _inspect(_HEADER + b"".join(records), "recording")
+
+
+def recording_seeds() -> Iterator[bytes]:
+    for path in sorted(CAPTURES.iterdir()):
+        records = []
+        for message in Capture(path) if path.suffix != ".md" else ():
+            file = io.BytesIO()
+            RecordingWriter(file).write(message)
+            records.append(file.getvalue().removeprefix(_HEADER))
+        for start in range(0, len(records), 3):
+            some = [record for record in records[start : start + 5] if len(record) < 1000]
+            yield b"".join(some)
+            yield SEPARATOR.join(record[12:] for record in some)
+
+
+def streams(data: bytes) -> None:
+    """TCP reassembly and ZMTP: however a stream is cut and shuffled, it reads the same."""
+    script, _, stream = data.partition(SEPARATOR)
+    first_seq = SEQ_MASK - len(stream) // 2  # so that the numbers wrap around
+    spans = [(start * len(stream) // 256, size) for start, size in pairwise(script)]
+    reassembler, pieces = Reassembler(first_seq), []
+    for start, size in [*spans, (0, len(stream))]:
+        seq = (first_seq + start) & SEQ_MASK
+        pieces += list(reassembler.add(seq, None, stream[start : start + size], 0))
+    assert b"".join(piece.data for piece in pieces) == stream
+    assert not any(piece.lost for piece in reassembler.give_up())
+    for from_start in True, False:
+        whole, split = ZmtpReader(from_start), ZmtpReader(from_start)
+        expected = whole.feed(stream)
+        messages = [message for piece in pieces for message in split.feed(piece.data)]
+        # Where the framing is lost, how it is found again depends on how much is in view.
+        if whole.is_greeted and not whole.broken_frames:
+            assert messages == expected
+
+
+def streams_seeds() -> Iterator[bytes]:
+    ready = b"\x05READY\x0bSocket-Type\0\0\0\x06DEALER\x08Identity\0\0\0\x02\1\0"
+    for message in list(Capture(CAPTURES / "gateway.jsonl"))[::3]:
+        stream = bytes([4, len(ready)]) + ready
+        for left, frame in reversed(list(enumerate(reversed(message.frames)))):
+            is_long = len(frame) > 255
+            size = len(frame).to_bytes(8 if is_long else 1, "big")
+            stream += bytes([bool(left) + 2 * is_long]) + size + frame
+        yield b"\x80\x40\x10\x05\xf0" + SEPARATOR + _GREETING + stream
+        yield b"\x00\x09" + SEPARATOR + stream[20:] * 2
+
+
+def pcap(data: bytes) -> None:
+    _inspect(data, "pcap")
+
+
+def pcap_seeds() -> Iterator[bytes]:
+    import dpkt
+
+    for path in sorted(CAPTURES.glob("*.pcap")):
+        reader = dpkt.pcap.Reader(io.BytesIO(path.read_bytes()))
+        packets = [packet for packet in reader if len(packet[1]) < 1500]
+        for start in range(0, len(packets), 12):
+            for module in dpkt.pcap, dpkt.pcapng:
+                file = io.BytesIO()
+                writer = module.Writer(file, snaplen=65535, linktype=reader.datalink())
+                for time, packet in packets[start : start + 24]:
+                    writer.writepkt(packet, time)
+                yield file.getvalue()

@@ -1,0 +1,118 @@
+"""Targets for the codec. An input is two option bytes, then frames with SEPARATOR between them."""
+
+import array
+import contextlib
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import ts_wire
+from fuzz import differential
+from ts_wire.codec.annotations import struct_of
+from ts_wire.codec.limits import DEFAULT_LIMITS
+from ts_wire.messages.catalog import STRUCTS
+from ts_wire.testing.generation.choices import SeededChoices
+from ts_wire.testing.generation.encodings import vary
+from ts_wire.testing.generation.sensible import SensibleValues
+from ts_wire.testing.generation.values import Values
+
+SEPARATOR = b"\xc1\xc1\xc1"
+_LARGEST_SEED = 1200
+
+
+@dataclass
+class Unusual(ts_wire.Wire, layout="tagged"):
+    """What a user may declare and the protocol does not: no slots, recursion, odd unions."""
+
+    choice: Literal[1, "a"] | float | None = None
+    keyed: dict[tuple[int, Any], bytes] = field(default_factory=dict)
+    either: ts_wire.ControlOutput | ts_wire.ReadyMessage | bool = False
+    rows: tuple[list[float], ...] = ()
+    children: "list[Unusual]" = field(default_factory=list)
+
+
+CLASSES: list[type[ts_wire.Wire]] = [ts_wire.Message, Unusual, *STRUCTS.values()]
+_LIMITS = [
+    DEFAULT_LIMITS,
+    ts_wire.Limits(max_depth=256),
+    *(ts_wire.Limits(max_depth=depth) for depth in (1, 2, 3)),
+    *(ts_wire.Limits(max_values=count) for count in (12, 40)),
+    ts_wire.Limits(max_bytes=400),
+]
+
+
+def _parts(data: bytes) -> tuple[type[ts_wire.Wire], ts_wire.Limits, list[bytes]]:
+    kind, bounds = data[:2].ljust(2, b"\0")
+    limits = _LIMITS[bounds] if bounds < len(_LIMITS) else DEFAULT_LIMITS
+    return CLASSES[kind % len(CLASSES)], limits, data[2:].split(SEPARATOR)
+
+
+def _exact(frame: bytes) -> "array.array[int]":
+    """A bytes object ends in a spare zero, which would hide a read of one byte too many."""
+    buffer = array.array("B", [0]) * len(frame)
+    memoryview(buffer)[:] = frame
+    return buffer
+
+
+def decoder(data: bytes) -> None:
+    """The native core alone, for speed: whatever decodes must encode, and do so stably."""
+    cls, limits, frames = _parts(data)
+    try:
+        message = cls.decode_frames([_exact(frame) for frame in frames], limits=limits)
+    except ts_wire.DecodeError:
+        return
+    written = message.encode_frames(limits=_LIMITS[1])
+    assert cls.decode_frames(written, limits=_LIMITS[1]).encode_frames(limits=_LIMITS[1]) == written
+
+
+def backends(data: bytes) -> None:
+    """Both back ends, on the input and then on its value with two fields swapped."""
+    cls, limits, frames = _parts(data)
+    message = differential.check_round_trip(cls, frames, limits)
+    if not isinstance(message, differential.Refusal):
+        fields = struct_of(message.__wire__).fields
+        one, other = (fields[index % len(fields)].attribute for index in divmod(data[1], 16))
+        values = getattr(message, one), getattr(message, other)
+        setattr(message, other, values[0])
+        setattr(message, one, values[1])
+        differential.check_encode(message, limits)
+
+
+def framing(data: bytes) -> None:
+    frames = [_exact(frame) for frame in data.split(SEPARATOR)]
+    links: list[Any] = [
+        (ts_wire.decode_request, ts_wire.encode_request),
+        (ts_wire.decode_output, ts_wire.encode_output),
+    ]
+    for decode, encode in links:
+        try:
+            message = decode(frames)
+        except ts_wire.DecodeError:
+            continue
+        written = encode(message)
+        assert encode(decode(written)) == written
+
+
+def _messages() -> Iterator[tuple[ts_wire.Wire, Sequence[Any]]]:
+    choices = SeededChoices(0)
+    for cls, values in itertools.product(CLASSES[1:] * 3, (Values(), SensibleValues())):
+        message = values.instance(choices, struct_of(cls.__wire__), {})
+        for frames in message.encode_frames(), vary(choices, message):
+            if sum(map(len, frames)) <= _LARGEST_SEED:
+                yield message, frames
+
+
+def codec_seeds() -> Iterator[bytes]:
+    for number, (message, frames) in enumerate(_messages()):
+        kind = 0 if isinstance(message, ts_wire.Message) else CLASSES.index(type(message))
+        yield bytes([kind, 0 if number % 2 else number % 256]) + SEPARATOR.join(frames)
+
+
+def framing_seeds() -> Iterator[bytes]:
+    messages: list[Any] = [ts_wire.Abort(rids=["a"]), ts_wire.EngineDead()]
+    messages += [message for message, _ in _messages()]
+    encoders: list[Any] = [ts_wire.encode_request, ts_wire.encode_output]
+    for message, encode in itertools.product(messages, encoders):
+        with contextlib.suppress(ts_wire.EncodeError):
+            yield SEPARATOR.join(encode(message))

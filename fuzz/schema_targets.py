@@ -1,0 +1,49 @@
+"""The target for schema files: read, compare, write again, build classes and use them."""
+
+import contextlib
+import json
+from collections.abc import Iterator
+from pathlib import Path
+
+import ts_wire
+from ts_wire import schema as schemas
+from ts_wire.schema.writer import dumps
+
+_RELEASED = Path(__file__).parent.parent / "schemas/revision-1.json"
+_previous: list[schemas.Schema] = []
+
+
+def schema(data: bytes) -> None:
+    try:
+        loaded = schemas.loads(data)
+    except schemas.SchemaError as error:
+        assert str(error).isprintable()
+        return
+    assert dumps(schemas.loads(dumps(loaded))) == dumps(loaded)
+    assert schemas.compare(loaded, loaded) == []
+    for other in _previous:
+        assert all(str(finding).isprintable() for finding in schemas.compare(other, loaded))
+    _previous[:] = [loaded]
+    with contextlib.suppress(schemas.SchemaError):
+        for cls in loaded.classes().values():
+            encoder = ts_wire.Encoder()
+            encoder.write({"tagged": [cls.tag()], "array": [], "map": {}}[cls.__wire__.layout])
+            with contextlib.suppress(ts_wire.DecodeError):
+                cls.decode(encoder.getvalue()).encode()
+
+
+def schema_seeds() -> Iterator[bytes]:
+    """Yield a small schema for each struct, with only what that struct names."""
+    whole = json.loads(_RELEASED.read_bytes())
+    yield json.dumps(whole | {"messages": {}, "unions": {}}).encode()
+    for name in whole["messages"]:
+        structs = {name: whole["messages"][name]}
+        for _ in range(4):  # structs nest no deeper
+            text = json.dumps(structs)
+            structs = {key: each for key, each in whole["messages"].items() if f'"{key}"' in text}
+        for struct in structs.values():
+            struct.pop("doc", None)
+        unions = {"Some": [key for key, each in structs.items() if each["layout"] == "tagged"]}
+        part = whole | {"messages": structs, "unions": unions if unions["Some"] else {}}
+        del part["request_types"]
+        yield json.dumps(part, separators=(",", ":")).encode()

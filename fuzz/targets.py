@@ -1,0 +1,26 @@
+"""Every target. Each takes any bytes, and raises only if it has found a bug."""
+
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+from fuzz import capture_targets as capture
+from fuzz import codec_targets as codec
+from fuzz import schema_targets
+
+
+class Target(NamedTuple):
+    run: Callable[[bytes], None]
+    seeds: Callable[[], Iterable[bytes]]
+    longest_input: int = 4096
+
+
+TARGETS = {
+    "decoder": Target(codec.decoder, codec.codec_seeds, longest_input=1200),
+    "backends": Target(codec.backends, codec.codec_seeds),
+    "framing": Target(codec.framing, codec.framing_seeds),
+    "text": Target(capture.text, capture.text_seeds),
+    "recording": Target(capture.recording, capture.recording_seeds),
+    "streams": Target(capture.streams, capture.streams_seeds),
+    "pcap": Target(capture.pcap, capture.pcap_seeds),
+    "schema": Target(schema_targets.schema, schema_targets.schema_seeds),
+}
