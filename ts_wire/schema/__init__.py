@@ -8,6 +8,7 @@ from ts_wire.schema.known import REVISIONS, revision
 from ts_wire.schema.model import Schema
 from ts_wire.schema.reader import load, loads
 from ts_wire.schema.registration import compare_registration
+from ts_wire.schema.source.exporter import export
 
 __all__ = [
     "REVISIONS",
@@ -18,6 +19,7 @@ __all__ = [
     "compare",
     "compare_registration",
     "current",
+    "export",
     "load",
     "loads",
     "revision",

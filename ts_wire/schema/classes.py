@@ -9,7 +9,7 @@ import functools
 import keyword
 import re
 import types
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Mapping
 from enum import Enum, IntEnum
 from typing import Annotated, Any, Literal, NamedTuple, Union
 
@@ -31,7 +31,7 @@ _PRIMITIVES = {
     "tensor": TensorHandle,
     "any": Any,
 }
-_TAKEN_BY_WIRE = frozenset({*dir(Wire), "mro", "self"})
+_TAKEN_BY_WIRE = frozenset({*dir(Wire), "mro", "self", "reply_type"})
 # Subscripting these with run-time values is what a type checker forbids.
 _List: Any = list
 _Tuple: Any = tuple
@@ -88,7 +88,7 @@ def _new_class(name: str, base: type, body: dict[str, Any], **options: Any) -> A
     return types.new_class(name, (base,), options, lambda namespace: namespace.update(body))
 
 
-def _free_name(name: str, taken: Iterable[str]) -> str:
+def _free_name(name: str, taken: Container[str]) -> str:
     while name in taken:
         name += "_"
     return name
@@ -130,18 +130,20 @@ class _Builder:
         fields = wire_fields(struct)
         attributes = _identifiers([field.name for field in fields], _TAKEN_BY_WIRE)
         slots = dict(zip(attributes, map(self._slot, fields), strict=True))
-        body = {
+        body: dict[str, Any] = {
             "__doc__": struct.doc or f"{struct.name}, built from a schema.",
             "__annotations__": dict.fromkeys(attributes, Any),
             **slots,
         }
+        if (reply := struct.reply) is not None:
+            body["reply_type"] = classmethod(lambda cls: self.classes[reply])
         tag, is_tagged = class_tag(struct), _has_own_tag(struct)
         layout = "array" if struct.layout == "tagged" and not is_tagged else struct.layout
         # The first struct to have a tag is the one that the family decodes.
         base = self._family if is_tagged and not self._family.knows(tag) else Wire
         cls = _new_class(struct.name, base, body, layout=layout, tag=tag)
         self.classes[struct.name] = dataclasses.dataclass(slots=True, kw_only=True)(cls)
-        return list(zip(slots.values(), map(_type_as_sent, fields), strict=True))
+        return list(zip(slots.values(), map(type_as_sent, fields), strict=True))
 
     def _slot(self, field: Field) -> Any:
         slot = functools.partial(dataclasses.field, metadata={WIRE_NAME: field.name})
@@ -195,7 +197,7 @@ class _Builder:
         return annotation
 
 
-def _type_as_sent(field: Field) -> Type:
+def type_as_sent(field: Field) -> Type:
     """msgspec checks nothing when it encodes, so `count: int = None` does send nil."""
     sends_nil = not field.required and field.computed_default is None and field.default is None
     return union_of([field.type, NIL]) if sends_nil else field.type

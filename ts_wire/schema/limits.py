@@ -9,3 +9,7 @@ MAX_TYPE_DEPTH = 32
 MAX_NAME_CHARACTERS = 256
 # A short array makes a copy of each default, so a large one would multiply the input.
 MAX_DEFAULT_BYTES = 4_096
+
+MAX_SOURCE_FILES = 200_000
+MAX_SOURCE_FILE_BYTES = 16 << 20
+MAX_SOURCE_BYTES = 1 << 30

@@ -1,0 +1,163 @@
+"""A description for people: as `ts-wire schema show` prints it, and as a Markdown reference."""
+
+import re
+import textwrap
+from collections.abc import Iterable, Sequence
+
+from ts_wire.schema import defaults, known
+from ts_wire.schema.comparison import spelled_layout
+from ts_wire.schema.describe import CURRENT_NAME
+from ts_wire.schema.model import Schema, Struct
+
+_DIRECTIONS = {"to_engine": "frontend to engine", "from_engine": "engine to frontend"}
+_WIDTH = 100
+
+
+def overview(schema: Schema) -> str:
+    rows = [("message", "layout", "fields", "direction", "reply")]
+    rows += [
+        (name, each.layout, str(len(each.fields)), _direction(each), each.reply or "")
+        for name, each in schema.messages.items()
+    ]
+    return "\n".join(_aligned(rows)) + "\n"
+
+
+def details(schema: Schema, struct: Struct) -> str:
+    lines = [struct.name]
+    for paragraph in filter(None, struct.doc.split("\n\n")):
+        lines += textwrap.wrap(paragraph, _WIDTH)
+    lines += ["", *_aligned([(f"{key}:", text) for key, text in _facts(schema, struct)]), ""]
+    rows = [("position" if struct.layout != "map" else "order", "field", "type", "default")]
+    lines += _aligned([*rows, *_rows(struct)])
+    notes = [f"{field.name}: {field.doc}" for field in struct.fields if field.doc]
+    notes += [
+        f"{field.name}: could not resolve {', '.join(field.unresolved)}"
+        for field in struct.fields
+        if field.unresolved
+    ]
+    parts = [part for field in struct.fields for part in field.type.parts()]
+    enums = dict.fromkeys(part.name for part in parts if part.kind == "enum")
+    notes += [f"{name}: {_members(schema, name)}" for name in enums]
+    lines += [""] if notes else []
+    lines += [
+        line for note in notes for line in textwrap.wrap(note, _WIDTH, subsequent_indent="  ")
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def markdown(schema: Schema) -> str:
+    blocks = [
+        "# Messages",
+        f"Every struct of {_code(schema.name)}, with its fields in wire order. A position is an "
+        "index into the\nstruct's array, where a tag is at 0. A map is read in any order.",
+        "This page is the output of `ts-wire schema export --format markdown`.",
+        _table(
+            ("Message", "Layout", "Direction", "Reply"),
+            [
+                (
+                    _link(name),
+                    each.layout,
+                    _direction(each),
+                    _link(each.reply) if each.reply else "",
+                )
+                for name, each in schema.messages.items()
+            ],
+        ),
+    ]
+    for struct in schema.messages.values():
+        blocks += _section(schema, struct)
+    if schema.enums:
+        rows = [(_code(name), _code(_members(schema, name))) for name in schema.enums]
+        blocks += ["## Enums", _table(("Enum", "Values on the wire"), rows)]
+    return "\n\n".join(blocks) + "\n"
+
+
+def _section(schema: Schema, struct: Struct) -> list[str]:
+    facts = [f"- {key.capitalize()}: {_escaped(text)}" for key, text in _facts(schema, struct)]
+    notes = {field.name: _escaped(field.doc) for field in struct.fields}
+    if schema.name == CURRENT_NAME:
+        released = known.first_release().find(struct.name)
+        if released is None:
+            facts.append(f"- Not in {known.first_release().name}")
+        else:
+            for name in notes.keys() - {field.name for field in released.fields}:
+                notes[name] = f"{notes[name]} Not in {known.first_release().name}.".strip()
+    rows = [
+        (position, _code(name), _code(type_), default and _code(default), notes.get(name, ""))
+        for position, name, type_, default in _rows(struct)
+    ]
+    heading = (
+        "Order" if struct.layout == "map" else "Position",
+        "Field",
+        "Type",
+        "Default",
+        "Note",
+    )
+    doc = [_escaped(paragraph) for paragraph in struct.doc.split("\n\n") if paragraph]
+    return [f"## {_code(struct.name)}", *doc, "\n".join(facts), _table(heading, rows)]
+
+
+def _direction(struct: Struct) -> str:
+    return _DIRECTIONS.get(struct.direction or "", "")
+
+
+def _facts(schema: Schema, struct: Struct) -> list[tuple[str, str]]:
+    def users(is_user: Iterable[bool]) -> str:
+        return ", ".join(name for name, used in zip(schema.messages, is_user, strict=True) if used)
+
+    structs = schema.messages.values()
+    inside = users(
+        any(part.name == struct.name for field in each.fields for part in field.type.parts())
+        for each in structs
+    )
+    type_bytes = [
+        f"{each.byte:02x} ({name}) on the gateway link"
+        for name, each in schema.request_types.items()
+        if any(member.name == struct.name for member in each.payload.members)
+    ]
+    facts = {
+        "layout": spelled_layout(struct) + ", refusing unknown fields" * struct.refuses_unknown,
+        "direction": _direction(struct),
+        "type byte": ", ".join(type_bytes),
+        "reply": struct.reply or "",
+        "answers": users(each.reply == struct.name for each in structs),
+        "part of": inside,
+    }
+    return [(key, text) for key, text in facts.items() if text]
+
+
+def _rows(struct: Struct) -> list[tuple[str, str, str, str]]:
+    tag = [("0", "(tag)", repr(struct.tag), "")] if struct.layout == "tagged" else []
+    return tag + [
+        (str(position), field.name, str(field.type), defaults.spelled(field))
+        for position, field in enumerate(struct.fields, struct.first_position)
+    ]
+
+
+def _members(schema: Schema, enum: str) -> str:
+    return ", ".join(f"{name} = {value!r}" for name, value in schema.enums[enum].items())
+
+
+def _aligned(rows: Sequence[Sequence[str]]) -> list[str]:
+    # One long cell does not push a whole column aside.
+    widths = [min(max(map(len, column)), 60) for column in zip(*rows, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+
+
+def _table(heading: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    lines = [heading, ["---"] * len(heading), *rows]
+    cells = ([cell.replace("|", "\\|").replace("\n", " ") for cell in line] for line in lines)
+    return "\n".join(f"| {' | '.join(line)} |" for line in cells)
+
+
+def _code(text: str) -> str:
+    return f"`{text.replace('`', chr(39))}`"
+
+
+def _link(name: str) -> str:
+    return f"[{_code(name)}](#{re.sub(r'[^a-z0-9_-]', '', name.lower())})"
+
+
+def _escaped(prose: str) -> str:
+    """Keep code spans, but let no text from a file become a link or markup."""
+    return re.sub(r"(`\w[\w .]*`)|[<>\[\]&`\\]", lambda match: match[1] or f"\\{match[0]}", prose)

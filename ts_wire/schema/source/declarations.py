@@ -1,0 +1,194 @@
+"""msgspec's rules for a class's fields, their order and its tag."""
+
+import ast
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from ts_wire.schema.source.constants import Constants, NotConstantError
+from ts_wire.schema.source.names import Names
+from ts_wire.schema.source.scopes import Class, Expression, statements
+
+STRUCT = "msgspec.Struct"
+_INHERITED = ("array_like", "tag", "tag_field", "rename", "forbid_unknown_fields")
+_FIELD_FUNCTIONS = ("msgspec.field", "dataclasses.field")
+_FIELDLESS_BASES = (STRUCT, "typing.Generic", "typing.Protocol", "abc.ABC", "object")
+_NOT_A_FIELD = re.compile(r"(\w+\.)?(ClassVar|InitVar|KW_ONLY)\b")
+_CASES: dict[object, Callable[[str], str]] = {"str.lower": str.lower, "str.upper": str.upper}
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Slot:
+    """One annotated name of a class body."""
+
+    attribute: str
+    wire_name: str
+    annotation: Expression
+    default: Expression | None = None
+    factory: Expression | None = None
+    is_keyword_only: bool = False
+
+
+@dataclass(slots=True)
+class Declared:
+    """A class's fields in wire order, and its options, with what it inherits."""
+
+    slots: dict[str, Slot] = field(default_factory=dict)
+    options: dict[str, Any] = field(default_factory=dict)
+
+    def inherit(self, base: "Declared") -> None:
+        self.options |= base.options
+        for name, slot in base.slots.items():
+            keeps_name = slot.wire_name == name and name in self.slots
+            wire_name = self.slots[name].wire_name if keeps_name else slot.wire_name
+            self.slots[name] = replace(slot, wire_name=wire_name)
+
+    def set_options(self, own: dict[str, Any]) -> None:
+        """Apply a class's own options. What it turns off is absent, and so is not inherited."""
+        options = self.options | {key: own[key] for key in _INHERITED if key in own}
+        if options.get("tag") is False:
+            options |= {"tag": None, "tag_field": None}
+        elif "tag" in options:
+            options.setdefault("tag_field", "type")
+        self.options = {key: value for key, value in options.items() if value is not None}
+
+
+class Declarations:
+    """Reads the classes that msgspec can encode: structs, dataclasses and named tuples."""
+
+    def __init__(self, names: Names, constants: Constants, remark: Callable[[Class, str], None]):
+        self._names = names
+        self._constants = constants
+        self._remark = remark
+        self._declared: dict[Class, Declared] = {}
+
+    def is_struct(self, cls: Class) -> bool:
+        return STRUCT in self._constants.ancestors(cls)
+
+    def has_fields(self, cls: Class) -> bool:
+        return self.is_struct(cls) or self._is_named_tuple(cls) or self._is_dataclass(cls)
+
+    def of(self, cls: Class) -> Declared:
+        if cls not in self._declared:
+            self._declared[cls] = Declared()  # bases that lead in a circle
+            self._declared[cls] = self._read(cls)
+        return self._declared[cls]
+
+    def tag(self, cls: Class) -> object:
+        """Return the class's tag, or None if it has none."""
+        options = self.of(cls).options
+        tag = options.get("tag")
+        if "tag_field" not in options:
+            return None
+        if tag is None or tag is True:
+            return cls.qualified_name
+        return tag(cls.qualified_name) if callable(tag) else tag
+
+    def _is_named_tuple(self, cls: Class) -> bool:
+        return "typing.NamedTuple" in self._constants.ancestors(cls)
+
+    def _is_dataclass(self, cls: Class) -> bool:
+        callees = (
+            each.func if isinstance(each, ast.Call) else each for each in cls.node.decorator_list
+        )
+        return "dataclasses.dataclass" in (self._names.resolve(cls.in_header(n)) for n in callees)
+
+    def _read(self, cls: Class) -> Declared:
+        is_struct = self.is_struct(cls)
+        declared = Declared(options={"array_like": True} if self._is_named_tuple(cls) else {})
+        for base in reversed(self._constants.bases(cls)):
+            if isinstance(base, str):
+                if base not in (*_FIELDLESS_BASES, "typing.NamedTuple"):
+                    self._remark(cls, f"its base {base} is not in the source: it may add fields")
+            elif self.is_struct(base) if is_struct else self.has_fields(base):
+                declared.inherit(self.of(base))
+        own = dict(self._options(cls)) if is_struct else {}
+        declared.set_options(own)
+        for slot in self._slots(cls):
+            # A name given to a base's field outlasts a redeclaration under no rule.
+            inherited = declared.slots.get(slot.attribute, replace(slot, wire_name=slot.attribute))
+            renamed = _renamed(slot.attribute, declared.options.get("rename"))
+            declared.slots[slot.attribute] = replace(
+                slot,
+                wire_name=slot.wire_name or renamed or inherited.wire_name,
+                is_keyword_only=bool(own.get("kw_only")),
+            )
+        ordered = sorted(declared.slots.values(), key=lambda slot: slot.is_keyword_only)
+        declared.slots = {slot.attribute: slot for slot in ordered}
+        return declared
+
+    def _options(self, cls: Class) -> Iterator[tuple[str, Any]]:
+        for keyword in cls.node.keywords:
+            if keyword.arg not in (*_INHERITED, "kw_only", None):
+                continue
+            expression = cls.in_header(keyword.value)
+            try:
+                value: Any = _CASES.get(self._names.resolve(expression))
+                value = value or self._constants.value(expression)
+                options = {keyword.arg: value} if keyword.arg else dict(value)
+            except (NotConstantError, TypeError, ValueError):
+                taken = "its name is taken as its tag" if keyword.arg == "tag" else "it is ignored"
+                self._remark(cls, f"{ast.unparse(keyword)} is only known at run time: {taken}")
+                options = {"tag": True} if keyword.arg == "tag" else {}
+            # None means "inherit", except for `rename`, which it turns off.
+            yield from ((k, v) for k, v in options.items() if v is not None or k == "rename")
+
+    def _slots(self, cls: Class) -> Iterator[Slot]:
+        annotations: dict[str, ast.expr] = {}
+        values: dict[str, ast.expr] = {}
+        for statement, _ in statements(cls.node.body):
+            match statement:
+                case ast.AnnAssign(target=ast.Name(id=name), annotation=annotation, value=value):
+                    annotations[name] = annotation
+                    values |= {name: value} if value else {}
+                case ast.Assign(targets=[ast.Name(id=name)], value=value):
+                    values[name] = value
+        for name, annotation in annotations.items():
+            if not self._is_marker(cls.in_body(annotation)):
+                yield self._slot(cls, name, annotation, values.get(name))
+
+    def _is_marker(self, annotation: Expression) -> bool:
+        node = annotation.node
+        head = annotation.with_node(node.value if isinstance(node, ast.Subscript) else node)
+        spelling = node.value if isinstance(node, ast.Constant) else self._names.resolve(head)
+        return isinstance(spelling, str) and _NOT_A_FIELD.match(spelling) is not None
+
+    def _slot(self, cls: Class, name: str, annotation: ast.expr, value: ast.expr | None) -> Slot:
+        given = {"default": cls.in_body(value)} if value else {}
+        callee = self._names.resolve(cls.in_body(value.func)) if isinstance(value, ast.Call) else 0
+        if isinstance(value, ast.Call) and callee in _FIELD_FUNCTIONS:
+            given = {each.arg or "": cls.in_body(each.value) for each in value.keywords}
+        default, wire_name = given.get("default"), None
+        if default is not None and self._names.resolve(default) == "msgspec.NODEFAULT":
+            default = None
+        try:
+            wire_name = self._constants.value(given["name"]) if "name" in given else None
+        except NotConstantError:
+            self._remark(cls, f"the wire name of {name} is only known at run time")
+        return Slot(
+            attribute=name,
+            wire_name=wire_name if isinstance(wire_name, str) else "",
+            annotation=cls.in_body(annotation),
+            default=default,
+            factory=given.get("default_factory"),
+        )
+
+
+def _renamed(name: str, rule: object) -> str | None:
+    if isinstance(rule, dict):
+        return str(rule.get(name) or name)
+    if callable(rule):
+        return str(rule(name))
+    words = [word for word in name.split("_") if word]
+    lead = name[: len(name) - len(name.lstrip("_"))]
+    match rule:
+        case "lower" | "upper":
+            return _CASES[f"str.{rule}"](name)
+        case "kebab":
+            return "-".join(name.strip("_").split("_"))
+        case "camel":
+            return lead + "".join(words[:1]) + "".join(word.title() for word in words[1:])
+        case "pascal":
+            return lead + "".join(word.title() for word in words)
+    return None

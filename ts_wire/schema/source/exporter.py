@@ -1,0 +1,192 @@
+"""Describes the structs of an engine's source."""
+
+import ast
+import os
+from collections import Counter
+from dataclasses import replace
+from typing import Any, cast
+
+from ts_wire.errors import EncodeError
+from ts_wire.schema import defaults, limits, roles
+from ts_wire.schema.errors import SchemaError, SourceError
+from ts_wire.schema.model import Choice, Field, Schema, Struct
+from ts_wire.schema.reader import is_choice, loads
+from ts_wire.schema.source.annotations import Annotations
+from ts_wire.schema.source.constants import EMPTY_VALUES, Constants, NotConstantError
+from ts_wire.schema.source.declarations import Declarations, Slot
+from ts_wire.schema.source.files import Files, read_source
+from ts_wire.schema.source.names import Names
+from ts_wire.schema.source.scopes import Class, Expression
+from ts_wire.schema.source.survey import survey
+from ts_wire.text import counted
+
+
+def export(source: str | os.PathLike[str], *, everything: bool = False) -> Schema:
+    """Describe the msgspec structs of a folder, Python file, wheel, sdist or installed package.
+
+    The source is parsed, and never imported or run.
+
+    Args:
+        everything: In a large source, take the structs that look like no messages too.
+
+    Raises:
+        SourceError: It cannot be found or parsed, is past a limit, or declares no struct.
+    """
+    return export_files(read_source(source), everything)
+
+
+def export_files(files: Files, everything: bool = False) -> Schema:
+    try:
+        schema = _Exporter(files, everything).schema()
+    except RecursionError:
+        raise SourceError(f"{files.name}: its declarations nest too deeply to follow") from None
+    except ValueError as error:  # an integer with too many digits to print
+        raise SourceError(f"{files.name}: cannot be described: {error}") from None
+    try:
+        # What a file could not hold is refused here, so that every export can be read back.
+        return loads(schema.dumps())
+    except SchemaError as error:
+        raise SourceError(f"{files.name}: cannot be described: {error}") from None
+
+
+def _printable(text: str, most: int = limits.MAX_NAME_CHARACTERS) -> str:
+    text = text if text.isprintable() else ascii(text)[1:-1]
+    return text if len(text) <= most else text[: most - 3] + "..."
+
+
+class _Exporter:
+    def __init__(self, files: Files, everything: bool) -> None:
+        self._name = _printable(files.name or "/")
+        self._survey = survey(files, everything)
+        self._remarks: list[str] = []
+        self._class_names: dict[Class, str] = {}
+        self._taken: set[str] = set()
+        self._queue: list[Class] = []
+        self._names = Names(files)
+        self._constants = Constants(self._names)
+        self._declarations = Declarations(self._names, self._constants, self._remark)
+        self._annotations = Annotations(
+            self._names,
+            self._constants,
+            self._declarations,
+            self._name_of,
+            self._survey.has_own_tensors,
+        )
+
+    def schema(self) -> Schema:
+        structs: dict[Class, Struct] = {}
+        for group in self._roots():
+            for cls in group:
+                self._name_of(cls)
+            while self._queue:
+                batch, self._queue = self._queue, []
+                structs |= {cls: self._struct(cls) for cls in batch}
+        if not structs:
+            raise SourceError(f"{self._name}: declares no msgspec Struct")
+        self._remarks += self._names.unparsed.values()
+        if self._survey.skipped:
+            self._remarks.append(
+                f"left out the structs of {counted(self._survey.skipped, 'file')} with no tagged "
+                "or array-like one, except those that messages contain; --all exports them"
+            )
+        paired = [self._with_reply(cls, struct) for cls, struct in structs.items()]
+        return Schema(
+            name=self._name,
+            messages={struct.name: struct for struct in paired},
+            enums=self._annotations.enums,
+            remarks=tuple(_printable(remark, 1_000) for remark in dict.fromkeys(self._remarks)),
+        )
+
+    def _roots(self) -> tuple[list[Class], list[Class]]:
+        """Return the tagged arrays, and the other structs, in the order that they claim names."""
+        structs = [
+            cls
+            for path in self._survey.paths
+            for outer in self._names.scope(path).classes
+            for cls in outer.with_nested()
+            # Not one that a later class of the same name replaces.
+            if self._is_final(cls) and self._declarations.is_struct(cls)
+        ]
+        tagged = [
+            cls
+            for cls in structs
+            if self._declarations.tag(cls) is not None
+            and self._declarations.of(cls).options.get("array_like")
+        ]
+        neighbours = Counter(cls.outer.path for cls in tagged)
+        return sorted(tagged, key=lambda cls: -neighbours[cls.outer.path]), structs
+
+    def _is_final(self, cls: Class) -> bool:
+        last = cls.outer.binding(cls.name, 0)
+        return last is cls or not isinstance(last, Class)
+
+    def _name_of(self, cls: Class) -> str:
+        """Return the class's name, with its module's if another class has taken the bare one."""
+        if cls not in self._class_names:
+            module = cls.outer.path.removesuffix(".py").split("/")[1:]
+            longer = [".".join([*module[-at:], cls.qualified_name]) for at in (1, 2, len(module))]
+            choices = [cls.qualified_name, *longer, f"{cls.name}.{len(self._taken)}"]
+            name = next(each for each in map(_printable, choices) if each not in self._taken)
+            self._class_names[cls] = name
+            self._taken.add(name)
+            if self._declarations.has_fields(cls):
+                self._queue.append(cls)
+            if len(self._taken) > limits.MAX_STRUCTS:
+                raise SourceError(
+                    f"{self._name}: more classes than the limit of {limits.MAX_STRUCTS:,}"
+                )
+        return self._class_names[cls]
+
+    def _remark(self, cls: Class, text: str) -> None:
+        self._remarks.append(f"{cls.qualified_name}: {text} ({cls.place})")
+
+    def _struct(self, cls: Class) -> Struct:
+        declared, tag = self._declarations.of(cls), self._declarations.tag(cls)
+        if tag is not None and not is_choice(tag):
+            raise SourceError(_printable(f"{cls.place}: a tag is an integer or a printable string"))
+        is_map = not declared.options.get("array_like")
+        return Struct(
+            name=self._class_names[cls],
+            layout="map" if is_map else "array" if tag is None else "tagged",
+            fields=tuple(self._field(cls, slot, is_map) for slot in declared.slots.values()),
+            tag=cast(Choice | None, tag),
+            tag_field=str(declared.options["tag_field"]) if is_map and tag is not None else None,
+            refuses_unknown=bool(declared.options.get("forbid_unknown_fields")),
+            direction=roles.direction_of(cls.name),
+        )
+
+    def _with_reply(self, cls: Class, struct: Struct) -> Struct:
+        name = roles.reply_name(cls.name)
+        reply = self._names.in_module(cls.outer, name) if name and cls.owner is None else None
+        if isinstance(reply, Class) and self._declarations.has_fields(reply):
+            return replace(struct, reply=self._class_names.get(reply))
+        return struct
+
+    def _field(self, cls: Class, slot: Slot, is_map: bool) -> Field:
+        type_, unresolved = self._annotations.resolve(slot.annotation)
+        spellings = tuple(map(_printable, unresolved))
+        if spellings:
+            self._remarks.append(
+                f"{self._class_names[cls]}.{slot.attribute}: "
+                f"cannot resolve {', '.join(spellings)}, so it is any "
+                f"({slot.annotation.scope.path}:{slot.annotation.line})"
+            )
+        name = slot.wire_name if is_map else slot.attribute
+        field = Field(name=name, type=type_, unresolved=spellings)
+        given = slot.default or slot.factory
+        if given is None:
+            return field
+        try:
+            value = self._constants.value(given) if slot.default else self._product(given)
+            return replace(field, required=False, default=defaults.notation_of(value))
+        except (NotConstantError, EncodeError):
+            text = str(given) if slot.default else f"default_factory={given}"
+            return replace(field, required=False, computed_default=_printable(text))
+
+    def _product(self, factory: Expression) -> Any:
+        meaning = self._names.resolve(factory)
+        if isinstance(meaning, Expression) and isinstance(meaning.node, ast.Lambda):
+            return self._constants.value(meaning.with_node(meaning.node.body))
+        if meaning not in EMPTY_VALUES:
+            raise NotConstantError
+        return EMPTY_VALUES[meaning]

@@ -1,0 +1,71 @@
+"""Picks the files worth parsing, by searching their text. It may pick too many, never too few."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from ts_wire.schema.source.files import Files
+
+# With more files of structs than this, a source uses them for its settings too.
+MANY_FILES = 50
+_HEADER_BYTES = 2_000
+# Each pattern starts with literal text, which is what makes searching 100 MB quick.
+_CLASS = re.compile(rb"class[ \t]+([\w\x80-\xff]+)[ \t]*[\[(]")
+_IMPORT_ALIAS = re.compile(rb" as ([A-Za-z_]\w*)[ \t]*[,)#\r\n]")
+_ASSIGNED_ALIAS = re.compile(rb"\n(_*[A-Z]\w*)(?:: [\w.]+)? ?= ?([\w.]+)[ \t]*[\[#\r\n]")
+_COMMENT = re.compile(rb"#.*")
+_HEADER_END = re.compile(rb"[)\]]\s*:")
+_WORD = re.compile(rb"[\w\x80-\xff]+")
+_TENSOR_EXT_CODE = re.compile(rb"EXT_\w{0,40}TENSOR\w{0,40} ?= ?\d")
+_WIRE_OPTIONS = {b"array_like", b"tag", b"tag_field"}
+
+
+class Survey(NamedTuple):
+    """What a search found.
+
+    Attributes:
+        skipped: How many files were left out, as their structs look like no messages.
+        has_own_tensors: The source gives tensors an extension type of their own, so they are not
+            `[dtype, shape, data]`.
+    """
+
+    paths: list[str]
+    skipped: int
+    has_own_tensors: bool
+
+
+def survey(files: Files, everything: bool) -> Survey:
+    derived: dict[bytes, set[bytes]] = defaultdict(set)
+    headers: dict[str, set[bytes]] = defaultdict(set)
+    for path, text in files.contents.items():
+        for match in _CLASS.finditer(text):
+            header = _COMMENT.sub(b"", text[match.end() : match.end() + _HEADER_BYTES])
+            for word in _WORD.findall(_HEADER_END.split(header, 1)[0]):
+                derived[word].add(match[1])
+                headers[path].add(word)
+        for match in _IMPORT_ALIAS.finditer(text):
+            for word in _WORD.findall(text[max(match.start() - 80, 0) : match.start()])[-1:]:
+                derived[word].add(match[1])
+        for alias, target in _ASSIGNED_ALIAS.findall(text):
+            derived[target.rpartition(b".")[2]].add(alias)
+    struct_names = _descendants([b"Struct"], derived)
+    paths = [p for p, words in headers.items() if words & struct_names and files.is_exported(p)]
+    chosen = paths
+    if len(paths) > MANY_FILES and not everything:
+        message_names = _descendants(_WIRE_OPTIONS, derived)
+        chosen = [p for p in paths if headers[p] & message_names or b"msgpack" in files.contents[p]]
+    has_own_tensors = any(
+        b"msgspec" in text and _TENSOR_EXT_CODE.search(text) for text in files.contents.values()
+    )
+    return Survey(sorted(chosen), len(paths) - len(chosen), has_own_tensors)
+
+
+def _descendants(roots: Iterable[bytes], derived: dict[bytes, set[bytes]]) -> set[bytes]:
+    found = set(roots)
+    queue = list(found)
+    for name in queue:
+        fresh = derived.get(name, set()) - found
+        found |= fresh
+        queue += fresh
+    return found
