@@ -133,6 +133,19 @@ def test_tags_and_renaming():
     """)
 
 
+def test_diamond():
+    check_against_msgspec("""
+        class Top(S):
+            a: str = "x"
+        class Left(Top):
+            pass
+        class Right(Top):
+            a: float = 1.5
+        class Bottom(Left, Right):
+            pass
+    """)
+
+
 OPTIONS = {
     "kw_only": [True, False],
     "array_like": [True, False],

@@ -28,6 +28,7 @@ class Slot:
     default: Expression | None = None
     factory: Expression | None = None
     is_keyword_only: bool = False
+    overridden: frozenset[Expression] = frozenset()
 
 
 @dataclass(slots=True)
@@ -40,9 +41,15 @@ class Declared:
     def inherit(self, base: "Declared") -> None:
         self.options |= base.options
         for name, slot in base.slots.items():
-            keeps_name = slot.wire_name == name and name in self.slots
-            wire_name = self.slots[name].wire_name if keeps_name else slot.wire_name
-            self.slots[name] = replace(slot, wire_name=wire_name)
+            earlier = self.slots.get(name, slot)
+            # The leftmost base gives the default, but the type follows the method resolution order.
+            typed = earlier if slot.annotation in earlier.overridden else slot
+            self.slots[name] = replace(
+                slot,
+                wire_name=earlier.wire_name if slot.wire_name == name else slot.wire_name,
+                annotation=typed.annotation,
+                overridden=earlier.overridden | slot.overridden,
+            )
 
     def set_options(self, own: dict[str, Any]) -> None:
         """Apply a class's own options. What it turns off is absent, and so is not inherited."""
@@ -113,6 +120,7 @@ class Declarations:
                 slot,
                 wire_name=slot.wire_name or renamed or inherited.wire_name,
                 is_keyword_only=bool(own.get("kw_only")),
+                overridden=(inherited.overridden | {inherited.annotation}) - {slot.annotation},
             )
         ordered = sorted(declared.slots.values(), key=lambda slot: slot.is_keyword_only)
         declared.slots = {slot.attribute: slot for slot in ordered}
