@@ -2,7 +2,8 @@
 
 import re
 import textwrap
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Sequence
 
 from ts_wire.schema import defaults, known
 from ts_wire.schema.comparison import spelled_layout
@@ -11,6 +12,8 @@ from ts_wire.schema.model import Schema, Struct
 
 _DIRECTIONS = {"to_engine": "frontend to engine", "from_engine": "engine to frontend"}
 _WIDTH = 100
+# What the rest of a description says about a struct, by its name and the kind of fact.
+_Mentions = defaultdict[tuple[str, str], list[str]]
 
 
 def overview(schema: Schema) -> str:
@@ -23,10 +26,10 @@ def overview(schema: Schema) -> str:
 
 
 def details(schema: Schema, struct: Struct) -> str:
-    lines = [struct.name]
+    lines, facts = [struct.name], _facts(struct, _mentions(schema))
     for paragraph in filter(None, struct.doc.split("\n\n")):
         lines += textwrap.wrap(paragraph, _WIDTH)
-    lines += ["", *_aligned([(f"{key}:", text) for key, text in _facts(schema, struct)]), ""]
+    lines += ["", *_aligned([(f"{key}:", text) for key, text in facts]), ""]
     rows = [("position" if struct.layout != "map" else "order", "field", "type", "default")]
     lines += _aligned([*rows, *_rows(struct)])
     notes = [f"{field.name}: {field.doc}" for field in struct.fields if field.doc]
@@ -35,9 +38,7 @@ def details(schema: Schema, struct: Struct) -> str:
         for field in struct.fields
         if field.unresolved
     ]
-    parts = [part for field in struct.fields for part in field.type.parts()]
-    enums = dict.fromkeys(part.name for part in parts if part.kind == "enum")
-    notes += [f"{name}: {_members(schema, name)}" for name in enums]
+    notes += [f"{name}: {_members(schema, name)}" for name in _referred_to(struct, "enum")]
     lines += [""] if notes else []
     lines += [
         line for note in notes for line in textwrap.wrap(note, _WIDTH, subsequent_indent="  ")
@@ -64,16 +65,17 @@ def markdown(schema: Schema) -> str:
             ],
         ),
     ]
+    mentions = _mentions(schema)
     for struct in schema.messages.values():
-        blocks += _section(schema, struct)
+        blocks += _section(schema, struct, mentions)
     if schema.enums:
         rows = [(_code(name), _code(_members(schema, name))) for name in schema.enums]
         blocks += ["## Enums", _table(("Enum", "Values on the wire"), rows)]
     return "\n\n".join(blocks) + "\n"
 
 
-def _section(schema: Schema, struct: Struct) -> list[str]:
-    facts = [f"- {key.capitalize()}: {_escaped(text)}" for key, text in _facts(schema, struct)]
+def _section(schema: Schema, struct: Struct, mentions: _Mentions) -> list[str]:
+    facts = [f"- {key.capitalize()}: {_escaped(text)}" for key, text in _facts(struct, mentions)]
     notes = {field.name: _escaped(field.doc) for field in struct.fields}
     if schema.name == CURRENT_NAME:
         released = known.first_release().find(struct.name)
@@ -101,28 +103,33 @@ def _direction(struct: Struct) -> str:
     return _DIRECTIONS.get(struct.direction or "", "")
 
 
-def _facts(schema: Schema, struct: Struct) -> list[tuple[str, str]]:
-    def users(is_user: Iterable[bool]) -> str:
-        return ", ".join(name for name, used in zip(schema.messages, is_user, strict=True) if used)
+def _mentions(schema: Schema) -> _Mentions:
+    mentions: _Mentions = defaultdict(list)
+    for name, request_type in schema.request_types.items():
+        for member in request_type.payload.members:
+            text = f"{request_type.byte:02x} ({name}) on the gateway link"
+            mentions[member.name, "type byte"].append(text)
+    for struct in schema.messages.values():
+        if struct.reply:
+            mentions[struct.name, "reply"].append(struct.reply)
+            mentions[struct.reply, "answers"].append(struct.name)
+        for name in _referred_to(struct, "struct"):
+            mentions[name, "part of"].append(struct.name)
+    return mentions
 
-    structs = schema.messages.values()
-    inside = users(
-        any(part.name == struct.name for field in each.fields for part in field.type.parts())
-        for each in structs
-    )
-    type_bytes = [
-        f"{each.byte:02x} ({name}) on the gateway link"
-        for name, each in schema.request_types.items()
-        if any(member.name == struct.name for member in each.payload.members)
-    ]
+
+def _referred_to(struct: Struct, kind: str) -> list[str]:
+    parts = (part for field in struct.fields for part in field.type.parts())
+    return list(dict.fromkeys(part.name for part in parts if part.kind == kind))
+
+
+def _facts(struct: Struct, mentions: _Mentions) -> list[tuple[str, str]]:
     facts = {
         "layout": spelled_layout(struct) + ", refusing unknown fields" * struct.refuses_unknown,
         "direction": _direction(struct),
-        "type byte": ", ".join(type_bytes),
-        "reply": struct.reply or "",
-        "answers": users(each.reply == struct.name for each in structs),
-        "part of": inside,
     }
+    for key in "type byte", "reply", "answers", "part of":
+        facts[key] = ", ".join(mentions[struct.name, key])
     return [(key, text) for key, text in facts.items() if text]
 
 
