@@ -39,6 +39,7 @@ class Workload(NamedTuple):
 WORKLOADS = {
     "1 request a batch, with ACKs": Workload(1, True),
     "1 request a batch, data only": Workload(1, False),
+    "control requests only, with ACKs": Workload(0, True),
     "8 requests a batch, with ACKs": Workload(8, True),
     "1 request a batch, up to 10 messages a segment": Workload(1, True, 10),
 }
@@ -85,6 +86,9 @@ def _framed(frames: Sequence[bytes | memoryview]) -> bytes:
 
 def _conversation(engine: int, running: int) -> Iterator[tuple[bool, bytes]]:
     """Yield each message of one engine, and whether the engine sends it."""
+    while not running:
+        yield False, _framed(ts_wire.encode_request(ts_wire.FlushCacheReqInput()))
+        yield True, _framed(ts_wire.encode_output(ts_wire.FlushCacheReqOutput(success=True)))
     rng, left = random.Random(engine), dict[str, int]()
     for step in range(sys.maxsize):
         while len(left) < running:

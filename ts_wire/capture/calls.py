@@ -4,7 +4,7 @@ from collections import Counter, deque
 from collections.abc import Hashable
 
 from ts_wire.capture import fields, summaries
-from ts_wire.capture.entry import Entry, tag_text
+from ts_wire.capture.entry import Entry
 from ts_wire.capture.findings import MOST_OF_A_RULE, Findings
 from ts_wire.capture.operations import Operation, Reply, Send
 from ts_wire.capture.wording import value_text
@@ -44,10 +44,10 @@ class Calls:
         self._reply_counts: Counter[int] = Counter()
         self._samples: dict[int, list[Operation]] = {}
 
-    def request(self, entry: Entry, reply_tag: str, is_known: bool = True) -> None:
+    def request(self, reply_tag: str, is_known: bool, entry: Entry) -> None:
         frames = entry.message.frames
-        send, is_addressed = _send_of(entry), len(frames[0]) == 1
-        content = entry.tag, hash(frames[is_addressed and len(frames) > 1])
+        send, is_addressed = _send_of(entry), len(frames) > 1 and len(frames[0]) == 1
+        content = hash(frames[is_addressed])
         if self._joins_latest(content, send, is_addressed):
             return
         queue = self._by_reply_tag.get(reply_tag)
@@ -56,19 +56,18 @@ class Calls:
                 return
             queue = self._by_reply_tag[reply_tag] = deque()
         is_broadcast = not is_addressed or send.target is None
-        operation = Operation(tag_text(entry.tag), content, is_broadcast, [send], is_known)
+        operation = self._latest = Operation(entry.tag, content, is_broadcast, [send], is_known)
         engines = self._engines_so_far()
         if queue:
             previous = queue[-1]
             previous.is_superseded = bool(previous.replies)
-            if len(previous.replies) < previous.wanted(engines):
+            if previous.lacking(engines) > 0:
                 operation.follows = previous.sends[0].index
         while len(queue) > _KEPT_WHEN_ANSWERED and (
-            len(queue) >= _MOST_WAITING or len(queue[0].replies) >= queue[0].wanted(engines)
+            queue[0].lacking(engines) <= 0 or len(queue) >= _MOST_WAITING
         ):
             self._retire(queue.popleft())
         queue.append(operation)
-        self._latest = operation
 
     def reply(self, entry: Entry) -> None:
         reply = _reply_of(entry)
@@ -76,18 +75,21 @@ class Calls:
             self.peers[entry.engine] = entry.message.peer
         queue = self._by_reply_tag.get(entry.tag)
         if queue is None:
-            text = f"{tag_text(entry.tag)}: a reply that no call asked for"
+            text = f"{entry.tag}: a surplus reply, which no call asked for"
             self.orphans.fault("surplus-reply", text, entry.index)
             return
         operation = self._addressee(queue, reply, entry.tag)
         if operation is None or len(operation.replies) >= _MOST_REPLIES:
-            text = f"{tag_text(entry.tag)}: a surplus reply; this engine has answered every call"
+            text = f"{entry.tag}: a surplus reply; this engine has answered every call"
             self._findings.fault("surplus-reply", text, entry.index)
             return
-        send = next((s for s in operation.sends if s.target == reply.source), operation.sends[0])
+        send = operation.sends[0]
+        if operation.is_broadcast:
+            self._most_replies = max(self._most_replies, len(operation.replies) + 1)
+        else:
+            for each in operation.sends:
+                send = each if each.target == reply.source else send
         self._pair(entry, operation, send, reply)
-        if operation.is_broadcast and len(operation.replies) > self._most_replies:
-            self._most_replies = len(operation.replies)
 
     def call(self, entry: Entry) -> None:
         call, send = entry.value, _send_of(entry)
@@ -169,22 +171,21 @@ class Calls:
         if send.target is None:
             is_copy = is_addressed and len(latest.sends) < self._engines_so_far()
         else:
-            is_copy = all(send.target != earlier.target for earlier in latest.sends)
+            is_copy = send.target != latest.sends[0].target and all(
+                send.target != earlier.target for earlier in latest.sends
+            )
         if is_copy:
             latest.sends.append(send)
         return is_copy
 
     def _addressee(self, queue: deque[Operation], reply: Reply, tag: str) -> Operation | None:
         """Replies name no call, so go by their order."""
-        engines = self._engines_so_far()
         if reply.source is not None:
-            waiting = [
-                operation
-                for operation in queue
-                if reply.source not in operation.sources and _may_answer(reply, operation)
-            ]
+            source = reply.source
+            waiting = [each for each in queue if source not in each.sources and each.takes(reply)]
         else:
-            waiting = [each for each in queue if len(each.replies) < each.wanted(engines)]
+            engines = self._engines_so_far()
+            waiting = [each for each in queue if each.lacking(engines) > 0]
             waiting.sort(key=lambda operation: operation.is_superseded)
             if not waiting:
                 current = [operation for operation in queue if not operation.is_superseded]
@@ -195,6 +196,8 @@ class Calls:
     def _pair(self, entry: Entry, operation: Operation, send: Send, reply: Reply) -> None:
         operation.replies.append(reply)
         operation.sources.add(reply.source)
+        if reply.refusal is not None or reply.answer is not None:
+            operation.is_notable = True
         entry.reply_to = send.index
         if send.time is not None and entry.message.time is not None:
             entry.latency = entry.message.time - send.time
@@ -202,13 +205,13 @@ class Calls:
 
     def _retire(self, operation: Operation) -> None:
         operation.judge_outcome(self._findings)
+        count = len(operation.replies)
         if not operation.is_broadcast or not operation.is_known:
             operation.judge_count(self._findings, self._engines_so_far(), self.peers)
             return
-        self._reply_counts[len(operation.replies)] += 1
-        samples = self._samples.setdefault(len(operation.replies), [])
-        if len(samples) < MOST_OF_A_RULE:
-            samples.append(operation)
+        self._reply_counts[count] += 1
+        if self._reply_counts[count] <= MOST_OF_A_RULE:
+            self._samples.setdefault(count, []).append(operation)
 
     def _forget_oldest_calls(self) -> None:
         oldest = list(self._by_id)[: len(self._by_id) // 2 + 1]
@@ -217,28 +220,20 @@ class Calls:
         self._waiting_calls = sum(map(len, self._by_id.values()))
 
 
-def _source_of(entry: Entry) -> Hashable:
-    return entry.message.peer if entry.engine is None else entry.engine
-
-
 def _send_of(entry: Entry) -> Send:
-    return Send(entry.index, entry.message.time, _source_of(entry), entry.engine)
+    engine, message = entry.engine, entry.message
+    return Send(entry.index, message.time, message.peer if engine is None else engine, engine)
 
 
 def _reply_of(entry: Entry) -> Reply:
-    value = entry.value
+    engine, value = entry.engine, entry.value
+    source = entry.message.peer if engine is None else engine
+    if getattr(value, "success", None) is True:
+        return Reply(source, engine, None, None)
     answer = getattr(value, "is_paused", getattr(value, "is_sleeping", None))
-    return Reply(_source_of(entry), entry.engine, fields.refusal_in(value), answer)
+    return Reply(source, engine, fields.refusal_in(value), answer)
 
 
 def _call_id(entry: Entry) -> Hashable:
     call_id = getattr(entry.value, "call_id", None)
     return call_id if isinstance(call_id, (int, str)) else None
-
-
-def _may_answer(reply: Reply, operation: Operation) -> bool:
-    if operation.is_broadcast:
-        return True
-    asked = [send.engine for send in operation.sends]
-    is_asked = reply.engine is None or reply.engine in asked or None in asked
-    return is_asked and len(operation.replies) < len(asked)

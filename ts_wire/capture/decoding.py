@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 from ts_wire.capture import recognition
 from ts_wire.capture.message import CapturedMessage, CaptureError
 from ts_wire.codec import backends, faults, payloads, plan
-from ts_wire.codec.formats import Format, is_pickle
+from ts_wire.codec.formats import Format, is_pickle, read_head
 from ts_wire.codec.limits import DEFAULT_LIMITS
 from ts_wire.codec.plan import Kind, Node
-from ts_wire.errors import DecodeError
+from ts_wire.errors import DecodeError, UnknownTagError
 from ts_wire.frames import ABORT, ABORT_RIDS, ADD, ENCODE, ENGINE_CORE_DEAD, Abort, EngineDead
 from ts_wire.messages.catalog import STRUCTS
 from ts_wire.text import quoted
@@ -17,6 +17,7 @@ from ts_wire.wire import Message, Wire
 
 PICKLE, UNREADABLE = "(pickle)", "(unreadable)"
 _TAG_OF_TYPE_BYTE = {ADD: "TokenizedGenerateReqInput", ENCODE: "EncodeRequest"}
+_MOST_UNKNOWN_TAGS = 1024
 _GATEWAY_LINK = (
     "ControlCall",
     "ReadyMessage",
@@ -57,6 +58,8 @@ class Catalog:
 
     def __init__(self, classes: Mapping[str, type[Wire]] | None = None) -> None:
         self.is_built_in = classes is None
+        # Finding the nearest known tag takes a millisecond, too long to repeat for every message.
+        self.unknown_tags: dict[str | None, DecodeError] = {}
         if classes is None:
             self.classes, self.tagged = dict(STRUCTS), Message.__wire__.node
             return
@@ -88,6 +91,11 @@ class Catalog:
         if payload == ENGINE_CORE_DEAD and len(message.frames) == 1:
             return Decoded("EngineDead", EngineDead(), None)
         tag, node = self.choose(message)
+        known_error = self.unknown_tags.get(tag) if node is self.tagged else None
+        if known_error is not None and recognition.is_one_value(payload):
+            head = read_head(payload, 0)
+            if head is not None and head.body == known_error.offset:
+                return Decoded(tag, None, known_error)
         try:
             if type_byte is not None and type_byte not in recognition.TYPE_BYTES:
                 reason = f"expected a type byte from 00 to 03, got {type_byte.hex()}"
@@ -99,6 +107,9 @@ class Catalog:
         except DecodeError as error:
             if tag == UNREADABLE and recognition.is_container(payload):
                 error.args = (f"{error}; name an untagged struct with --type",)
+            is_unknown = isinstance(error, UnknownTagError) and len(error.path) == 1
+            if is_unknown and node is self.tagged and len(self.unknown_tags) < _MOST_UNKNOWN_TAGS:
+                self.unknown_tags[tag] = error
             return Decoded(tag, None, error.with_traceback(None))
         return Decoded(tag, Abort(value) if node is ABORT_RIDS else value, None)
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 from ts_wire.capture.findings import Findings
 from ts_wire.capture.wording import engines_text, printable, value_text
@@ -10,7 +9,8 @@ from ts_wire.capture.wording import engines_text, printable, value_text
 _REASONS_SHOWN = 3
 
 
-class Reply(NamedTuple):
+@dataclass(slots=True)
+class Reply:
     """`source` tells engines apart even where their indexes are unknown."""
 
     source: Hashable
@@ -36,6 +36,7 @@ class Operation:
         is_broadcast: Every engine answers it. Otherwise each copy gets one reply.
         is_known: We know that this type of request has a reply.
         is_superseded: It had some replies when the next of its type was sent.
+        is_notable: A reply refused, or gave an answer that others may contradict.
         follows: The index of an earlier call of its type that was then still waiting.
     """
 
@@ -45,14 +46,25 @@ class Operation:
     sends: list[Send]
     is_known: bool = True
     is_superseded: bool = False
+    is_notable: bool = False
     follows: int | None = None
     replies: list[Reply] = field(default_factory=list)
     sources: set[Hashable] = field(default_factory=set)
 
-    def wanted(self, engines: int) -> int:
-        return engines if self.is_broadcast else len(self.sends)
+    def lacking(self, engines: int) -> int:
+        return (engines if self.is_broadcast else len(self.sends)) - len(self.replies)
+
+    def takes(self, reply: Reply) -> bool:
+        """Return whether the engine of this reply was asked, and a reply is still due."""
+        if self.is_broadcast:
+            return True
+        return len(self.replies) < len(self.sends) and (
+            reply.engine is None or any(send.engine in (reply.engine, None) for send in self.sends)
+        )
 
     def judge_outcome(self, findings: Findings) -> None:
+        if not self.is_notable:
+            return
         refusals = [reply for reply in self.replies if reply.refusal is not None]
         if not refusals:
             self._judge_answers(findings)
@@ -76,7 +88,8 @@ class Operation:
         self, findings: Findings, engines: int, peers: Mapping[int, str | None]
     ) -> None:
         """`peers` holds the engines that are known to exist, with their addresses."""
-        got, wanted, index = len(self.replies), self.wanted(engines), self.sends[0].index
+        got, index = len(self.replies), self.sends[0].index
+        wanted = got + self.lacking(engines)
         if got > wanted:
             text = (
                 f"{self.name}: {got} replies where {wanted} {'was' if wanted == 1 else 'were'} due"

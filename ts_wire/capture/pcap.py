@@ -15,6 +15,7 @@ from ts_wire.capture.zmtp import State
 _PATIENCE_SECONDS = 30
 _PATIENCE_BYTES = 1 << 24
 _COST_OF_AN_ITEM = 300
+_STATE_FLAGS = SYN | FIN | RST | ACK
 
 
 def read_pcap(stream: BinaryIO, coverage: Coverage) -> Iterator[CapturedMessage]:
@@ -38,7 +39,7 @@ def read_pcap(stream: BinaryIO, coverage: Coverage) -> Iterator[CapturedMessage]
             continue
         key, seq, ack, flags, payload, cut = segment
         flow = find_flow(key)
-        if flow is None or cut or flags & (SYN | FIN | RST | ACK) != ACK:
+        if flow is None or cut or flags & _STATE_FLAGS != ACK:
             yield from sorter.add(segment, time)
         elif not payload:
             flow.last_seq, flow.last_ack = seq, ack

@@ -25,7 +25,9 @@ _PCAP_MAGICS = tuple(
 )
 _PCAPNG = re.compile(rb"\n\r\r\n....(?:\x4d\x3c\x2b\x1a|\x1a\x2b\x3c\x4d)", re.DOTALL)
 _GZIP_MAGIC = b"\x1f\x8b\x08"
-_JSON = re.compile(r'(?:^|[{,])\s*"(?:frames|_tag|_raw)"\s*:|\A\s*\[\s*"[0-9a-f]*"\s*[,\]]', re.M)
+_JSON = re.compile(
+    r'(?:^|[{,])[ \t]*"(?:frames|_tag|_raw)"\s*:|\A\s*\[\s*"[0-9a-f]*"\s*[,\]]', re.M
+)
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _SHORTEST_HEAD, _LONGEST_HEAD = 16, 1 << 16
 
@@ -64,12 +66,14 @@ class Capture:
     def __iter__(self) -> Iterator[CapturedMessage]:
         self._coverage, source = Coverage(), self._source
         if isinstance(source, (str, os.PathLike)):
-            with open(source, "rb") as stream:
-                yield from self._read(stream)
-        elif isinstance(source, (bytes, bytearray, memoryview)):
-            yield from self._read(io.BytesIO(source))
-        else:
-            yield from self._read(source)
+            return self._read_file(source)
+        if isinstance(source, (bytes, bytearray, memoryview)):
+            return self._read(io.BytesIO(source))
+        return self._read(source)
+
+    def _read_file(self, path: str | os.PathLike[str]) -> Iterator[CapturedMessage]:
+        with open(path, "rb") as stream:
+            yield from self._read(stream)
 
     def _read(self, stream: BinaryIO) -> Iterator[CapturedMessage]:
         head = binary.read_up_to(stream, _SHORTEST_HEAD)

@@ -1,6 +1,7 @@
 """Decodes the messages of a capture one by one, and finds the faults of their conversation."""
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import TYPE_CHECKING, Any, TypeAlias, final
 
 from ts_wire.capture import checks, fields
@@ -9,11 +10,11 @@ from ts_wire.capture.decoding import Catalog, plain_name
 from ts_wire.capture.entry import HEADER, Entry, tag_text
 from ts_wire.capture.findings import Coverage, Finding, Findings
 from ts_wire.capture.message import CapturedMessage
+from ts_wire.capture.recognition import peek_tag
 from ts_wire.capture.requests import Requests
 from ts_wire.capture.wording import printable
 from ts_wire.errors import DecodeError, UnknownTagError, WireError
-from ts_wire.frames import ADD
-from ts_wire.messages.catalog import STRUCTS
+from ts_wire.frames import ADD, CONTROL, decode_request
 from ts_wire.wire import Message, Wire
 
 if TYPE_CHECKING:
@@ -93,15 +94,18 @@ class Timeline:
 
     def _decode_quickly(self, message: CapturedMessage) -> Any:
         """Decode the bulk of a capture in one native call. Return None for all the rest."""
-        frames = message.frames
-        if self._catalog.is_built_in and message.type_name is None:
-            try:
-                if len(frames) == 1:
-                    return Message.decode(frames[0])
-                if len(frames) == 2 and frames[0] == ADD:
-                    return STRUCTS[_GENERATE].decode(frames[1])
-            except DecodeError:
-                pass
+        frames, catalog = message.frames, self._catalog
+        if not catalog.is_built_in or message.type_name is not None or not frames:
+            return None
+        if catalog.unknown_tags and peek_tag(frames[-1]) in catalog.unknown_tags:
+            return None
+        try:
+            if len(frames) == 1:
+                return Message.decode(frames[0])
+            if len(frames) == 2 and frames[0] in (ADD, CONTROL):
+                return decode_request(frames)
+        except DecodeError:
+            pass
         return None
 
     def _plan(self, value: object) -> tuple[str, bool, bool, _Step | None]:
@@ -155,7 +159,7 @@ class Timeline:
                 return None
             if cls is not None and self._catalog.find(reply_tag) is None:
                 return None
-        return lambda entry: self._calls.request(entry, reply_tag, cls is not None)
+        return partial(self._calls.request, reply_tag, cls is not None)
 
     def _batch_step(self, cls: Any, types: Mapping[str, str]) -> _Step:
         columns, findings, requests = checks.Columns(cls), self._findings, self._requests
