@@ -15,9 +15,12 @@ from ts_wire import transport as t
 
 
 def footprint():
-    descriptors = len(os.listdir("/dev/fd"))
-    tasks = len(os.listdir("/proc/self/task")) if os.path.isdir("/proc/self/task") else None
-    return set(threading.enumerate()), descriptors, tasks
+    """Threads, ZMQ's own included, and open descriptors."""
+    found = set(threading.enumerate())
+    for path in *Path("/proc/self/task").glob("*"), *Path("/proc/self/fd").glob("*"):
+        with contextlib.suppress(FileNotFoundError):
+            found.add((path, os.readlink(path) if path.is_symlink() else None))
+    return found
 
 
 @pytest.mark.parametrize("face", ["blocking", "asyncio"])
@@ -32,6 +35,7 @@ def test_closing_leaves_nothing(link, face, short_directory):
             engine.drop("flush_cache")
             stream, handle = client.submit(job()), client.submit(w.FlushCacheReqInput())
             await anext(stream)
+            assert footprint() - before
             for _ in range(2):
                 client.close() if face == "blocking" else await client.close()
             with pytest.raises(t.ClosedError, match="FlushCacheReqInput: the client is closed"):
@@ -39,7 +43,8 @@ def test_closing_leaves_nothing(link, face, short_directory):
             with pytest.raises(t.ClosedError):
                 client.submit(w.FlushCacheReqInput())
             assert engine.wait_until(lambda: not engine.state()["running"])
-        eventually(lambda: footprint() == before)
+        # A joined thread can take a moment to leave the kernel's list, an earlier test's too.
+        eventually(lambda: footprint() <= before)
         assert not Path(client.addresses.input[6:]).exists()
         assert link == "internal" or not Path(client.addresses.input[6:]).parent.exists()
 

@@ -1,7 +1,6 @@
 """The gateway's method names, and the typed requests that they stand for."""
 
 from collections.abc import Mapping
-from dataclasses import MISSING, fields
 from typing import Any
 
 from ts_wire.codec import faults
@@ -34,6 +33,7 @@ METHODS: dict[str, type[ControlRequest[Any]]] = {
     "get_internal_state": control.GetInternalStateReq,
     "set_internal_state": control.SetInternalStateReq,
 }
+_NAMED = METHODS | {cls.tag(): cls for cls in METHODS.values()}
 _IMPLIED = {
     "start_profile": {"type": control.ProfileReqType.START_PROFILE},
     "stop_profile": {"type": control.ProfileReqType.STOP_PROFILE},
@@ -47,10 +47,9 @@ def operation_named(name: str) -> type[ControlRequest[Any]]:
     Raises:
         UnsupportedError: There is none.
     """
-    known = METHODS | {cls.tag(): cls for cls in METHODS.values()}
-    if name not in known:
-        raise UnsupportedError(f"unknown operation {quoted(name)}{faults.nearest(name, known)}")
-    return known[name]
+    if name not in _NAMED:
+        raise UnsupportedError(f"unknown operation {quoted(name)}{faults.nearest(name, _NAMED)}")
+    return _NAMED[name]
 
 
 def is_named(request: object, name: str) -> bool:
@@ -84,12 +83,10 @@ def request_named(name: str, body: Mapping[Any, Any]) -> ControlRequest[Any]:
     cls = operation_named(name)
     given = {ALIASES[key]: body[key] for key in ALIASES if key in body}
     given |= {**body, **_IMPLIED.get(name, {})}
-    defaults = {each.name: each.default for each in fields(cls)}
     values = {}
     for field in struct_of(cls.__wire__).fields:
         value = given.get(field.name)
-        takes_nil = Format.NIL in field.node.by_format
-        if value is not None or (takes_nil and defaults[field.name] is MISSING):
+        if value is not None or (field.required and Format.NIL in field.node.by_format):
             values[field.name] = value
         elif field.required and field.name == "flush_cache":
             # Where the field has a default it is this one, and it is the safe one.

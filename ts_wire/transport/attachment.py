@@ -30,6 +30,7 @@ class Attachment(ABC):
 
     Attributes:
         is_lost: The frontend has left.
+        descriptors: They turn readable when `take` may have something new.
         has_served: A request has been handed over.
     """
 
@@ -43,6 +44,7 @@ class Attachment(ABC):
         self._output: Socket | None = None
         self._output_lock = threading.Lock()
         self._is_closing = False
+        self.descriptors: Sequence[int] = ()
 
     @abstractmethod
     def encode(self, output: Any) -> Sequence[bytes | memoryview]: ...
@@ -51,19 +53,21 @@ class Attachment(ABC):
     def is_connected(self) -> bool:
         return self._output is not None and self._monitor.peers > 0 and not self.is_lost
 
-    def descriptors(self) -> list[int]:
-        return [self._listener.fileno(), self._monitor.socket.fileno()]
-
     def advance(self) -> None:
         self.is_lost |= self._monitor.saw_departure()
 
     def take(self) -> Incoming | None:
-        frames = None if self._output is None else receive(self._listener)
-        if frames is None:
+        """Return the next request. What a frontend sent before it left still counts."""
+        if self._output is None:
             self.advance()
-        while self._output is not None and (frames := frames or receive(self._listener)):
-            incoming, frames = self.responder.read(frames), None
-            if incoming is not None:
+        while self._output is not None:
+            frames = receive(self._listener)
+            if frames is None:
+                was_lost = self.is_lost
+                self.advance()
+                if self.is_lost == was_lost:
+                    break
+            elif (incoming := self.responder.read(frames)) is not None:
                 self.has_served = True
                 return incoming
         return None
@@ -99,6 +103,7 @@ class Attachment(ABC):
         except WireError:
             self._stop_listening(flush=False)
             raise
+        self.descriptors = self._listener.fileno(), self._monitor.socket.fileno()
 
     def _stop_listening(self, *, flush: bool) -> None:
         self._monitor.close()

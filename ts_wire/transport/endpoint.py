@@ -97,7 +97,7 @@ class EngineEndpoint:
         loop = asyncio.get_running_loop()
         while (incoming := self._take()) is None:
             news = asyncio.Event()
-            descriptors = self._attachment.descriptors()
+            descriptors = self._attachment.descriptors
             for descriptor in descriptors:
                 loop.add_reader(descriptor, news.set)
             timer = loop.call_later(_SLICE_SECONDS, news.set)
@@ -192,7 +192,7 @@ class EngineEndpoint:
         if remaining <= 0:
             return False
         with self._lock:
-            watched = [(descriptor, POLLIN) for descriptor in self._current().descriptors()]
+            watched = [(descriptor, POLLIN) for descriptor in self._current().descriptors]
         with contextlib.suppress(zmq.ZMQError):
             zmq.zmq_poll(watched, math.ceil(min(remaining, _SLICE_SECONDS) * 1000))
         return True
