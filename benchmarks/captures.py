@@ -4,7 +4,7 @@
     python -m benchmarks.captures --megabytes 10  a quick run
 
 The traffic is a gateway's with two engines: short prompts, then one token a step for each running
-request, and now and then a control call. Each message is one TCP segment, unless the
+request, and now and then a control call. Each message is one acknowledged TCP segment, unless the
 workload says otherwise.
 """
 
@@ -32,16 +32,14 @@ _SYN, _ACK, _PUSH = 0x02, 0x10, 0x08
 
 class Workload(NamedTuple):
     running: int
-    with_acks: bool
     burst: int = 1
 
 
 WORKLOADS = {
-    "1 request a batch, with ACKs": Workload(1, True),
-    "1 request a batch, data only": Workload(1, False),
-    "control requests only, with ACKs": Workload(0, True),
-    "8 requests a batch, with ACKs": Workload(8, True),
-    "1 request a batch, up to 10 messages a segment": Workload(1, True, 10),
+    "1 request a batch": Workload(1),
+    "control requests only": Workload(0),
+    "8 requests a batch": Workload(8),
+    "1 request a batch, up to 10 messages a segment": Workload(1, 10),
 }
 
 
@@ -139,8 +137,7 @@ def write_pcap(path: Path, size: int, workload: Workload) -> int:
                     ends = (41000 + engine, _OUTPUT_PORT), (_INPUT_PORT, 40000 + engine)
                     source, target = ends[not is_output]
                     network.send(source, target, b"".join(data for _, data in group), _ACK | _PUSH)
-                    if workload.with_acks:
-                        network.send(target, source)
+                    network.send(target, source)
             count += ENGINES * workload.burst
     return count
 

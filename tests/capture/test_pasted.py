@@ -41,6 +41,7 @@ FORMS = {
     "colons": lambda data: data.hex(":"),
     "0x each": lambda data: " ".join(map(hex, data)),
     "0x and commas": lambda data: ", ".join(map(hex, data)),
+    "no-break spaces": lambda data: str(list(data)).replace(" ", "\xa0"),
     "escapes": lambda data: "".join(f"\\x{x:02x}" for x in data),
     "wrapped hex": lambda data: wrapped(data.hex(), 60),
     "oddly wrapped hex": lambda data: wrapped(data.hex(), 37),
@@ -70,6 +71,7 @@ FORMS = {
     "python log": lambda data: f"[12:00 TP0] can't decode (id b'ab'): {data!r}, it's dropped",
     "python in a JSON log": lambda data: json.dumps({"message": f"got {data!r}"}),
     "json": lambda data: json.dumps({"frames": [data.hex()]}),
+    "fenced json": lambda data: f'```json\n// a note\n{{"frames": ["{data.hex()}"]}}\n```',
     "indented json": lambda data: json.dumps({"frames": [data.hex()]}, indent=2),
 }
 SAVED = {

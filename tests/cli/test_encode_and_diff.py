@@ -139,6 +139,14 @@ def test_diff_of_tensors_and_of_many_items():
     assert len(diff(*many, "--full").out.splitlines()) == 80
 
 
+def test_diff_of_deeply_nested_lists_of_unequal_length():
+    first, second = [1], [2]
+    for _ in range(100):
+        first, second = [first], [second, 0]
+    states = (ts_wire.SetInternalStateReq(server_args={"a": each}) for each in (first, second))
+    assert len(diff(*states, "--full").out.splitlines()) == 101
+
+
 def test_diff_across_forms_layouts_and_types():
     short = msgpack.packb(["FlushCacheReqInput"])
     assert run("diff", repr(short), "-", stdin=FLUSH)[:2] == (

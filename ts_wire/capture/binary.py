@@ -57,7 +57,11 @@ def text_encoding(head: bytes) -> str | None:
     sample = head[:512]
     for encoding, low, high in ("utf-16-le", 0, 1), ("utf-16-be", 1, 0):
         letters = sample[low:16:2]
-        if len(sample) > 3 and not any(sample[high:16:2]) and not letters.strip(_TEXT_BYTES):
+        if (
+            len(sample) > 3
+            and not any(sample[high:16:2])
+            and not letters.strip(_TEXT_BYTES + b"\xa0")
+        ):
             return encoding
     # No message starts with a character, in UTF-8 or in a code page's ASCII half.
     has_controls = any(byte < 0x20 for byte in sample.translate(None, _TEXT_BYTES))

@@ -105,7 +105,7 @@ class Catalog:
                 reason = f"type byte {type_byte.hex()} announces {_TAG_OF_TYPE_BYTE[type_byte]}"
                 raise faults.placed(DecodeError, [tag], reason)
         except DecodeError as error:
-            if tag == UNREADABLE and recognition.is_container(payload):
+            if tag == UNREADABLE and _is_whole_container(payload):
                 error.args = (f"{error}; name an untagged struct with --type",)
             is_unknown = isinstance(error, UnknownTagError) and len(error.path) == 1
             if is_unknown and node is self.tagged and len(self.unknown_tags) < _MOST_UNKNOWN_TAGS:
@@ -143,6 +143,10 @@ class Catalog:
             return all(type(item) is str for item in raw_value(payload))
         except DecodeError:
             return False
+
+
+def _is_whole_container(payload: bytes) -> bool:
+    return recognition.is_container(payload) and recognition.is_one_value(payload)
 
 
 def _handshake_step(message: CapturedMessage) -> str | None:

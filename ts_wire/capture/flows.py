@@ -13,6 +13,7 @@ from ts_wire.messages.bases import GatewayOutput
 from ts_wire.text import counted
 
 _MOST_FLOWS = 20_000
+_LARGEST_WINDOW = 1 << 24
 _MOST_DOUBTFUL = 16
 _MOST_DOUBTFUL_BYTES = 1 << 22
 
@@ -202,14 +203,16 @@ class Flows:
             coverage.has_gaps |= flow.cut_packets > 0
         if not is_ours:
             return
-        if flow.socket is not None and not zmtp.is_greeted and not flow.cut_packets:
+        if flow.socket is not None and not zmtp.is_greeted and not zmtp.from_start:
             coverage.joined_late = True
             coverage.findings.remark("joined-late", f"{flow} was running before the capture began")
         tail = self._lost_at_end(flow)
         if flow.gaps or tail:
             coverage.has_gaps = True
             gaps, lost = counted(flow.gaps + bool(tail), "gap"), counted(flow.lost + tail, "byte")
-            coverage.findings.remark("gap", f"{flow} has {gaps}: the capture lacks {lost}")
+            coverage.findings.remark(
+                "gap", f"{flow} has {gaps}: the capture lacks {lost}, and any message in them"
+            )
         if zmtp.broken_frames:
             coverage.has_gaps = True
             times = counted(zmtp.broken_frames, "time")
@@ -222,8 +225,8 @@ class Flows:
         reverse = self.by_key.get(reverse_of(flow.key))
         reached = [flow.last_seq, reverse.last_ack if reverse else None]
         ahead = max((distance(s, flow.tcp.next_seq) for s in reached if s is not None), default=0)
-        # A FIN takes one sequence number.
-        return ahead - flow.is_closed if ahead > 1 else 0
+        # A FIN takes one sequence number, and one that is far ahead is an old one that wrapped.
+        return ahead - flow.is_closed if 1 < ahead < _LARGEST_WINDOW else 0
 
 
 def _worth(flow: Flow) -> int:

@@ -14,7 +14,7 @@ from ts_wire.capture.message import CapturedMessage, CaptureError, Sender, Socke
 from ts_wire.errors import WireError
 from ts_wire.text import quoted
 
-_ENGINE_IN_NOTE = re.compile(r"\(engine (\d{1,5})\)$")
+_ENGINE_IN_NOTE = re.compile(r"\(engine\s(\d{1,5})\)$")
 _FRONTENDS = ("frontend", "gateway", "client")
 _BETWEEN_VALUES = re.compile(r"[\s,]*")
 
@@ -30,7 +30,7 @@ def json_values(lines: Iterable[str]) -> Iterator[tuple[int, Any]]:
         if parts and line.startswith("{") and not parts[0].startswith("["):
             yield from _parsed(first, parts)
             parts = []
-        if not parts and (not line.strip() or line.lstrip().startswith("#")):
+        if not parts and (not line.strip() or line.lstrip().startswith(("#", "//", "```"))):
             continue
         first = first if parts else number
         parts.append(line if parts else line.lstrip())

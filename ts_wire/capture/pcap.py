@@ -42,7 +42,7 @@ def read_pcap(stream: BinaryIO, coverage: Coverage) -> Iterator[CapturedMessage]
         if flow is None or cut or flags & _STATE_FLAGS != ACK:
             yield from sorter.add(segment, time)
         elif not payload:
-            flow.last_seq, flow.last_ack = seq, ack
+            flow.last_seq, flow.last_ack = None if seq == flow.tcp.next_seq else seq, ack
         elif flow.is_settled and seq == flow.tcp.next_seq and not sorter.waiting:
             # Nearly every packet with data comes this way.
             flow.tcp.next_seq = (seq + len(payload)) & SEQ_MASK

@@ -82,12 +82,12 @@ class Capture:
             head = binary.read_up_to(stream, _SHORTEST_HEAD)
         format, encoding = self._format or _binary_format(head), None
         if format not in _BINARY_FORMATS:
-            head += binary.read_up_to(stream, _LONGEST_HEAD)
+            head += b"" if format else binary.read_up_to(stream, _LONGEST_HEAD)
             encoding = binary.text_encoding(head) or (format and "utf-8")
         stream = binary.rewound(head, stream)
         if not encoding:
             return self._read_binary(stream, format or "raw")
-        text = _COLOUR.sub("", head.decode(encoding, errors="replace")).replace("\r\n", "\n")
+        text = _plain(head.decode(encoding, errors="replace")).replace("\r\n", "\n")
         if format is None and text.lstrip("\n").startswith(" ") and len(head) < _LONGEST_HEAD:
             bare = None if _starts_as_message(pasted.HEX, text) else dumps.read_bare_dump(text)
             if bare is not None:
@@ -107,7 +107,7 @@ class Capture:
     def _read_text(self, lines: Iterable[str], format: str) -> Iterator[CapturedMessage]:
         if format == "jsonl":
             return read_json_lines(lines, self._coverage, Catalog(self._classes))
-        lines = (_COLOUR.sub("", line) for line in lines)
+        lines = map(_plain, lines)
         if format == "dump":
             return self._read_runs(dumps.read_dumps(lines))
         if format in ("hex", "base64"):
@@ -139,6 +139,11 @@ class _Unzipped:
             self._coverage.findings.fault("unreadable", f"the gzip data is damaged: {error}")
             self._file = None
             return b""
+
+
+def _plain(text: str) -> str:
+    """Drop what a terminal, a chat or a web page adds to pasted text."""
+    return _COLOUR.sub("", text).replace("\xa0", " ").replace("\u200b", "")
 
 
 def _binary_format(head: bytes) -> str | None:

@@ -32,7 +32,7 @@ def summary(tag: str, value: Any) -> str:
     if hasattr(value, "sampling_params"):
         return _request(value)
     if tag == "Abort":
-        return value_text(value.rids, _WIDTH)
+        return value_text(list_in(value, "rids"), _WIDTH)
     if tag == "HandshakeInitMessage":
         return value_text(list_in(getattr(value, "addresses", None), "inputs"), _WIDTH)
     return _set_fields(value, _HEADLINE_FIELDS.get(tag))

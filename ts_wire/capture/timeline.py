@@ -118,7 +118,7 @@ class Timeline:
         return plan
 
     def _step_for(self, cls: type, tag: str, types: Mapping[str, str]) -> _Step | None:
-        if types.get("rids", "").startswith("list[str]") and "finished_reasons" in types:
+        if types.get("rids") in ("list[str]", "list[str] or nil") and "finished_reasons" in types:
             return self._batch_step(cls, types)
         if tag == "EngineCoreReadyResponse":
             return self._registration

@@ -62,6 +62,7 @@ class ZmtpReader:
     """Takes a stream's bytes in any pieces. It raises nothing, whatever they hold.
 
     Attributes:
+        from_start: The first bytes that it gets are the first of the connection.
         is_greeted: The stream was seen from its greeting on.
         mechanism: The name of the encryption, once the state is ENCRYPTED.
         properties: What the sender's READY command said, by lower-case name.
@@ -74,7 +75,7 @@ class ZmtpReader:
         self.mechanism = ""
         self.properties: dict[bytes, bytes] = {}
         self.broken_frames = 0
-        self._from_start = from_start
+        self.from_start = from_start
         self._frames: list[bytes] = []
         self._pending = bytearray()
         self._needed = 0
@@ -166,9 +167,9 @@ class ZmtpReader:
         if data[0] == 0xFF and len(data) < _SIGNATURE_SIZE:
             return self._wait(data, 0, _SIGNATURE_SIZE)
         if data[0] != 0xFF or data[9] != 0x7F or data[10] != 3:
-            is_tls = self._from_start and data.startswith(b"\x16\x03")
+            is_tls = self.from_start and data.startswith(b"\x16\x03")
             self.mechanism = "TLS" * is_tls
-            self.state = State.UNRELATED if self._from_start else State.SEARCHING
+            self.state = State.UNRELATED if self.from_start else State.SEARCHING
             return 0
         if len(data) < _GREETING_SIZE:
             return self._wait(data, 0, _GREETING_SIZE)

@@ -54,6 +54,15 @@ def _parts(value: Any) -> dict[str | int | Key, Any] | None:
     return parts
 
 
+def _same(first: Any, second: Any) -> bool:
+    if isinstance(first, (list, tuple)) and isinstance(second, (list, tuple)):
+        return len(first) == len(second) and all(map(_same, first, second))
+    ours, theirs = _parts(first), _parts(second)
+    if ours is None or theirs is None:
+        return _same_scalar(first, second)
+    return ours.keys() == theirs.keys() and all(_same(ours[step], theirs[step]) for step in ours)
+
+
 def _same_scalar(first: Any, second: Any) -> bool:
     """Unlike ==, this tells 1 from true and 0.0 from -0.0, and takes NaN for itself."""
     if type(first) is not type(second):
@@ -67,13 +76,10 @@ def _item_differences(first: Any, second: Any, path: Path) -> Iterator[Differenc
     """Lists of unequal length are matched from both ends, so that an insertion is one line."""
     shorter, start, tail = min(len(first), len(second)), 0, 0
 
-    def same(index: int) -> bool:
-        return next(differences(first[index], second[index], ()), None) is None
-
     if len(first) != len(second):
-        while start < shorter and same(start):
+        while start < shorter and _same(first[start], second[start]):
             start += 1
-        while tail < shorter - start and same(-1 - tail):
+        while tail < shorter - start and _same(first[-1 - tail], second[-1 - tail]):
             tail += 1
     for index in range(start, max(len(first), len(second)) - tail):
         ours, theirs = (s[index] if index < len(s) - tail else MISSING for s in (first, second))
