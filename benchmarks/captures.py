@@ -1,4 +1,4 @@
-"""Peak memory and time of `ts-wire inspect --stats` on generated pcaps, beside tshark's.
+"""Peak memory and CPU time of `ts-wire inspect --stats` on generated pcaps, beside tshark's.
 
     python -m benchmarks.captures                 100 MB and 1 GB
     python -m benchmarks.captures --megabytes 10  a quick run
@@ -16,7 +16,6 @@ import struct
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Iterator, Sequence
 from itertools import groupby, islice
 from pathlib import Path
@@ -143,15 +142,14 @@ def write_pcap(path: Path, size: int, workload: Workload) -> int:
 
 
 def _measure(command: Sequence[str]) -> tuple[float, float, str]:
-    """Return a command's seconds, its peak resident megabytes and its output."""
-    start = time.perf_counter()
+    """Return a command's CPU seconds, its peak resident megabytes and its output."""
     process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
     assert process.stdout is not None
     with process.stdout:
         output = process.stdout.read()
     _, process.returncode, usage = os.wait4(process.pid, 0)
     unit = 1 if sys.platform == "darwin" else 1024
-    return time.perf_counter() - start, usage.ru_maxrss * unit / 1e6, output
+    return usage.ru_utime + usage.ru_stime, usage.ru_maxrss * unit / 1e6, output
 
 
 def main() -> None:
@@ -161,7 +159,7 @@ def main() -> None:
     parser.add_argument("--tshark-up-to", type=float, default=100, help="tshark's memory grows")
     parser.add_argument("--rounds", type=int, default=3, help="beside tshark; the best counts")
     arguments = parser.parse_args()
-    print("| Traffic | MB | Messages | Seconds | Peak MB | tshark seconds | Time ratio |")
+    print("| Traffic | MB | Messages | CPU seconds | Peak MB | tshark seconds | Time ratio |")
     print("|---|---|---|---|---|---|---|")
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "traffic.pcap"

@@ -79,6 +79,13 @@ def test_split_repeated_overlapping_and_reordered_segments(seed):
     assert rules(findings, faults=False) == ["disconnected"]
 
 
+@pytest.mark.parametrize("with_syn", [True, False])
+def test_the_first_segments_of_a_stream_may_be_reordered_too(with_syn):
+    segments = in_pieces(b.stream(1, 2, PUSHING + framed(FLUSHED) * 3), 20)[not with_syn :]
+    capture = Capture(pcap_of(segments[::-1]))
+    assert ([message.frames for message in capture], capture.findings) == ([[FLUSHED]] * 3, [])
+
+
 def test_sequence_numbers_wrap():
     data = PUSHING + framed(FLUSHED) * 10
     segments = [each._replace(seq=each.seq - 300) for each in in_pieces(b.stream(1, 2, data), 20)]

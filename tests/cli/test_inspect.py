@@ -29,6 +29,13 @@ def test_the_stuck_update_is_explained():
     assert lines[23].startswith("fault: #19 UpdateWeightsFromDistributedReqInput: 1 of 2 replies")
 
 
+def test_a_weight_update_shows_its_exact_size():
+    assert (
+        f"40 tensors, 4.7 GB ({40 * 14336 * 4096 * 2:,} bytes)"
+        in run("inspect", "--tree", STUCK).out
+    )
+
+
 def test_remarks_leave_the_status_at_0():
     status, out, _ = run("inspect", CAPTURES / "large_image.jsonl")
     assert (status, "remark: #4 " in out) == (0, True)

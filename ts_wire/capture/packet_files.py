@@ -1,7 +1,7 @@
 """The packets of a pcap or pcapng file.
 
 dpkt parses file headers and descriptions. The header of each packet is read with `struct`,
-because dpkt's objects alone would cost more than all the rest of the work on a packet.
+which is several times faster than building dpkt's object for it.
 """
 
 import struct

@@ -8,13 +8,16 @@ from ts_wire.capture.flows import Flow, Flows
 from ts_wire.capture.message import CapturedMessage
 from ts_wire.capture.packet_files import read_packets
 from ts_wire.capture.segments import ACK, FIN, RST, SYN, Segment, SegmentReader, segment_reader
-from ts_wire.capture.tcp import SEQ_MASK, Piece
+from ts_wire.capture.tcp import SEQ_MASK, Piece, distance
 from ts_wire.capture.zmtp import State
 
 # A missing segment counts as lost once this much has come after it.
 _PATIENCE_SECONDS = 30
 _PATIENCE_BYTES = 1 << 24
 _COST_OF_AN_ITEM = 300
+# Without a SYN, the first segment to come need not be the first of its stream.
+_SEGMENTS_BEFORE_START = 64
+_MARGIN = 1 << 24
 _STATE_FLAGS = SYN | FIN | RST | ACK
 
 
@@ -72,27 +75,35 @@ class _Sorter:
         self._flows = flows
         self._delayed: list[CapturedMessage] = []
         self._since: float | None = None
-        self._size = 0
+        self._size = self._count = 0
+        self._unstarted: dict[Flow, int] = {}
 
     def add(self, segment: Segment, time: float | None) -> list[CapturedMessage]:
         key, seq, ack, flags, payload, cut = segment
         flow = self._flows.by_key.get(key)
+        self._count += 1
         if flags & SYN:
             seq = (seq + 1) & SEQ_MASK
-            if flow is None or flow.first_seq != seq:
+            if flow in self._unstarted and 0 <= distance(seq, flow.first_seq) <= _MARGIN:
+                flow.first_seq, flow.zmtp.from_start = seq, True
+                self._start(flow, seq)
+            elif flow is None or flow.first_seq != seq:
                 flow = self._flows.open(key, seq, from_start=True)
         elif flow is None:
             if not payload and not cut:
                 return []
-            flow = self._flows.open(key, seq, from_start=False)
+            flow = self._flows.open(key, (seq - _MARGIN) & SEQ_MASK, from_start=False)
+            self._unstarted[flow] = self._count + _SEGMENTS_BEFORE_START
         if (payload or cut) and flow.zmtp.state not in (State.UNRELATED, State.ENCRYPTED):
             self._read(flow, flow.tcp.add(seq, time, payload, cut))
             self._size += len(payload) + _COST_OF_AN_ITEM
-            if not flow.tcp.held:
-                self.waiting.pop(flow, None)
-            elif flow not in self.waiting:
+            if flow.tcp.held and flow not in self.waiting:
                 self._since = self._since if self.waiting else time
                 self.waiting[flow] = None
+        if self._unstarted:
+            oldest, deadline = next(iter(self._unstarted.items()))
+            if deadline <= self._count:
+                self._start(oldest, None)
         if flags & (FIN | RST):
             if not flags & RST:
                 flow.last_seq, flow.last_ack = (seq + len(payload) + cut) & SEQ_MASK, ack
@@ -104,12 +115,19 @@ class _Sorter:
 
     def give_up(self) -> list[CapturedMessage]:
         """Take whatever is still missing as lost, and return the messages that were held back."""
-        for flow in self.waiting:
+        for flow in list(self._unstarted):
+            self._start(flow, None)
+        for flow in list(self.waiting):
             self._read(flow, flow.tcp.give_up())
         self.waiting.clear()
         messages, self._delayed, self._size = self._delayed, [], 0
         self.found_any |= bool(messages)
         return sorted(messages, key=lambda message: message.time or 0)
+
+    def _start(self, flow: Flow, seq: int | None) -> None:
+        del self._unstarted[flow]
+        if flow.tcp.held:
+            self._read(flow, flow.tcp.start_at(seq))
 
     def _read(self, flow: Flow, pieces: Iterable[Piece]) -> None:
         for time, lost, data, cut in pieces:
@@ -122,3 +140,5 @@ class _Sorter:
             if cut:
                 flow.cut_packets += 1
                 flow.zmtp.lose()
+        if not flow.tcp.held:
+            self.waiting.pop(flow, None)

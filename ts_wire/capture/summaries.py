@@ -44,7 +44,7 @@ def failure(error: DecodeError, frames: Sequence[bytes]) -> str:
     return f"BROKEN: {printable(str(error))}"
 
 
-def weights_text(tag: str, value: Any) -> str:
+def weights_text(tag: str, value: Any, is_exact: bool = False) -> str:
     """Return the tensor count and total bytes of a weight update, or "" for anything else."""
     if tag == "UpdateWeightsFromTensorReqInput":
         blobs = list_in(value, "serialized_named_tensors")
@@ -54,10 +54,10 @@ def weights_text(tag: str, value: Any) -> str:
     if update is None:
         return ""
     size = update.total_bytes()
-    return (
-        f"{counted(len(update.names), 'tensor')}, "
-        f"{'size unknown' if size is None else size_text(size)}"
-    )
+    text = "size unknown" if size is None else size_text(size)
+    if is_exact and size is not None and size >= 1000:
+        text += f" ({size:,} bytes)"
+    return f"{counted(len(update.names), 'tensor')}, {text}"
 
 
 def _call(call: Any) -> str:

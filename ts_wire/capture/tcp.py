@@ -42,6 +42,16 @@ class Reassembler:
         self._arrivals += 1
         position = self._position + distance(seq, self.next_seq)
         heapq.heappush(self.held, (position, self._arrivals, time, data, cut))
+        return self._drain(time)
+
+    def start_at(self, seq: int | None) -> Iterator[Piece]:
+        """Move the start of a stream that has given nothing yet: by default, to what came first."""
+        step = self.held[0][0] - self._position if seq is None else distance(seq, self.next_seq)
+        self._position += step
+        self.next_seq = (self.next_seq + step) & SEQ_MASK
+        return self._drain(None)
+
+    def _drain(self, time: float | None) -> Iterator[Piece]:
         while self.held and self.held[0][0] <= self._position:
             piece = self._take(time)
             if piece is not None:

@@ -110,7 +110,7 @@ class ZmtpReader:
             if self.state is not _FRAMES:
                 at = self._find_frames(data, at)
                 continue
-            # FRAME_HEADER by hand: even compiled, construct would triple the time per message.
+            # FRAME_HEADER by hand: even compiled, construct takes several times this whole loop.
             flags = data[at]
             if flags > 7:
                 at = self._broken(at)

@@ -31,7 +31,9 @@ class Terminal:
         if is_fancy(stream):
             import rich.console
 
-            self._console = rich.console.Console(file=stream, force_terminal=True, soft_wrap=True)
+            self._console = rich.console.Console(
+                file=stream, force_terminal=True, no_color=False, soft_wrap=True
+            )
 
     def line(self, parts: Line = ()) -> None:
         self.has_printed = True

@@ -71,7 +71,7 @@ def _heading(entry: Entry, span: Span, label: list[tuple[str, str]]) -> list[tup
         label = [("Abort", STRONG), (" of the requests", "")]
     elif span.role is not Role.STRUCT and isinstance(entry.error, UnknownTagError):
         label = [("unknown message: ", STRONG), *label]
-    weights = weights_text(entry.tag, entry.value) if entry.error is None else ""
+    weights = weights_text(entry.tag, entry.value, is_exact=True) if entry.error is None else ""
     return [*label, (f" ({size})", FAINT), (f": {weights}" if weights else "", "")]
 
 
