@@ -76,9 +76,19 @@ class Fleet(RuleBasedStateMachine):
         label = getattr(request, "weight_version", None) or request.group_name
         return request.reply_type()(success=True, message=f"{label} {rank}")
 
-    @rule(operation=st.sampled_from(OPERATIONS), timeout=st.sampled_from([1, 50]))
     def call(self, operation, timeout):
         self.submit(lambda label: submissions.tagged_call(self.session, operation(label), timeout))
+
+    @rule(
+        operation=st.sampled_from(OPERATIONS),
+        timeouts=st.lists(st.sampled_from([1, 50]), min_size=1, max_size=3),
+        answered=st.lists(picks, max_size=2),
+    )
+    def call_in_a_burst(self, operation, timeouts, answered):
+        for timeout in timeouts:
+            self.call(operation, timeout)
+        for pick in answered:
+            self.answer_one(pick, "whole")
 
     @precondition(lambda self: self.is_gateway)
     @rule(timeout=st.sampled_from([1, 50]))
@@ -187,6 +197,17 @@ class Fleet(RuleBasedStateMachine):
             assert item.is_done or self.now < item.deadline < math.inf
             assert item.error is None or isinstance(item.error, errors.CallError)
 
+    @invariant()
+    def a_type_is_shut_exactly_while_replies_can_come(self):
+        is_calm = len(self.inboxes) == len(self.ranks) and self.session.settle_at == math.inf
+        at_engines = [request for inbox in self.inboxes.values() for request in inbox]
+        for cls in (type(operation("")) for operation in OPERATIONS):
+            coming = sum(isinstance(request, cls) for request in at_engines)
+            if coming:
+                assert self.session.lanes[cls.reply_type().tag()].owed >= coming
+            elif is_calm and not self.may_be_owed:
+                assert all(item.is_done for item in self.labels if item.name == cls.tag())
+
     def teardown(self):
         """Once the engines are back and have caught up, every operation works again."""
         if not hasattr(self, "session"):
@@ -210,4 +231,15 @@ class GatewayFleet(Fleet):
 
 @pytest.mark.parametrize("machine", [Fleet, GatewayFleet], ids=["internal", "gateway"])
 def test_no_crossed_reply_and_no_stuck_call(machine):
-    run_state_machine_as_test(machine, settings=settings(max_examples=100, stateful_step_count=40))
+    run_state_machine_as_test(machine, settings=settings(max_examples=150, stateful_step_count=40))
+
+
+def test_a_timeout_names_the_operation_the_addresses_and_the_count():
+    fleet = Fleet()
+    fleet.start(2)
+    fleet.call(load, 1)
+    fleet.answer_one(0, "whole")
+    fleet.let_time_pass(2)
+    [call] = fleet.labels
+    text = "UpdateWeightFromDiskReqInput timed out after 1 s: 1 of 2 replies (nowhere)"
+    assert str(call.error) == text

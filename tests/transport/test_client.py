@@ -3,6 +3,8 @@
 import asyncio
 import contextlib
 import os
+import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -10,6 +12,7 @@ from pathlib import Path
 import pytest
 
 import ts_wire as w
+from tests.support import ROOT
 from tests.transport.support import PATIENCE, Ranks, eventually, job, load, simulate, tokens
 from ts_wire import transport as t
 
@@ -155,6 +158,44 @@ def test_a_client_whose_loop_has_ended_says_so():
                 await handle
 
     asyncio.run(finish(*asyncio.run(start())))
+
+
+FORKING = """
+import os, sys, threading
+import ts_wire as w
+from ts_wire.transport import Client, ClosedError
+
+client = Client.gateway(handshake=sys.argv[1])
+handle = client.submit(w.FlushCacheReqInput())
+is_held, has_forked = threading.Event(), threading.Event()
+
+def hold():
+    with client._driver.lock:
+        is_held.set()
+        has_forked.wait()
+
+threading.Thread(target=hold).start()
+is_held.wait()
+if os.fork() == 0:
+    for attempt in handle.wait, lambda: client.submit(w.FlushCacheReqInput()):
+        try:
+            attempt()
+        except ClosedError as error:
+            print(error, flush=True)
+    client.close()
+    os._exit(0)
+has_forked.set()
+os.wait()
+print(os.path.exists(sys.argv[1][6:]))
+"""
+
+
+def test_a_forked_child_gets_errors_and_exiting_cleans_up(short_directory):
+    command = [sys.executable, "-c", FORKING, f"ipc://{short_directory}/door"]
+    result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=PATIENCE)
+    assert result.stdout.count("does not survive a fork") == 2, result.stderr
+    assert result.stdout.endswith("True\n")
+    assert os.listdir(short_directory) == []
 
 
 def test_many_threads_share_a_client(client, engines):

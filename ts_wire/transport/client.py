@@ -41,7 +41,7 @@ class _BaseClient(ABC):
         except BaseException:
             link.sockets.close()
             raise
-        self._owner: int | None = os.getpid()
+        self._is_open = True
         atexit.register(self._close)
 
     @abstractmethod
@@ -191,12 +191,12 @@ class _BaseClient(ABC):
 
     def _close(self) -> None:
         # A forked child must leave its parent's sockets and files alone.
-        if self._owner != os.getpid():
+        if self._driver.process != os.getpid():
             return
         with self._driver.lock:
-            owner, self._owner = self._owner, None
+            was_open, self._is_open = self._is_open, False
             self._driver.stop("the client is closed")
-        if owner is not None:
+        if was_open:
             atexit.unregister(self._close)
             self._leave_loop()
             self._driver.link.sockets.close()

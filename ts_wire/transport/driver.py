@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import math
+import os
 import threading
 import warnings
 from collections import deque
@@ -35,6 +36,7 @@ class Driver:
         self.link, self.session, self.loop, self.thread = link, link.session, loop, thread
         self.lock = threading.RLock()
         self.end: str | None = None
+        self.process = os.getpid()
         self._descriptors = {socket: socket.fileno() for socket in link.readers}
         self._watched = [(descriptor, POLLIN) for descriptor in self._descriptors.values()]
         self._abandoned: deque[Pending] = deque()
@@ -71,8 +73,11 @@ class Driver:
             self._soon(self._on_event)
 
     def check_alive(self) -> None:
+        if self.process != os.getpid():
+            # The lock may have been held at the fork, and the sockets are the parent's.
+            raise ClosedError("a client does not survive a fork: make a new one in this process")
         if self.end is None and (self.loop.is_closed() or not self.thread.is_alive()):
-            self.stop("the client's I/O worker is gone: its loop has ended, or the process forked")
+            self.stop("the client's I/O worker is gone: its event loop has ended")
 
     def warn(self) -> None:
         """Issue warnings in a caller's thread, where a filter may turn them into exceptions."""

@@ -24,6 +24,7 @@ def _check_unwatched(item: Pending) -> None:
 
 
 def check_may_block(driver: Driver) -> None:
+    driver.check_alive()
     if threading.current_thread() is driver.thread and driver.end is None:
         raise MisuseError("blocking here would stop the client's own event loop: use await")
 
@@ -48,8 +49,7 @@ def block(driver: Driver, item: Pending) -> None:
 async def suspend(driver: Driver, item: Pending) -> None:
     """Wait in this task until the item has news. Cancelling the task cancels it."""
     loop = asyncio.get_running_loop()
-    if loop is not driver.loop:
-        driver.check_alive()
+    driver.check_alive()
     future, thread = loop.create_future(), threading.get_ident()
 
     def resolve() -> None:
