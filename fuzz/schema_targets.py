@@ -35,7 +35,6 @@ def schema(data: bytes) -> None:
 def schema_seeds() -> Iterator[bytes]:
     """Yield a small schema for each struct, with only what that struct names."""
     whole = json.loads(_RELEASED.read_bytes())
-    yield json.dumps(whole | {"messages": {}, "unions": {}}).encode()
     for name in whole["messages"]:
         structs = {name: whole["messages"][name]}
         for _ in range(4):  # structs nest no deeper
@@ -45,5 +44,6 @@ def schema_seeds() -> Iterator[bytes]:
             struct.pop("doc", None)
         unions = {"Some": [key for key, each in structs.items() if each["layout"] == "tagged"]}
         part = whole | {"messages": structs, "unions": unions if unions["Some"] else {}}
-        del part["request_types"]
+        payload = {"struct": name}
+        part["request_types"] = {"add": {"byte": 0, "payload": payload}}
         yield json.dumps(part, separators=(",", ":")).encode()
