@@ -26,7 +26,7 @@ COMMANDS = {
 def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
     try:
-        arguments = _parser(words[0] if words else "").parse_args(words)
+        arguments = parser_for(words[0] if words else "").parse_args(words)
         result: int = arguments.run(arguments)
         sys.stdout.flush()
     except BrokenPipeError:
@@ -41,7 +41,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     return result
 
 
-def _parser(chosen: str) -> argparse.ArgumentParser:
+def parser_for(chosen: str) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="ts-wire",
         description="Read, write and drive the TokenSpeed wire protocol.",
