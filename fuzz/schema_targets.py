@@ -7,9 +7,10 @@ from pathlib import Path
 
 import ts_wire
 from ts_wire import schema as schemas
-from ts_wire.schema.writer import dumps
+from ts_wire.schema.json_schema import json_schema
+from ts_wire.schema.listing import markdown
 
-_RELEASED = Path(__file__).parent.parent / "schemas/revision-1.json"
+_ROOT = Path(__file__).parent.parent
 _previous: list[schemas.Schema] = []
 
 
@@ -19,7 +20,9 @@ def schema(data: bytes) -> None:
     except schemas.SchemaError as error:
         assert str(error).isprintable()
         return
-    assert dumps(schemas.loads(dumps(loaded))) == dumps(loaded)
+    assert schemas.loads(loaded.dumps()).dumps() == loaded.dumps()
+    json_schema(loaded)
+    markdown(loaded)
     assert schemas.compare(loaded, loaded) == []
     for other in _previous:
         assert all(str(finding).isprintable() for finding in schemas.compare(other, loaded))
@@ -34,7 +37,8 @@ def schema(data: bytes) -> None:
 
 def schema_seeds() -> Iterator[bytes]:
     """Yield a small schema for each struct, with only what that struct names."""
-    whole = json.loads(_RELEASED.read_bytes())
+    yield (_ROOT / "tests/data/schemas/version-1.json").read_bytes()
+    whole = json.loads((_ROOT / "schemas/revision-1.json").read_bytes())
     for name in whole["messages"]:
         structs = {name: whole["messages"][name]}
         for _ in range(4):  # structs nest no deeper
