@@ -31,7 +31,8 @@ def schema(data: bytes) -> None:
         for cls in loaded.classes().values():
             encoder = ts_wire.Encoder()
             encoder.write({"tagged": [cls.tag()], "array": [], "map": {}}[cls.__wire__.layout])
-            with contextlib.suppress(ts_wire.DecodeError):
+            # A default need not fit its type, as in msgspec; then encoding names the field.
+            with contextlib.suppress(ts_wire.DecodeError, ts_wire.EncodeError):
                 cls.decode(encoder.getvalue()).encode()
 
 

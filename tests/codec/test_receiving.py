@@ -1,6 +1,7 @@
 import array
 import pickle
 import sys
+import traceback
 import tracemalloc
 
 import pytest
@@ -227,3 +228,8 @@ def test_a_broken_tensor_is_refused(tensor, text):
     error = refusal(w.MultimodalDataItem, packb([1, None, None, None, tensor]), b"abcd")
     assert text in str(error)
     assert error.path[:2] == ("MultimodalDataItem", "feature")
+
+
+def test_a_traceback_does_not_repeat_the_path():
+    error = refusal(w.ControlCall, CALL + b"\x91" * 100 + b"\xc1")
+    assert len(traceback.extract_tb(error.__traceback__)) < 12

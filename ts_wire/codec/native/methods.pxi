@@ -92,6 +92,8 @@ cdef PyObject* walk_payload(
     cdef PyObject* value
     try:
         value = read_struct(&r, op)
+    except WireError as error:
+        raise error.with_traceback(None)  # its path says more than a frame for each level would
     finally:
         leave_c(&r)
     if unlikely(r.at != r.end):

@@ -270,6 +270,8 @@ cdef inline PyObject* write_payload(
         if unlikely(w.at - w.start > w.walk.bounds.max_bytes):
             fail(&w.walk, faults.too_large(<object>limits), 0)
         return PyBytes_FromStringAndSize(<char*>w.start, w.at - w.start)
+    except WireError as error:
+        raise error.with_traceback(None)  # its path says more than a frame for each level would
     finally:
         return_buffer(w)
 
