@@ -1,7 +1,6 @@
 """Targets for the codec. An input is two option bytes, then frames with SEPARATOR between them."""
 
 import array
-import contextlib
 import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -48,7 +47,7 @@ def _parts(data: bytes) -> tuple[type[ts_wire.Wire], ts_wire.Limits, list[bytes]
     return CLASSES[kind % len(CLASSES)], limits, data[2:].split(SEPARATOR)
 
 
-def _exact(frame: bytes) -> "array.array[int]":
+def exact_buffer(frame: bytes) -> "array.array[int]":
     """A bytes object ends in a spare zero, which would hide a read of one byte too many."""
     buffer = array.array("B", [0]) * len(frame)
     memoryview(buffer)[:] = frame
@@ -59,7 +58,7 @@ def decoder(data: bytes) -> None:
     """The native core alone, for speed: whatever decodes must encode, and do so stably."""
     cls, limits, frames = _parts(data)
     try:
-        message = cls.decode_frames([_exact(frame) for frame in frames], limits=limits)
+        message = cls.decode_frames([exact_buffer(frame) for frame in frames], limits=limits)
     except ts_wire.DecodeError:
         return
     written = message.encode_frames(limits=_LIMITS[1])
@@ -79,22 +78,7 @@ def backends(data: bytes) -> None:
         differential.check_encode(message, limits)
 
 
-def framing(data: bytes) -> None:
-    frames = [_exact(frame) for frame in data.split(SEPARATOR)]
-    links: list[Any] = [
-        (ts_wire.decode_request, ts_wire.encode_request),
-        (ts_wire.decode_output, ts_wire.encode_output),
-    ]
-    for decode, encode in links:
-        try:
-            message = decode(frames)
-        except ts_wire.DecodeError:
-            continue
-        written = encode(message)
-        assert encode(decode(written)) == written
-
-
-def _messages() -> Iterator[tuple[ts_wire.Wire, Sequence[Any]]]:
+def seed_messages() -> Iterator[tuple[ts_wire.Wire, Sequence[Any]]]:
     choices = SeededChoices(0)
     for cls, values in itertools.product(CLASSES[1:] * 3, (Values(), SensibleValues())):
         message = values.instance(choices, struct_of(cls.__wire__), {})
@@ -104,15 +88,6 @@ def _messages() -> Iterator[tuple[ts_wire.Wire, Sequence[Any]]]:
 
 
 def codec_seeds() -> Iterator[bytes]:
-    for number, (message, frames) in enumerate(_messages()):
+    for number, (message, frames) in enumerate(seed_messages()):
         kind = 0 if isinstance(message, ts_wire.Message) else CLASSES.index(type(message))
         yield bytes([kind, 0 if number % 2 else number % 256]) + SEPARATOR.join(frames)
-
-
-def framing_seeds() -> Iterator[bytes]:
-    messages: list[Any] = [ts_wire.Abort(rids=["a"]), ts_wire.EngineDead()]
-    messages += [message for message, _ in _messages()]
-    encoders: list[Any] = [ts_wire.encode_request, ts_wire.encode_output]
-    for message, encode in itertools.product(messages, encoders):
-        with contextlib.suppress(ts_wire.EncodeError):
-            yield SEPARATOR.join(encode(message))

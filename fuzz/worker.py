@@ -14,7 +14,7 @@ def _skip_error_texts() -> None:
     fault = faults.Fault("")
     for name in "unexpected", "cut_off", "no_tag", "unknown_tag", "invalid_utf8":
         setattr(faults, name, lambda *_: fault)
-    faults.placed_in_input = lambda *_: DecodeError()  # type: ignore[assignment]
+    faults.placed_in_input = lambda *_: DecodeError()
 
 
 def main() -> None:

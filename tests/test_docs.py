@@ -76,3 +76,12 @@ def test_console_examples(page):
 def test_links_lead_to_files(page):
     targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text("utf-8"))
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_readme_shows_what_its_first_command_prints():
+    readme = ROOT / "README.md"
+    words = blocks(readme, "sh")[0].rpartition("/ts-wire ")[2].split()
+    command = [sys.executable, "-m", "ts_wire", *words]
+    result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=120)
+    assert result.returncode == 1
+    assert doctest.OutputChecker().check_output(blocks(readme, "text")[0], result.stdout, FLAGS)

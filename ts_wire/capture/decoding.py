@@ -58,7 +58,7 @@ class Catalog:
 
     def __init__(self, classes: Mapping[str, type[Wire]] | None = None) -> None:
         self.is_built_in = classes is None
-        # Finding the nearest known tag takes a millisecond, too long to repeat for every message.
+        # Finding the nearest known tag takes as long as reading dozens of messages.
         self.unknown_tags: dict[str | None, DecodeError] = {}
         if classes is None:
             self.classes, self.tagged = dict(STRUCTS), Message.__wire__.node

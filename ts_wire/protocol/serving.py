@@ -34,6 +34,9 @@ class Operation(Generic[Reply_co]):
         method: The name that it was called by, or None if it came as a tagged request.
     """
 
+    request: ControlRequest[Reply_co]
+    method: str | None
+
     def __init__(
         self,
         responder: "Responder",

@@ -133,6 +133,8 @@ class RequestType:
 class Schema:
     """One revision of a protocol.
 
+    Of the attributes only `name` and `remarks` are public. For the rest, read `dumps()`.
+
     Attributes:
         name: What findings call it.
         messages: Every struct by name, those that only travel inside others included.
