@@ -66,10 +66,14 @@ def decoder(data: bytes) -> None:
 
 
 def backends(data: bytes) -> None:
-    """Both back ends, on the input and then on its value with two fields swapped."""
+    """Both back ends: on the input, under a tight limit, and with two of its fields swapped."""
     cls, limits, frames = _parts(data)
     message = differential.check_round_trip(cls, frames, limits)
     if not isinstance(message, differential.Refusal):
+        # Coverage cannot steer towards a limit, which changes no path until it is hit.
+        tight = _LIMITS[2 + sum(data) % (len(_LIMITS) - 2)]
+        differential.check_decode(cls, frames, tight)
+        differential.check_encode(message, tight)
         fields = struct_of(message.__wire__).fields
         one, other = (fields[index % len(fields)].attribute for index in divmod(data[1], 16))
         values = getattr(message, one), getattr(message, other)
