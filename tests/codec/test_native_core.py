@@ -101,3 +101,9 @@ def test_eight_threads_get_their_own_results():
 
 def test_nothing_leaks(backend):
     assert leaks.growth(count=3000 if backend == "native" else 500) == {}
+
+
+def test_a_leak_would_be_seen(monkeypatch):
+    kept = []
+    monkeypatch.setattr(w.PickleWrapper, "encode", lambda message: kept.append(message.data))
+    assert any(name.startswith("references to b") for name in leaks.growth(count=300))
