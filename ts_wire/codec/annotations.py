@@ -136,6 +136,8 @@ def _resolved_type(cls: type, field: "dataclasses.Field[Any]") -> Any:
     holder = types.SimpleNamespace(__annotations__={"field": field.type})
     try:
         hints = typing.get_type_hints(holder, module_names, {owner.__name__: owner}, True)
+    except RecursionError:
+        raise
     except Exception as error:
         raise DeclarationError(f"cannot resolve the annotation: {error}") from None
     return hints["field"]
