@@ -113,7 +113,7 @@ cdef Py_ssize_t read_strs(Reader* r, PyObject** items, Py_ssize_t count) except 
         elif text != NULL and ascii_length(text) == size and same_bytes(ascii_body(text), body, size):
             retain(text)
         else:
-            text = cached_ascii(cached_items, body, size, &misses)
+            text = cached_ascii(cached_items, ITEM_BITS, body, size, &misses)
         if unlikely(text == NULL):
             break
         items[index] = text
@@ -124,10 +124,15 @@ cdef Py_ssize_t read_strs(Reader* r, PyObject** items, Py_ssize_t count) except 
 
 
 cdef inline const uint8_t* prefetch_rows(const uint8_t* at, const uint8_t* end, Py_ssize_t rows) noexcept:
-    """Start loading the table entries that the next rows need, and return how far that got."""
+    """Start loading the table entries of the next one-token rows, and return how far that got.
+
+    A longer row's loads overlap each other without help.
+    """
     cdef Py_ssize_t size, _item
     for _item in range(min(2 * rows, IDS_AT_ONCE, (end - at - 3) // 5)):
         size = natural_sizes[at[0]]
+        if size == 0 and at[0] | 1 != 0x91:
+            break
         prefetch_int(natural_at(at))
         at += size + (size == 0)  # a row's header is one byte
     return at
@@ -147,7 +152,7 @@ cdef Py_ssize_t read_rows(Reader* r, int run, PyObject** rows, Py_ssize_t count)
         size, row_end = at[0] & 15, at + 1
         if unlikely(values + size > most_values):
             break
-        if run == INT_RUN and at >= fetched:
+        if run == INT_RUN and at >= fetched and size == 1:
             fetched = prefetch_rows(at, end, count - index)
         rows[index] = new_row(size)
         if run == INT_RUN:

@@ -135,7 +135,7 @@ cdef inline PyObject* read_key(Reader* r, Op* op) except NULL:
     cdef const uint8_t* body = skip_scalar(r, 0)
     cdef PyObject* key = NULL
     if likely(r.at - body <= LONGEST_CACHED_STRING):
-        key = cached_ascii(cached_keys, body, r.at - body, &misses)
+        key = cached_ascii(cached_keys, KEY_BITS, body, r.at - body, &misses)
     return key if likely(key != NULL) else decode_utf8(r, at, body)
 
 
