@@ -87,6 +87,7 @@ cdef extern from "stores.h":
     enum:
         SLACK, LONG_VALUE, PLAIN_ROOM
         TAKES_NIL, TAKES_BOOL, TAKES_INT, TAKES_FLOAT, TAKES_STR, TAKES_BYTES
+    void start_natural_forms()
     uint8_t* store_natural(uint8_t*, uint64_t)
     uint8_t* store_four_naturals(uint8_t*, PyObject**)
     uint8_t* store_wide(uint8_t*, uint8_t, uint64_t)

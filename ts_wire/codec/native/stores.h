@@ -17,8 +17,16 @@ static const uint64_t natural_forms[3][4] = {
     {1, 2, 3, 5},                                     /* size */
 };
 
+/* The forms change at multiples of 128, the last time at 512 * 128. */
+static uint8_t forms_by_step[513];
+
+static void start_natural_forms(void) {
+    for (int step = 0; step <= 512; step++) forms_by_step[step] = step < 2 ? step : 2 + (step == 512);
+}
+
 ALWAYS_INLINE uint64_t natural_form(uint64_t value) {
-    return (uint64_t)(value > 0x7F) + (value > 0xFF) + (value > 0xFFFF);
+    uint64_t step = value >> 7;
+    return forms_by_step[step < 512 ? step : 512];
 }
 
 ALWAYS_INLINE uint64_t natural_word(uint64_t value, uint64_t form) {
