@@ -65,6 +65,7 @@ cdef extern from "primitives.h":
     uint64_t hash_bytes(const uint8_t*, Py_ssize_t)
     bint is_ascii(const uint8_t*, Py_ssize_t)
     const uint8_t* ascii_body(PyObject*)
+    void prefetch(const void*)
     PyObject** tuple_items(PyObject*)
     PyObject* new_row(Py_ssize_t) except NULL
     PyObject* new_dict(Py_ssize_t) except NULL

@@ -1,6 +1,10 @@
 # Tight loops over a list's leading items. Each returns how many it wrote, and stops at the first
 # that needs the general path. None runs Python code, so the list cannot change under it.
 
+cdef enum:
+    LOOK_AHEAD = 48
+
+
 cdef inline Py_ssize_t write_run(Writer* w, Op* op, PyObject** items, Py_ssize_t count) except -1:
     if op.run == INT_RUN:
         return write_ids(w, items, count)
@@ -17,6 +21,10 @@ cdef Py_ssize_t write_ids(Writer* w, PyObject** items, Py_ssize_t count) except 
     cdef uint8_t* after
     cdef Py_ssize_t index = 0
     while index + 4 <= count:
+        # In a long-lived process a list's ints lie scattered, where no CPU would guess them.
+        if likely(index + LOOK_AHEAD + 4 <= count):
+            prefetch(items[index + LOOK_AHEAD])
+            prefetch(items[index + LOOK_AHEAD + 2])
         after = store_four_naturals(at, items + index)
         if unlikely(after == NULL):
             break
@@ -77,6 +85,7 @@ cdef Py_ssize_t write_rows(Writer* w, int run, PyObject** rows, Py_ssize_t count
         return 0
     while index < count and likely(type_of(rows[index]) == &PyList_Type):
         size = size_of(rows[index])
+        prefetch(rows[min(index + LOOK_AHEAD // 2, count - 1)])
         if unlikely(size > values_left or end - at < 9 * size + SLACK):
             break
         row_end = store_count(at, size, False)
