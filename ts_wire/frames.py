@@ -7,7 +7,7 @@ from typing import Annotated, Any, TypeAlias, final
 from ts_wire.buffers import Buffer
 from ts_wire.codec import backends, faults, payloads
 from ts_wire.codec.annotations import UNORDERED, node_of
-from ts_wire.codec.formats import FIRST_BYTES, Format, read_head
+from ts_wire.codec.formats import FIRST_BYTES, Format, read_first_item
 from ts_wire.codec.limits import DEFAULT_LIMITS, Limits
 from ts_wire.codec.plan import Node
 from ts_wire.errors import DecodeError, EncodeError
@@ -138,9 +138,8 @@ def _is_call(payload: Buffer) -> bool:
     data = payload if type(payload) is bytes else payloads.input_view("request", payload)
     if len(data) > 1 and 0x90 < data[0] < 0xA0:
         return FIRST_BYTES[data[1]][0] is Format.INT
-    head = read_head(data, 0)
-    first = head and head.format is Format.ARRAY and head.length and read_head(data, head.body)
-    return bool(first and first.format is Format.INT)
+    first = read_first_item(data)
+    return first is not None and first.format is Format.INT
 
 
 def _not_on_this_link(value: object, role: str, takes: str) -> EncodeError:

@@ -5,7 +5,7 @@ import re
 import msgpack
 
 from ts_wire.capture.message import Sender, Socket
-from ts_wire.codec.formats import FIRST_BYTES, Format, is_pickle, read_head
+from ts_wire.codec.formats import FIRST_BYTES, Format, is_pickle, read_first_item, read_head
 from ts_wire.frames import ABORT, ADD, CONTROL, ENCODE, ENGINE_CORE_DEAD
 
 TYPE_BYTES = frozenset({ADD, ABORT, CONTROL, ENCODE})
@@ -60,10 +60,7 @@ def is_class_name(text: str) -> bool:
 
 def peek_tag(payload: bytes) -> str | None:
     """Return the string that an array starts with, however broken the rest is."""
-    array = read_head(payload, 0)
-    if array is None or array.format is not Format.ARRAY or not array.length:
-        return None
-    first = read_head(payload, array.body)
+    first = read_first_item(payload)
     if first is None or first.format is not Format.STR or first.body + first.length > len(payload):
         return None
     text = payload[first.body : first.body + min(first.length, _LONGEST_TAG)]
@@ -71,10 +68,7 @@ def peek_tag(payload: bytes) -> str | None:
 
 
 def is_call(payload: bytes) -> bool:
-    array = read_head(payload, 0)
-    if array is None or array.format is not Format.ARRAY or array.length < 3:
-        return False
-    first = read_head(payload, array.body)
+    first = read_first_item(payload, fewest_items=3)
     if first is None or first.format is not Format.INT:
         return False
     second = read_head(payload, first.body + first.length)

@@ -66,6 +66,14 @@ def read_head(data: memoryview | bytes, offset: int) -> Head | None:
     return Head(format, body, length)
 
 
+def read_first_item(data: memoryview | bytes, fewest_items: int = 1) -> Head | None:
+    """Return the head of a payload's first item, or None unless it is an array that long."""
+    array = read_head(data, 0)
+    if array is None or array.format is not Format.ARRAY or array.length < fewest_items:
+        return None
+    return read_head(data, array.body)
+
+
 def is_pickle(data: memoryview | bytes) -> bool:
     """Tell a pickle of protocol 2 to 5 by its first and last bytes, without loading it."""
     return len(data) > 3 and data[0] == 0x80 and 2 <= data[1] <= 5 and data[-1] == ord(".")

@@ -73,7 +73,6 @@ cdef extern from "primitives.h":
     void set_constructor(PyObject*, void*)
     PyObject* call_type(PyObject*, object, object) except NULL
     void make_fast_method_type(object, Py_ssize_t)
-    const uint8_t* ascii_bytes(PyObject*)
     Py_ssize_t ascii_length(PyObject*)
     PyObject* new_ascii(const uint8_t*, Py_ssize_t) except NULL
     int64_t small_natural(PyObject*)
