@@ -11,11 +11,11 @@ from pathlib import Path
 
 from fuzz.codec_targets import SEPARATOR
 from ts_wire.capture import Capture, CaptureError, RecordingWriter, Timeline
-from ts_wire.capture.decoding import Catalog
-from ts_wire.capture.notation import entry_to_json
-from ts_wire.capture.recording import MAGIC
-from ts_wire.capture.tcp import SEQ_MASK, Reassembler
-from ts_wire.capture.zmtp import ZmtpReader
+from ts_wire.capture.dialects.decoding import Catalog
+from ts_wire.capture.display.notation import entry_to_json
+from ts_wire.capture.formats.pcap.tcp import SEQ_MASK, Reassembler
+from ts_wire.capture.formats.recording import MAGIC
+from ts_wire.capture.formats.zmtp import ZmtpReader
 from ts_wire.cli.tree import message_lines
 
 CAPTURES = Path(__file__).parent.parent / "tests/data/captures"

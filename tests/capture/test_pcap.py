@@ -10,7 +10,7 @@ from tests.capture import builders as b
 from tests.capture.builders import FLUSH, FLUSHED, analyse, framed, frames_in, pcap_of, rules
 from tests.support import CAPTURES
 from ts_wire.capture import Capture, CaptureError
-from ts_wire.capture.zmtp import FRAME_HEADER, ZmtpReader
+from ts_wire.capture.formats.zmtp import FRAME_HEADER, ZmtpReader
 
 GATEWAY = b.segments_of("gateway.pcap")
 STUCK = b.segments_of("stuck_weight_update.pcap")

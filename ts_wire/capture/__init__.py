@@ -1,11 +1,11 @@
 """Reads captures, recordings and pasted text, and finds the faults of the conversation."""
 
-from ts_wire.capture.entry import Entry
+from ts_wire.capture.conversation.entry import Entry
+from ts_wire.capture.conversation.timeline import Timeline
 from ts_wire.capture.findings import Finding
+from ts_wire.capture.formats.recording import RecordingWriter
+from ts_wire.capture.formats.sources import Capture
 from ts_wire.capture.message import CapturedMessage, CaptureError
-from ts_wire.capture.recording import RecordingWriter
-from ts_wire.capture.sources import Capture
-from ts_wire.capture.timeline import Timeline
 
 __all__ = [
     "Capture",

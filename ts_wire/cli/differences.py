@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import MISSING
 from typing import Any, NamedTuple
 
-from ts_wire.capture.fields import fields_of
+from ts_wire.capture.dialects.fields import fields_of
 from ts_wire.codec.faults import Key
 from ts_wire.codec.values import FrameRef, UnknownFields
 from ts_wire.frames import Abort

@@ -10,8 +10,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import BinaryIO, NamedTuple
 
 from ts_wire.capture import Capture, CaptureError
-from ts_wire.capture.decoding import Catalog
-from ts_wire.capture.wording import clipped, printable
+from ts_wire.capture.dialects.decoding import Catalog
+from ts_wire.capture.display.wording import clipped, printable
 from ts_wire.cli.status import UsageError
 from ts_wire.cli.terminal import is_fancy
 from ts_wire.errors import WireError

@@ -11,9 +11,9 @@ from collections.abc import Callable, Mapping
 from fnmatch import fnmatchcase
 
 from ts_wire.capture import Capture, Entry, Finding, Timeline
-from ts_wire.capture.decoding import Catalog
-from ts_wire.capture.notation import entry_to_json
-from ts_wire.capture.stats import Stats
+from ts_wire.capture.conversation.stats import Stats
+from ts_wire.capture.dialects.decoding import Catalog
+from ts_wire.capture.display.notation import entry_to_json
 from ts_wire.cli import inputs, status
 from ts_wire.cli.stats_table import stats_lines
 from ts_wire.cli.terminal import FAINT, STRONG, Terminal

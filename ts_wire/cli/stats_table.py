@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from ts_wire.capture.entry import tag_text
-from ts_wire.capture.stats import Latencies, Stats
-from ts_wire.capture.wording import duration_text
+from ts_wire.capture.conversation.entry import tag_text
+from ts_wire.capture.conversation.stats import Latencies, Stats
+from ts_wire.capture.display.wording import duration_text
 from ts_wire.cli.terminal import STRONG, Line
 
 _HEADINGS = ["type", "count", "bytes", "answers", "median", "p99", "max"]

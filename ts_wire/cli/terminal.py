@@ -6,9 +6,9 @@ from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, TextIO, TypeAlias
 
 from ts_wire.capture import Entry, Finding
-from ts_wire.capture.entry import line_parts
-from ts_wire.capture.fields import refusal_in
-from ts_wire.capture.wording import printable
+from ts_wire.capture.conversation.entry import line_parts
+from ts_wire.capture.dialects.fields import refusal_in
+from ts_wire.capture.display.wording import printable
 from ts_wire.cli import status
 
 if TYPE_CHECKING:

@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import MISSING
 
 from ts_wire.capture import Entry
-from ts_wire.capture.decoding import PICKLE, Catalog, payload_frames
-from ts_wire.capture.summaries import weights_text
-from ts_wire.capture.wording import size_text, value_text
+from ts_wire.capture.dialects.decoding import PICKLE, Catalog, payload_frames
+from ts_wire.capture.display.summaries import weights_text
+from ts_wire.capture.display.wording import size_text, value_text
 from ts_wire.cli.terminal import FAINT, FAULT, NAME, REMARK, STRONG, Line
 from ts_wire.codec import plan
 from ts_wire.codec.faults import Key

@@ -6,9 +6,9 @@ from itertools import chain
 
 import msgpack
 
-from ts_wire.capture import recognition
+from ts_wire.capture.dialects import recognition
+from ts_wire.capture.dialects.recognition import TYPE_BYTES
 from ts_wire.capture.message import CapturedMessage
-from ts_wire.capture.recognition import TYPE_BYTES
 from ts_wire.codec.formats import is_pickle
 from ts_wire.errors import DecodeError, UnknownTagError
 from ts_wire.frames import ENGINE_CORE_DEAD
@@ -36,7 +36,7 @@ def read_raw(chunks: Iterable[bytes]) -> Iterator[CapturedMessage]:
     if recognition.starts_like_message(head) or not _ZMTP.match(head):
         yield from map(CapturedMessage, split_raw(chain([head], rest)))
         return
-    from ts_wire.capture.zmtp import ZmtpReader
+    from ts_wire.capture.formats.zmtp import ZmtpReader
 
     reader = ZmtpReader(from_start=False)
     for chunk in chain([head], rest):

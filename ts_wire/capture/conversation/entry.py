@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, final
 
-from ts_wire.capture import summaries
+from ts_wire.capture.display import summaries
+from ts_wire.capture.display.wording import clipped, duration_text, printable
 from ts_wire.capture.message import CapturedMessage
-from ts_wire.capture.wording import clipped, duration_text, printable
 from ts_wire.errors import DecodeError
 
 _ARROWS = {"frontend": "->", "engine": "<-", None: "  "}

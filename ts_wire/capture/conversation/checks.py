@@ -4,11 +4,11 @@ from collections.abc import Callable, Iterator
 from operator import attrgetter
 from typing import Any
 
-from ts_wire.capture import fields, recognition
-from ts_wire.capture.decoding import payload_frames
-from ts_wire.capture.entry import Entry
+from ts_wire.capture.conversation.entry import Entry
+from ts_wire.capture.dialects import fields, recognition
+from ts_wire.capture.dialects.decoding import payload_frames
+from ts_wire.capture.display.wording import printable, value_text
 from ts_wire.capture.findings import Finding, Findings
-from ts_wire.capture.wording import printable, value_text
 from ts_wire.codec.formats import Format
 from ts_wire.codec.plan import Kind, Node
 from ts_wire.messages.calls import ControlReplySlim

@@ -6,7 +6,7 @@ from enum import Enum, auto
 
 import construct as c
 
-from ts_wire.capture import recognition
+from ts_wire.capture.dialects import recognition
 
 GREETING = c.Struct(
     "signature" / c.Const(b"\xff"),

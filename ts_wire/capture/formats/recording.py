@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from types import SimpleNamespace
 from typing import Any, BinaryIO, final
 
-from ts_wire.capture.binary import read_up_to
 from ts_wire.capture.findings import Coverage
+from ts_wire.capture.formats.binary import read_up_to
 from ts_wire.capture.message import CapturedMessage, CaptureError, Sender, Socket
 from ts_wire.text import counted
 

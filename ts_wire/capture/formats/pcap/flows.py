@@ -2,12 +2,12 @@
 
 from itertools import count
 
-from ts_wire.capture import recognition
+from ts_wire.capture.dialects import recognition
 from ts_wire.capture.findings import Coverage
+from ts_wire.capture.formats.pcap.segments import end_text, ends_of, reverse_of
+from ts_wire.capture.formats.pcap.tcp import Reassembler, distance
+from ts_wire.capture.formats.zmtp import State, ZmtpReader
 from ts_wire.capture.message import CapturedMessage, Sender, Socket
-from ts_wire.capture.segments import end_text, ends_of, reverse_of
-from ts_wire.capture.tcp import Reassembler, distance
-from ts_wire.capture.zmtp import State, ZmtpReader
 from ts_wire.errors import DecodeError
 from ts_wire.messages.bases import GatewayOutput
 from ts_wire.text import counted

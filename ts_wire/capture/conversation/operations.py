@@ -3,8 +3,8 @@
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 
+from ts_wire.capture.display.wording import engines_text, printable, value_text
 from ts_wire.capture.findings import Findings
-from ts_wire.capture.wording import engines_text, printable, value_text
 
 _REASONS_SHOWN = 3
 

@@ -11,7 +11,7 @@ from typing import TypeAlias
 
 import dpkt
 
-from ts_wire.capture.packet_files import DPKT_ERRORS
+from ts_wire.capture.formats.pcap.packet_files import DPKT_ERRORS
 
 # The flow's key (both addresses, then both ports), seq, ack, flags, the payload as captured,
 # and the number of payload bytes that the snap length cut off.

@@ -4,12 +4,20 @@ from collections.abc import Iterable, Iterator
 from typing import BinaryIO
 
 from ts_wire.capture.findings import Coverage
-from ts_wire.capture.flows import Flow, Flows
+from ts_wire.capture.formats.pcap.flows import Flow, Flows
+from ts_wire.capture.formats.pcap.packet_files import read_packets
+from ts_wire.capture.formats.pcap.segments import (
+    ACK,
+    FIN,
+    RST,
+    SYN,
+    Segment,
+    SegmentReader,
+    segment_reader,
+)
+from ts_wire.capture.formats.pcap.tcp import SEQ_MASK, Piece, distance
+from ts_wire.capture.formats.zmtp import State
 from ts_wire.capture.message import CapturedMessage
-from ts_wire.capture.packet_files import read_packets
-from ts_wire.capture.segments import ACK, FIN, RST, SYN, Segment, SegmentReader, segment_reader
-from ts_wire.capture.tcp import SEQ_MASK, Piece, distance
-from ts_wire.capture.zmtp import State
 
 # A missing segment counts as lost once this much has come after it.
 _PATIENCE_SECONDS = 30

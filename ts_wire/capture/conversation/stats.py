@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, field
 
-from ts_wire.capture.entry import Entry
-from ts_wire.capture.summaries import call_name
+from ts_wire.capture.conversation.entry import Entry
+from ts_wire.capture.display.summaries import call_name
 
 _MOST_SAMPLES = 8192
 _MOST_TYPES = 500

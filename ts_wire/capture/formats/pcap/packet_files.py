@@ -10,8 +10,8 @@ from typing import Any, BinaryIO, NamedTuple, TypeAlias
 
 import dpkt
 
-from ts_wire.capture.binary import read_some, read_up_to
 from ts_wire.capture.findings import Coverage
+from ts_wire.capture.formats.binary import read_some, read_up_to
 from ts_wire.capture.message import CaptureError
 
 # Time, link type, a buffer, where the packet starts and ends in it, and its length on the wire.

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 
-from ts_wire.capture import recognition
+from ts_wire.capture.dialects import recognition
 from ts_wire.capture.message import CaptureError
 
 _ROW = re.compile(r"\s*(?:0x)?([0-9a-fA-F]{4,16})(:?)(\s.*)?")

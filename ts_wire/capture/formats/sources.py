@@ -8,12 +8,14 @@ import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from typing import BinaryIO, final
 
-from ts_wire.capture import binary, dumps, pasted, recognition, recording
-from ts_wire.capture.decoding import Catalog
+from ts_wire.capture.dialects import recognition
+from ts_wire.capture.dialects.decoding import Catalog
 from ts_wire.capture.findings import Coverage, Finding
-from ts_wire.capture.json_lines import read_json_lines
+from ts_wire.capture.formats import binary, recording
+from ts_wire.capture.formats.json_lines import read_json_lines
+from ts_wire.capture.formats.raw import read_raw
+from ts_wire.capture.formats.text import dumps, pasted
 from ts_wire.capture.message import CapturedMessage, CaptureError
-from ts_wire.capture.raw import read_raw
 from ts_wire.frames import ENGINE_CORE_DEAD
 from ts_wire.text import quoted
 from ts_wire.wire import Wire
@@ -99,7 +101,7 @@ class Capture:
         if format == "recording":
             return recording.read_recording(stream, self._coverage)
         if format == "pcap":
-            from ts_wire.capture.pcap import read_pcap
+            from ts_wire.capture.formats.pcap.reader import read_pcap
 
             return read_pcap(stream, self._coverage)
         return read_raw(iter(lambda: binary.read_some(stream), b""))

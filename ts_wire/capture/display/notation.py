@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from ts_wire.capture.decoding import PICKLE, UNREADABLE, Catalog, payload_frames
-from ts_wire.capture.entry import Entry
+from ts_wire.capture.conversation.entry import Entry
+from ts_wire.capture.dialects.decoding import PICKLE, UNREADABLE, Catalog, payload_frames
 from ts_wire.codec import backends, faults, json_form, payloads
 from ts_wire.codec.limits import DEFAULT_LIMITS
 from ts_wire.errors import EncodeError

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
-from ts_wire.capture import fields
-from ts_wire.capture.fields import list_in
-from ts_wire.capture.wording import printable, size_text, value_text
+from ts_wire.capture.dialects import fields
+from ts_wire.capture.dialects.fields import list_in
+from ts_wire.capture.display.wording import printable, size_text, value_text
 from ts_wire.errors import DecodeError, UnknownTagError
 from ts_wire.text import counted
 

@@ -3,10 +3,10 @@
 from itertools import islice, zip_longest
 from typing import Any
 
-from ts_wire.capture.entry import Entry
-from ts_wire.capture.fields import list_in
+from ts_wire.capture.conversation.entry import Entry
+from ts_wire.capture.dialects.fields import list_in
+from ts_wire.capture.display.wording import value_text
 from ts_wire.capture.findings import MOST_OF_A_RULE, Findings
-from ts_wire.capture.wording import value_text
 from ts_wire.text import counted
 
 _MOST_RUNNING = 200_000

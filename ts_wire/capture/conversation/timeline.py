@@ -4,21 +4,22 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeAlias, final
 
-from ts_wire.capture import checks, fields
-from ts_wire.capture.calls import Calls
-from ts_wire.capture.decoding import Catalog, plain_name
-from ts_wire.capture.entry import HEADER, Entry, tag_text
+from ts_wire.capture.conversation import checks
+from ts_wire.capture.conversation.calls import Calls
+from ts_wire.capture.conversation.entry import HEADER, Entry, tag_text
+from ts_wire.capture.conversation.requests import Requests
+from ts_wire.capture.dialects import fields
+from ts_wire.capture.dialects.decoding import Catalog, plain_name
+from ts_wire.capture.dialects.recognition import peek_tag
+from ts_wire.capture.display.wording import printable
 from ts_wire.capture.findings import Coverage, Finding, Findings
 from ts_wire.capture.message import CapturedMessage
-from ts_wire.capture.recognition import peek_tag
-from ts_wire.capture.requests import Requests
-from ts_wire.capture.wording import printable
 from ts_wire.errors import DecodeError, UnknownTagError, WireError
 from ts_wire.frames import ADD, CONTROL, decode_request
 from ts_wire.wire import Message, Wire
 
 if TYPE_CHECKING:
-    from ts_wire.capture.sources import Capture
+    from ts_wire.capture.formats.sources import Capture
 
 _Step: TypeAlias = Callable[[Entry], None]
 _GENERATE = "TokenizedGenerateReqInput"

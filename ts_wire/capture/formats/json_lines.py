@@ -7,8 +7,8 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import Any, get_args
 
-from ts_wire.capture import notation
-from ts_wire.capture.decoding import Catalog
+from ts_wire.capture.dialects.decoding import Catalog
+from ts_wire.capture.display import notation
 from ts_wire.capture.findings import Coverage
 from ts_wire.capture.message import CapturedMessage, CaptureError, Sender, Socket
 from ts_wire.errors import WireError

@@ -6,11 +6,12 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
-from ts_wire.capture import literals, recognition
+from ts_wire.capture.dialects import recognition
+from ts_wire.capture.dialects.recognition import TYPE_BYTES, starts_like_message
 from ts_wire.capture.findings import Coverage
+from ts_wire.capture.formats.raw import read_raw
+from ts_wire.capture.formats.text import literals
 from ts_wire.capture.message import CapturedMessage
-from ts_wire.capture.raw import read_raw
-from ts_wire.capture.recognition import TYPE_BYTES, starts_like_message
 from ts_wire.text import quoted
 
 _HEX_NOISE = re.compile(r"0[xX]|\\x|[\s:,;_-]")

@@ -3,11 +3,12 @@
 from collections import Counter, deque
 from collections.abc import Hashable
 
-from ts_wire.capture import fields, summaries
-from ts_wire.capture.entry import Entry
+from ts_wire.capture.conversation.entry import Entry
+from ts_wire.capture.conversation.operations import Operation, Reply, Send
+from ts_wire.capture.dialects import fields
+from ts_wire.capture.display import summaries
+from ts_wire.capture.display.wording import value_text
 from ts_wire.capture.findings import MOST_OF_A_RULE, Findings
-from ts_wire.capture.operations import Operation, Reply, Send
-from ts_wire.capture.wording import value_text
 
 # Of one type: a late reply may still belong to the few most recent operations.
 _KEPT_WHEN_ANSWERED = 4

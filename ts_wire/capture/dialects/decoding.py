@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from ts_wire.capture import recognition
+from ts_wire.capture.dialects import recognition
 from ts_wire.capture.message import CapturedMessage, CaptureError
 from ts_wire.codec import backends, faults, payloads, plan
 from ts_wire.codec.formats import Format, is_pickle, read_head

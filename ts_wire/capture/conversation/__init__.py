@@ -1,0 +1,1 @@
+"""Pairs calls, follows requests, and finds what went wrong."""

@@ -1,0 +1,1 @@
+"""Messages and findings as lines, tables and JSON."""

@@ -1,0 +1,1 @@
+"""Bytes that somebody pasted as text."""
