@@ -8,7 +8,8 @@ import ts_wire as w
 from tests.capture.builders import analyse, batch, listed_frames, received, request, rules, sent
 from tests.support import CAPTURES
 from ts_wire import schema
-from ts_wire.capture import CapturedMessage, Timeline, calls, requests
+from ts_wire.capture import CapturedMessage, Timeline
+from ts_wire.capture.conversation import calls, requests
 
 FLUSH, PAUSE, RESUME = (
     w.FlushCacheReqInput(),
