@@ -9,7 +9,8 @@ import pytest
 import ts_wire
 from tests.capture.builders import FLUSH, FLUSHED, frames_in, listed_frames, request, rules
 from tests.support import CAPTURES, VECTORS, from_hex
-from ts_wire.capture import Capture, CaptureError, raw
+from ts_wire.capture import Capture, CaptureError
+from ts_wire.capture.formats import raw
 
 AWKWARD = ts_wire.UpdateWeightsFromTensorReqInput(
     serialized_named_tensors=[bytes(range(256)), b"\x001 b'[1]' \\x"],
