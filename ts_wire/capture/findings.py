@@ -2,7 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
-from typing import final
+from typing import Any, final
 
 MOST_OF_A_RULE = 20
 
@@ -80,9 +80,11 @@ class Coverage:
         joined_late: A connection was running before the capture began.
         has_gaps: Messages may be missing from the middle.
         engines: The most connections that an output socket had at once.
+        last_changes: What happened to connections after the last message.
     """
 
     findings: Findings = field(default_factory=Findings)
     joined_late: bool = False
     has_gaps: bool = False
     engines: int = 0
+    last_changes: list[Any] = field(default_factory=list)
