@@ -1,17 +1,33 @@
 """One ZMQ message as it was captured, and the error of an input that cannot be read."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Literal, TypeAlias, final
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple, TypeAlias, final
 
 from ts_wire.errors import WireError
 
-Socket: TypeAlias = Literal["handshake", "input", "output"]
+Socket: TypeAlias = Literal["handshake", "input", "output", "events"]
 Sender: TypeAlias = Literal["frontend", "engine"]
 
 
 class CaptureError(WireError):
     """An input is in no form that ts_wire reads, or a message cannot be recorded."""
+
+
+class LinkChange(NamedTuple):
+    """What happened to one connection. The other attributes are as in `CapturedMessage`.
+
+    Attributes:
+        kind: `opened` from its first byte, `joined` when it was already running, `closed` by
+            either end, or a `gap`, in which messages may be missing.
+    """
+
+    kind: Literal["opened", "joined", "closed", "gap"]
+    time: float | None
+    socket: Socket
+    engine: int | None
+    peer: str | None
+    frontend: int = 0
 
 
 @final
@@ -22,10 +38,13 @@ class CapturedMessage:
     Attributes:
         frames: As the engine sees them: with the type byte, without a routing identity.
         time: Unix time in seconds.
-        socket: The frontend's socket. Only messages that have one form a conversation.
+        socket: The frontend's socket, or `events` for an engine's publisher of KV events. Only
+            messages that have one form a conversation.
         engine: The index of the engine that sent it, or that it was addressed to.
         peer: The address of the engine's end of the connection.
         type_name: The struct to decode the payload as, where the source names one.
+        frontend: Which of the capture's frontends it belongs to, counted from 0.
+        changes: What happened to the capture's connections since the message before.
     """
 
     frames: Sequence[bytes]
@@ -35,3 +54,5 @@ class CapturedMessage:
     engine: int | None = None
     peer: str | None = None
     type_name: str | None = None
+    frontend: int = field(default=0, repr=False)
+    changes: Sequence[LinkChange] = field(default=(), repr=False, compare=False)

@@ -103,13 +103,14 @@ def context_of(data: dict[str, Any], frames: list[bytes], prefix: str = "") -> C
 
     socket, note = given("socket", str), data.get("note")
     if socket is not None and socket not in get_args(Socket):
-        raise CaptureError(f"a socket is handshake, input or output, not {quoted(socket)}")
+        raise CaptureError(f"a socket is handshake, input, output or events, not {quoted(socket)}")
     time, engine = given("time", int, float), given("engine", int)
     if engine is None and isinstance(note, str) and (match := _ENGINE_IN_NOTE.search(note[-20:])):
         engine = int(match[1])
     sender = _sender(given("sender", str), socket)
     time = None if time is None else float(time)
-    return CapturedMessage(frames, time, socket, sender, engine, given("peer", str))
+    peer, frontend = given("peer", str), given("frontend", int) or 0
+    return CapturedMessage(frames, time, socket, sender, engine, peer, frontend=frontend)
 
 
 def _is_finite(number: float) -> bool:
@@ -117,7 +118,7 @@ def _is_finite(number: float) -> bool:
 
 
 def _sender(name: str | None, socket: Socket | None) -> Sender | None:
-    if socket == "output" or (name and "engine" in name.lower()):
+    if socket in ("output", "events") or (name and "engine" in name.lower()):
         return "engine"
     return "frontend" if socket == "input" or (name or "").lower() in _FRONTENDS else None
 

@@ -16,7 +16,7 @@ from ts_wire.text import counted
 
 MAGIC = b"\x89TSWIRE\n"
 VERSION = 1
-_SOCKETS: tuple[Socket | None, ...] = (None, "handshake", "input", "output")
+_SOCKETS: tuple[Socket | None, ...] = (None, "handshake", "input", "output", "events")
 _SENDERS: tuple[Sender | None, ...] = (None, "frontend", "engine")
 _NO_ENGINE = -1
 
