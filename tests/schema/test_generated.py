@@ -5,7 +5,7 @@ import pytest
 from tests.support import DATA, ROOT
 from ts_wire import schema
 from ts_wire.messages.catalog import STRUCTS
-from ts_wire.schema import json_schema, listing
+from ts_wire.schema import json_schema, listing, shipped
 
 *RELEASED, CURRENT = schema.REVISIONS
 
@@ -37,7 +37,7 @@ def test_current_revision_keeps_all_of_a_released_one(name):
 
 def test_every_file_in_schemas_is_a_known_revision():
     names = {path.name for path in (ROOT / "schemas").glob("*.json")} - {"inspect.schema.json"}
-    assert names == {f"{name}.json" for name in schema.REVISIONS}
+    assert names == {f"{name}.json" for name in shipped.NAMES}
     assert schema.revision(CURRENT) == schema.current()
     with pytest.raises(schema.SchemaError, match=r"unknown revision .*release-0\.1\.1"):
         schema.revision("../inspect.schema")

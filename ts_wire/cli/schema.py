@@ -1,7 +1,7 @@
 """Show, export and check descriptions of the protocol.
 
-A source is a schema file, a known revision (release-0.1.1, revision-1), or an engine's folder,
-Python file, wheel, sdist or installed package. An engine is parsed, and never imported or run.
+A source is a schema file, a shipped one (release-0.1.1, revision-1, vllm-0.35.0), or an engine's
+folder, Python file, wheel, sdist or installed package. An engine is parsed, never imported or run.
 """
 
 import argparse
@@ -14,7 +14,7 @@ from pathlib import Path
 from ts_wire import schema
 from ts_wire.cli import status
 from ts_wire.codec.faults import nearest
-from ts_wire.schema import json_schema, limits, listing
+from ts_wire.schema import json_schema, limits, listing, shipped
 from ts_wire.schema.source.files import is_archive
 from ts_wire.text import counted, quoted
 
@@ -92,7 +92,7 @@ def _described(source: str | None, everything: bool) -> schema.Schema:
     if source == "-":
         return schema.loads(sys.stdin.buffer.read(limits.MAX_FILE_BYTES + 1))
     path = Path(source)
-    if source in schema.REVISIONS and not path.exists():
+    if source in shipped.NAMES and not path.exists():
         return schema.revision(source)
     is_source = path.is_dir() or path.suffix == ".py" or is_archive(path)
     if not is_source and (path.exists() or path.suffix == ".json"):

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from ts_wire.schema import defaults, known
+from ts_wire.schema import defaults, shipped
 from ts_wire.schema.findings import Finding
 from ts_wire.schema.model import Field, Schema, Struct
 from ts_wire.schema.pairing import pair_structs
@@ -174,7 +174,7 @@ def _released_fields(end: _End) -> set[str]:
 
     A last field that one side lacks was either appended or removed, and only history can tell.
     """
-    first = known.first_release().find(end.struct.name)
+    first = shipped.first_release().find(end.struct.name)
     names = [] if first is None else [field.name for field in first.fields]
     if end.struct.layout == "map":
         return set(names) if all(name in end.positions for name in names) else set()

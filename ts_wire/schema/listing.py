@@ -5,7 +5,7 @@ import textwrap
 from collections import defaultdict
 from collections.abc import Sequence
 
-from ts_wire.schema import defaults, known
+from ts_wire.schema import defaults, shipped
 from ts_wire.schema.comparison import spelled_layout
 from ts_wire.schema.describe import CURRENT_NAME
 from ts_wire.schema.model import Schema, Struct
@@ -78,12 +78,12 @@ def _section(schema: Schema, struct: Struct, mentions: _Mentions) -> list[str]:
     facts = [f"- {key.capitalize()}: {_escaped(text)}" for key, text in _facts(struct, mentions)]
     notes = {field.name: _escaped(field.doc) for field in struct.fields}
     if schema.name == CURRENT_NAME:
-        released = known.first_release().find(struct.name)
+        released = shipped.first_release().find(struct.name)
         if released is None:
-            facts.append(f"- Not in {known.first_release().name}")
+            facts.append(f"- Not in {shipped.first_release().name}")
         else:
             for name in notes.keys() - {field.name for field in released.fields}:
-                notes[name] = f"{notes[name]} Not in {known.first_release().name}.".strip()
+                notes[name] = f"{notes[name]} Not in {shipped.first_release().name}.".strip()
     rows = [
         (position, _code(name), _code(type_), default and _code(default), notes.get(name, ""))
         for position, name, type_, default in _rows(struct)

@@ -7,12 +7,18 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ts_wire.schema.source.constants import Constants, NotConstantError
-from ts_wire.schema.source.names import Names
+from ts_wire.schema.source.names import Meaning, Names
 from ts_wire.schema.source.scopes import Class, Expression, statements
 
 STRUCT = "msgspec.Struct"
 _INHERITED = ("array_like", "tag", "tag_field", "rename", "forbid_unknown_fields")
-_FIELD_FUNCTIONS = ("msgspec.field", "dataclasses.field")
+_DATACLASS_DECORATORS = ("dataclasses.dataclass", "pydantic.dataclasses.dataclass")
+# Each works only in its own library's classes. Any other class takes its result as a plain default.
+_FIELD_FUNCTIONS = (
+    *("msgspec.field", "dataclasses.field", "pydantic.Field"),
+    *("attrs.field", "attrs.Factory", "attr.field", "attr.ib", "attr.Factory"),
+)
+_NAMED_TUPLE_OPTIONS = {"array_like": True, "forbid_unknown_fields": True}
 _FIELDLESS_BASES = (STRUCT, "typing.Generic", "typing.Protocol", "abc.ABC", "object")
 _NOT_A_FIELD = re.compile(r"(\w+\.)?(ClassVar|InitVar|KW_ONLY)\b")
 _CASES: dict[object, Callable[[str], str]] = {"str.lower": str.lower, "str.upper": str.upper}
@@ -96,20 +102,33 @@ class Declarations:
         return "typing.NamedTuple" in self._constants.ancestors(cls)
 
     def _is_dataclass(self, cls: Class) -> bool:
+        return any(each in _DATACLASS_DECORATORS for each in self._decorators(cls))
+
+    def _decorators(self, cls: Class) -> list[Meaning]:
         callees = (
             each.func if isinstance(each, ast.Call) else each for each in cls.node.decorator_list
         )
-        return "dataclasses.dataclass" in (self._names.resolve(cls.in_header(n)) for n in callees)
+        return [self._names.resolve(cls.in_header(callee)) for callee in callees]
+
+    def _field_functions(self, cls: Class) -> tuple[str, ...]:
+        """Return the functions that declare a field in this kind of class."""
+        if self.is_struct(cls):
+            return ("msgspec.field",)
+        if "pydantic.dataclasses.dataclass" in self._decorators(cls):
+            return "dataclasses.field", "pydantic.Field"
+        return ("dataclasses.field",) if self._is_dataclass(cls) else ()
 
     def _read(self, cls: Class) -> Declared:
         is_struct = self.is_struct(cls)
-        declared = Declared(options={"array_like": True} if self._is_named_tuple(cls) else {})
+        declared = Declared(options=dict(_NAMED_TUPLE_OPTIONS) if self._is_named_tuple(cls) else {})
         for base in reversed(self._constants.bases(cls)):
             if isinstance(base, str):
                 if base not in (*_FIELDLESS_BASES, "typing.NamedTuple"):
                     self._remark(cls, f"its base {base} is not in the source: it may add fields")
             elif self.is_struct(base) if is_struct else self.has_fields(base):
                 declared.inherit(self.of(base))
+        if self._is_named_tuple(cls) and "typing.NamedTuple" not in self._constants.bases(cls):
+            return declared  # What a named tuple's subclass annotates is no part of the tuple.
         own = dict(self._options(cls)) if is_struct else {}
         declared.set_options(own)
         for slot in self._slots(cls):
@@ -164,9 +183,18 @@ class Declarations:
 
     def _slot(self, cls: Class, name: str, annotation: ast.expr, value: ast.expr | None) -> Slot:
         given = {"default": cls.in_body(value)} if value else {}
-        callee = self._names.resolve(cls.in_body(value.func)) if isinstance(value, ast.Call) else 0
-        if isinstance(value, ast.Call) and callee in _FIELD_FUNCTIONS:
-            given = {each.arg or "": cls.in_body(each.value) for each in value.keywords}
+        if isinstance(value, ast.Call):
+            callee = self._names.resolve(cls.in_body(value.func))
+            if callee in self._field_functions(cls):
+                given = {each.arg or "": cls.in_body(each.value) for each in value.keywords}
+                if value.args:  # pydantic takes the default by position
+                    given["default"] = cls.in_body(value.args[0])
+            elif callee in _FIELD_FUNCTIONS:
+                self._remark(
+                    cls,
+                    f"msgspec does not understand {callee} in this kind of class: the default of "
+                    f"{name} is the object that the call returns, which cannot be sent",
+                )
         default, wire_name = given.get("default"), None
         if default is not None and self._names.resolve(default) == "msgspec.NODEFAULT":
             default = None

@@ -97,8 +97,11 @@ class _Exporter:
             remarks=tuple(_printable(remark, 1_000) for remark in dict.fromkeys(self._remarks)),
         )
 
-    def _roots(self) -> tuple[list[Class], list[Class]]:
-        """Return the tagged arrays, and the other structs, in the order that they claim names."""
+    def _roots(self) -> list[list[Class]]:
+        """Return the classes to describe, in the order that they claim names.
+
+        Tagged arrays come first, then the other structs, then dataclasses that travel alone.
+        """
         structs = [
             cls
             for path in self._survey.paths
@@ -114,7 +117,12 @@ class _Exporter:
             and self._declarations.of(cls).options.get("array_like")
         ]
         neighbours = Counter(cls.outer.path for cls in tagged)
-        return sorted(tagged, key=lambda cls: -neighbours[cls.outer.path]), structs
+        decoded = [self._names.in_file(path, name) for path, name in self._survey.decoded]
+        return [
+            sorted(tagged, key=lambda cls: -neighbours[cls.outer.path]),
+            structs,
+            [c for c in decoded if isinstance(c, Class) and self._declarations.has_fields(c)],
+        ]
 
     def _is_final(self, cls: Class) -> bool:
         last = cls.outer.binding(cls.name, 0)

@@ -107,6 +107,15 @@ class Names:
             self._exports[key] = self._in_scope(name, scope, _AFTER_EVERY_LINE)
         return self._exports[key]
 
+    def in_file(self, path: str, name: str) -> Meaning:
+        """As `in_module`, but a file that cannot be parsed is only noted."""
+        if path in self._contents and path not in self.unparsed:
+            try:
+                return self.in_module(self.scope(path), name)
+            except SourceError as error:
+                self.unparsed[path] = str(error)
+        return None
+
     def _look_up(self, name: str, scope: Scope, line: int) -> Meaning:
         if scope.parent is not None and scope.binding(name, line) is None:
             return self._look_up(name, scope.parent, line)
@@ -148,11 +157,7 @@ class Names:
             return None
         found = None
         for path in f"{owner.path}/__init__.py", f"{owner.path}.py":
-            if path in self._contents and path not in self.unparsed:
-                try:
-                    found = found or self.in_module(self.scope(path), name)
-                except SourceError as error:
-                    self.unparsed[path] = str(error)
+            found = found or self.in_file(path, name)
         submodule = f"{owner.path}/{name}".lstrip("/")
         return found or (Module(submodule) if submodule in self._modules else None)
 

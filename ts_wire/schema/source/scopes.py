@@ -131,9 +131,15 @@ Binding: TypeAlias = Import | Expression | Class
 
 
 def statements(body: list[ast.stmt], is_fallback: bool = False) -> Iterator[tuple[ast.stmt, bool]]:
-    """Yield the statements of a body and its blocks, and whether each only runs on an error."""
+    """Yield the statements of a body and its blocks, and whether each is only a fallback.
+
+    A fallback runs on an error, or stands in at run time for what a type checker sees.
+    """
     for statement in body:
         match statement:
+            case ast.If(test=ast.Name(id="TYPE_CHECKING") | ast.Attribute(attr="TYPE_CHECKING")):
+                yield from statements(statement.body, is_fallback)
+                yield from statements(statement.orelse, True)
             case ast.If():
                 yield from statements(statement.body + statement.orelse, is_fallback)
             case ast.With():

@@ -18,6 +18,9 @@ _COMMENT = re.compile(rb"#.*")
 _HEADER_END = re.compile(rb"[)\]]\s*:")
 _WORD = re.compile(rb"[\w\x80-\xff]+")
 _TENSOR_EXT_CODE = re.compile(rb"EXT_\w{0,40}TENSOR\w{0,40} ?= ?\d")
+_DECODED_AS = re.compile(
+    rb"msgpack\.(?:decode\([^()]{0,200}type=|Decoder\(\s{0,80}(?:type=)?)(\w+)"
+)
 _WIRE_OPTIONS = {b"array_like", b"tag", b"tag_field"}
 
 
@@ -25,12 +28,14 @@ class Survey(NamedTuple):
     """What a search found.
 
     Attributes:
+        decoded: Each name that a file gives to msgspec as the type to decode, with that file.
         skipped: How many files were left out, as their structs look like no messages.
         has_own_tensors: The source gives tensors an extension type of their own, so they are not
             `[dtype, shape, data]`.
     """
 
     paths: list[str]
+    decoded: list[tuple[str, str]]
     skipped: int
     has_own_tensors: bool
 
@@ -58,7 +63,13 @@ def survey(files: Files, everything: bool) -> Survey:
     has_own_tensors = any(
         b"msgspec" in text and _TENSOR_EXT_CODE.search(text) for text in files.contents.values()
     )
-    return Survey(sorted(chosen), len(paths) - len(chosen), has_own_tensors)
+    decoded = {
+        (path, name.decode())
+        for path, text in files.contents.items()
+        for name in _DECODED_AS.findall(text)
+        if files.is_exported(path)
+    }
+    return Survey(sorted(chosen), sorted(decoded), len(paths) - len(chosen), has_own_tensors)
 
 
 def _descendants(roots: Iterable[bytes], derived: dict[bytes, set[bytes]]) -> set[bytes]:

@@ -10,17 +10,19 @@ from ts_wire.text import quoted
 
 # Oldest first. The last is the current one.
 REVISIONS = ("release-0.1.1", "revision-1")
+VLLM = "vllm-0.35.0"
+NAMES = (*REVISIONS, VLLM)
 
 
 @functools.cache
 def revision(name: str) -> Schema:
-    """Return a known revision of the protocol: one of `REVISIONS`.
+    """Return a known revision of the protocol: one of `REVISIONS`, or `vllm-0.35.0`.
 
     Raises:
         SchemaError: There is none of that name.
     """
-    if name not in REVISIONS:
-        raise SchemaError(f"unknown revision {quoted(name)}; there are {', '.join(REVISIONS)}")
+    if name not in NAMES:
+        raise SchemaError(f"unknown revision {quoted(name)}; there are {', '.join(NAMES)}")
     package = Path(__file__).resolve().parent
     installed = package / "revisions" / f"{name}.json"
     return load(
