@@ -14,20 +14,21 @@ class CaptureError(WireError):
     """An input is in no form that ts_wire reads, or a message cannot be recorded."""
 
 
-class LinkChange(NamedTuple):
+class ConnectionChange(NamedTuple):
     """What happened to one connection. The other attributes are as in `CapturedMessage`.
 
     Attributes:
-        kind: `opened` from its first byte, `joined` when it was already running, `closed` by
-            either end, or a `gap`, in which messages may be missing.
+        kind: `opened` if it was seen from its start, `joined` if it is older than the capture,
+            `closed` if the engine's end hung up first, or `gap` where bytes were lost. A gap
+            without an address may be anywhere.
     """
 
     kind: Literal["opened", "joined", "closed", "gap"]
-    time: float | None
-    socket: Socket
-    engine: int | None
-    peer: str | None
-    frontend: int = 0
+    time: float | None = None
+    socket: Socket | None = None
+    address: str | None = None
+    peer: str | None = None
+    engine: int | None = None
 
 
 @final
@@ -43,7 +44,7 @@ class CapturedMessage:
         engine: The index of the engine that sent it, or that it was addressed to.
         peer: The address of the engine's end of the connection.
         type_name: The struct to decode the payload as, where the source names one.
-        frontend: Which of the capture's frontends it belongs to, counted from 0.
+        address: The frontend's end of the connection, or for events the publisher's.
         changes: What happened to the capture's connections since the message before.
     """
 
@@ -54,5 +55,5 @@ class CapturedMessage:
     engine: int | None = None
     peer: str | None = None
     type_name: str | None = None
-    frontend: int = field(default=0, repr=False)
-    changes: Sequence[LinkChange] = field(default=(), repr=False, compare=False)
+    address: str | None = field(default=None, repr=False, compare=False)
+    changes: Sequence[ConnectionChange] = field(default=(), repr=False, compare=False)

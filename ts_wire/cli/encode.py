@@ -27,7 +27,7 @@ examples:
 
 Exit status: 0 fine, 1 a line is no message, 2 wrong usage or an unreadable file."""
 
-_CONTEXT = ("time", "socket", "sender", "engine", "peer")
+_CONTEXT = ("time", "socket", "sender", "engine", "peer", "address")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -109,8 +109,8 @@ def context_of(data: dict[str, Any], frames: list[bytes], prefix: str = "") -> C
         engine = int(match[1])
     sender = _sender(given("sender", str), socket)
     time = None if time is None else float(time)
-    peer, frontend = given("peer", str), given("frontend", int) or 0
-    return CapturedMessage(frames, time, socket, sender, engine, peer, frontend=frontend)
+    peer, address = given("peer", str), given("address", str)
+    return CapturedMessage(frames, time, socket, sender, engine, peer, address=address)
 
 
 def _is_finite(number: float) -> bool:
