@@ -1,6 +1,16 @@
-"""Wording shared by error messages: short, and safe to print whatever the wire held."""
+"""Text in and out: the encoding of a user's file, and wording that is safe to print."""
+
+import json
 
 _MOST_CHARACTERS = 60
+
+
+def encoding_of(head: bytes) -> str:
+    """Return the encoding of the text that starts with these bytes: UTF-8, UTF-16 or UTF-32.
+
+    Four bytes are enough. Decoding with the result drops a byte order mark.
+    """
+    return json.detect_encoding(head)
 
 
 def quoted(value: object) -> str:
