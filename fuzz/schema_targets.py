@@ -7,8 +7,8 @@ from pathlib import Path
 
 import ts_wire
 from ts_wire import schema as schemas
-from ts_wire.schema.json_schema import json_schema
-from ts_wire.schema.listing import markdown
+from ts_wire.schema.render.json_schema import json_schema
+from ts_wire.schema.render.listing import markdown
 
 _ROOT = Path(__file__).parent.parent
 _previous: list[schemas.Schema] = []

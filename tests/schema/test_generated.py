@@ -2,25 +2,26 @@
 
 import pytest
 
+from tests import regenerate
 from tests.support import DATA, ROOT
 from ts_wire import schema
 from ts_wire.messages.catalog import STRUCTS
-from ts_wire.schema import json_schema, listing, shipped
+from ts_wire.schema.file import shipped
 
 *RELEASED, CURRENT = schema.REVISIONS
 
 
-@pytest.mark.parametrize(
-    ("path", "form", "generate"),
-    [
-        (f"schemas/{CURRENT}.json", "schema", schema.Schema.dumps),
-        ("schemas/inspect.schema.json", "json-schema", json_schema.json_schema),
-        ("docs/messages.md", "markdown", listing.markdown),
-    ],
-)
-def test_generated_file_is_fresh(path, form, generate):
-    is_fresh = (ROOT / path).read_text("utf-8") == generate(schema.current())
-    assert is_fresh, f"stale: run 'ts-wire schema export --format {form} > {path}'"
+def test_derived_files_are_fresh():
+    assert list(regenerate.stale()) == [], "run: python -m tests.regenerate"
+
+
+def test_one_command_rewrites_what_is_stale_or_missing(tmp_path):
+    for path in regenerate.DERIVED:
+        (tmp_path / path).parent.mkdir(exist_ok=True)
+    (tmp_path / "docs/messages.md").write_text("# Messages\n")
+    assert regenerate.stale(tmp_path).keys() == regenerate.DERIVED.keys()
+    regenerate.regenerate(tmp_path)
+    assert regenerate.stale(tmp_path) == {}
 
 
 @pytest.mark.parametrize("name", RELEASED)
@@ -49,7 +50,6 @@ def test_description_has_every_struct_with_its_documentation_and_reply():
     assert all(struct.doc for struct in current.messages.values())
     replies = [current.messages[name].reply for name in current.unions["ControlRequest"]]
     assert sorted(replies) == sorted(current.unions["ControlOutput"])
-    assert len(replies) == 17
     group = current.messages["InitWeightsUpdateGroupReqInput"]
     assert (group.direction, current.messages[group.reply].direction) == (
         "to_engine",

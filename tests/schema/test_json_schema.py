@@ -9,7 +9,7 @@ from jsonschema import Draft202012Validator
 from tests.support import CAPTURES, DATA, ROOT, VECTORS
 from ts_wire import schema
 from ts_wire.cli.main import main
-from ts_wire.schema.json_schema import json_schema
+from ts_wire.schema.render.json_schema import json_schema
 
 DOCUMENT = json.loads((ROOT / "schemas" / "inspect.schema.json").read_text("utf-8"))
 VALIDATOR = Draft202012Validator(DOCUMENT)

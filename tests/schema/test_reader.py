@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 from tests.schema.support import described, document, field, struct
 from tests.support import DATA
 from ts_wire import schema
-from ts_wire.schema import json_schema, limits, listing
+from ts_wire.schema import limits
+from ts_wire.schema.render import json_schema, listing
 
 FIXTURE = (DATA / "schemas" / "version-1.json").read_text()
 

@@ -9,7 +9,7 @@ import ts_wire
 from tests.schema.support import described, field, struct
 from tests.support import CAPTURES, ROOT, from_hex, json_lines
 from ts_wire import schema
-from ts_wire.schema.findings import RULES
+from ts_wire.schema.comparison.findings import RULES
 
 A, B, C = field("a"), field("b"), field("c")
 OPTIONAL = field("z", default=0)

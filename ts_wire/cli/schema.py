@@ -14,7 +14,9 @@ from pathlib import Path
 from ts_wire import schema
 from ts_wire.cli import status
 from ts_wire.codec.faults import nearest
-from ts_wire.schema import json_schema, limits, listing, shipped
+from ts_wire.schema import limits
+from ts_wire.schema.file import shipped
+from ts_wire.schema.render import json_schema, listing
 from ts_wire.schema.source.files import is_archive
 from ts_wire.text import counted, quoted
 

@@ -7,7 +7,7 @@ from ts_wire.codec import plan
 from ts_wire.codec.json_form import from_json, to_json
 from ts_wire.codec.limits import Limits
 from ts_wire.schema import limits
-from ts_wire.schema.model import Field
+from ts_wire.schema.model import FieldSpec
 from ts_wire.streams import Encoder
 
 _LIMITS = Limits(max_depth=16, max_bytes=limits.MAX_DEFAULT_BYTES)
@@ -32,7 +32,7 @@ def value_of(notation: Any) -> Any:
     return from_json(plan.ANY, notation)
 
 
-def spelled(field: Field) -> str:
+def spelled(field: FieldSpec) -> str:
     if field.required:
         return "required"
     if field.computed_default is not None:

@@ -13,7 +13,15 @@ from ts_wire.codec.structs import default_of
 from ts_wire.messages.catalog import STRUCTS
 from ts_wire.messages.control_families import ControlOutput, ControlRequest
 from ts_wire.schema import defaults, roles
-from ts_wire.schema.model import Choice, Field, RequestType, Schema, Struct, Type, union_of
+from ts_wire.schema.model import (
+    Choice,
+    Description,
+    FieldSpec,
+    RequestType,
+    StructSpec,
+    Type,
+    union_of,
+)
 from ts_wire.wire import Wire
 
 CURRENT_NAME = "revision 1"
@@ -21,8 +29,7 @@ _ATTRIBUTE = re.compile(r"^    (\w+): (.*(?:\n        .*)*)", re.MULTILINE)
 
 
 @functools.cache
-def current() -> Schema:
-    """Return the description of ts_wire's own messages."""
+def own_messages() -> Description:
     enums: dict[str, dict[str, Choice]] = {}
     messages = {name: _struct(cls, enums) for name, cls in STRUCTS.items()}
     requests, replies = (
@@ -35,7 +42,7 @@ def current() -> Schema:
         "control": (frames.CONTROL, _any_of([*requests, "ControlCall"])),
         "encode": (frames.ENCODE, _any_of(["EncodeRequest"])),
     }
-    return Schema(
+    return Description(
         name=CURRENT_NAME,
         messages=messages,
         enums=enums,
@@ -55,11 +62,11 @@ def _any_of(names: Iterable[str]) -> Type:
     return union_of(Type("struct", name=name) for name in names)
 
 
-def _struct(cls: type[Wire], enums: dict[str, dict[str, Choice]]) -> Struct:
+def _struct(cls: type[Wire], enums: dict[str, dict[str, Choice]]) -> StructSpec:
     struct = struct_of(cls.__wire__)
     docs = {name: text for base in reversed(cls.__mro__) for name, text in _field_docs(base)}
     reply = cls.reply_type().tag() if issubclass(cls, ControlRequest) else None
-    return Struct(
+    return StructSpec(
         name=struct.tag,
         layout=struct.layout,
         fields=tuple(_field(each, docs.get(each.attribute, ""), enums) for each in struct.fields),
@@ -84,8 +91,8 @@ def _one_line(text: str) -> str:
     return " ".join(text.split())
 
 
-def _field(field: plan.Field, doc: str, enums: dict[str, dict[str, Choice]]) -> Field:
-    return Field(
+def _field(field: plan.Field, doc: str, enums: dict[str, dict[str, Choice]]) -> FieldSpec:
+    return FieldSpec(
         name=field.name,
         type=_type(field.node, enums),
         required=field.required,

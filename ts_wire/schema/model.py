@@ -3,13 +3,9 @@
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias, final
+from typing import Any, Literal, TypeAlias
 
 from ts_wire.codec.plan import Layout
-from ts_wire.wire import Wire
-
-if TYPE_CHECKING:
-    from ts_wire.schema.classes import Built
 
 FORMAT_KEY = "ts_wire_schema"
 FORMAT_VERSION = 1
@@ -77,7 +73,7 @@ def union_of(types: Iterable[Type]) -> Type:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Field:
+class FieldSpec:
     """One field of a struct.
 
     Attributes:
@@ -96,7 +92,7 @@ class Field:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Struct:
+class StructSpec:
     """A message, or a part of one.
 
     Attributes:
@@ -106,7 +102,7 @@ class Struct:
 
     name: str
     layout: Layout
-    fields: tuple[Field, ...]
+    fields: tuple[FieldSpec, ...]
     tag: Choice | None = None
     tag_field: str | None = None
     refuses_unknown: bool = False
@@ -117,7 +113,7 @@ class Struct:
     @property
     def first_position(self) -> int:
         """The array index of the first field."""
-        return int(self.layout == "tagged")
+        return 1 if self.layout == "tagged" else 0
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -128,12 +124,9 @@ class RequestType:
     payload: Type
 
 
-@final
 @dataclass(frozen=True, kw_only=True, repr=False)
-class Schema:
-    """One revision of a protocol.
-
-    Of the attributes only `name` and `remarks` are public. For the rest, read `dumps()`.
+class Description:
+    """The messages of one revision of a protocol.
 
     Attributes:
         name: What findings call it.
@@ -145,13 +138,13 @@ class Schema:
     """
 
     name: str
-    messages: Mapping[str, Struct]
+    messages: Mapping[str, StructSpec]
     enums: Mapping[str, Mapping[str, Choice]] = field(default_factory=dict)
     unions: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     request_types: Mapping[str, RequestType] = field(default_factory=dict)
     remarks: tuple[str, ...] = ()
 
-    def find(self, name: str) -> Struct | None:
+    def find(self, name: str) -> StructSpec | None:
         """Return the message with this tag or name. An untagged one may have the prefix `Wire`."""
         found = self._by_tag.get(name) or self.messages.get(name)
         if found is not None:
@@ -160,34 +153,7 @@ class Schema:
         near = near or self.messages.get(name.removeprefix(_ENGINE_PREFIX))
         return near if near is not None and near.tag is None else None
 
-    def classes(self) -> Mapping[str, type[Wire]]:
-        """Return a dataclass for each message, by tag, or by name where it has none.
-
-        Raises:
-            SchemaError: The structs nest too deeply to be planned.
-        """
-        return self._built.classes
-
-    def family(self) -> type[Wire]:
-        """Return the base whose `decode` picks among the tagged `classes`, as `Message` does."""
-        return self._built.family
-
-    def dumps(self) -> str:
-        """Return the text of the schema file."""
-        from ts_wire.schema.writer import dumps
-
-        return dumps(self)
-
     @cached_property
-    def _by_tag(self) -> dict[Choice | None, Struct]:
+    def _by_tag(self) -> dict[Choice | None, StructSpec]:
         tagged = [each for each in self.messages.values() if each.layout == "tagged"]
         return {each.tag: each for each in reversed(tagged)}
-
-    @cached_property
-    def _built(self) -> "Built":
-        from ts_wire.schema.classes import build
-
-        return build(self)
-
-    def __repr__(self) -> str:
-        return f"<Schema {self.name!r}: {len(self.messages)} messages>"

@@ -6,9 +6,9 @@ from typing import Any
 
 from ts_wire.schema import limits
 from ts_wire.schema.errors import SourceError
-from ts_wire.schema.json_cursor import is_name
+from ts_wire.schema.file.json_cursor import is_name
+from ts_wire.schema.file.reader import is_choice
 from ts_wire.schema.model import ANY, NIL, Choice, Type, union_of
-from ts_wire.schema.reader import is_choice
 from ts_wire.schema.source.constants import ENUMS, FLAGS, Constants, NotConstantError
 from ts_wire.schema.source.declarations import Declarations
 from ts_wire.schema.source.names import Member, Names, parse

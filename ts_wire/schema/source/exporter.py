@@ -1,7 +1,6 @@
 """Describes the structs of an engine's source."""
 
 import ast
-import os
 from collections import Counter
 from dataclasses import replace
 from typing import Any, cast
@@ -9,33 +8,20 @@ from typing import Any, cast
 from ts_wire.errors import EncodeError
 from ts_wire.schema import defaults, limits, roles
 from ts_wire.schema.errors import SchemaError, SourceError
-from ts_wire.schema.model import Choice, Field, Schema, Struct
-from ts_wire.schema.reader import is_choice, loads
+from ts_wire.schema.file.reader import is_choice, loads
+from ts_wire.schema.file.writer import dumps
+from ts_wire.schema.model import Choice, Description, FieldSpec, StructSpec
 from ts_wire.schema.source.annotations import Annotations
 from ts_wire.schema.source.constants import EMPTY_VALUES, Constants, NotConstantError
 from ts_wire.schema.source.declarations import Declarations, Slot
-from ts_wire.schema.source.files import Files, read_source
+from ts_wire.schema.source.files import Files
 from ts_wire.schema.source.names import Names
 from ts_wire.schema.source.scopes import Class, Expression
 from ts_wire.schema.source.survey import survey
 from ts_wire.text import counted
 
 
-def export(source: str | os.PathLike[str], *, everything: bool = False) -> Schema:
-    """Describe the msgspec structs of a folder, Python file, wheel, sdist or installed package.
-
-    The source is parsed, and never imported or run.
-
-    Args:
-        everything: In a large source, take the structs that look like no messages too.
-
-    Raises:
-        SourceError: It cannot be found or parsed, is past a limit, or declares no struct.
-    """
-    return export_files(read_source(source), everything)
-
-
-def export_files(files: Files, everything: bool = False) -> Schema:
+def export_files(files: Files, everything: bool = False) -> Description:
     try:
         schema = _Exporter(files, everything).schema()
     except RecursionError:
@@ -44,7 +30,7 @@ def export_files(files: Files, everything: bool = False) -> Schema:
         raise SourceError(f"{files.name}: cannot be described: {error}") from None
     try:
         # What a file could not hold is refused here, so that every export can be read back.
-        return loads(schema.dumps())
+        return loads(dumps(schema))
     except SchemaError as error:
         raise SourceError(f"{files.name}: cannot be described: {error}") from None
 
@@ -73,8 +59,8 @@ class _Exporter:
             self._survey.has_own_tensors,
         )
 
-    def schema(self) -> Schema:
-        structs: dict[Class, Struct] = {}
+    def schema(self) -> Description:
+        structs: dict[Class, StructSpec] = {}
         for group in self._roots():
             for cls in group:
                 self._name_of(cls)
@@ -90,7 +76,7 @@ class _Exporter:
                 "or array-like one, except those that messages contain; --all exports them"
             )
         paired = [self._with_reply(cls, struct) for cls, struct in structs.items()]
-        return Schema(
+        return Description(
             name=self._name,
             messages={struct.name: struct for struct in paired},
             enums=self._annotations.enums,
@@ -148,12 +134,12 @@ class _Exporter:
     def _remark(self, cls: Class, text: str) -> None:
         self._remarks.append(f"{cls.qualified_name}: {text} ({cls.place})")
 
-    def _struct(self, cls: Class) -> Struct:
+    def _struct(self, cls: Class) -> StructSpec:
         declared, tag = self._declarations.of(cls), self._declarations.tag(cls)
         if tag is not None and not is_choice(tag):
             raise SourceError(_printable(f"{cls.place}: a tag is an integer or a printable string"))
         is_map = not declared.options.get("array_like")
-        return Struct(
+        return StructSpec(
             name=self._class_names[cls],
             layout="map" if is_map else "array" if tag is None else "tagged",
             fields=tuple(self._field(cls, slot, is_map) for slot in declared.slots.values()),
@@ -163,14 +149,14 @@ class _Exporter:
             direction=roles.direction_of(cls.name),
         )
 
-    def _with_reply(self, cls: Class, struct: Struct) -> Struct:
+    def _with_reply(self, cls: Class, struct: StructSpec) -> StructSpec:
         name = roles.reply_name(cls.name)
         reply = self._names.in_module(cls.outer, name) if name and cls.owner is None else None
         if isinstance(reply, Class) and self._declarations.has_fields(reply):
             return replace(struct, reply=self._class_names.get(reply))
         return struct
 
-    def _field(self, cls: Class, slot: Slot, is_map: bool) -> Field:
+    def _field(self, cls: Class, slot: Slot, is_map: bool) -> FieldSpec:
         type_, unresolved = self._annotations.resolve(slot.annotation)
         spellings = tuple(map(_printable, unresolved))
         if spellings:
@@ -180,7 +166,7 @@ class _Exporter:
                 f"({slot.annotation.scope.path}:{slot.annotation.line})"
             )
         name = slot.wire_name if is_map else slot.attribute
-        field = Field(name=name, type=type_, unresolved=spellings)
+        field = FieldSpec(name=name, type=type_, unresolved=spellings)
         given = slot.default or slot.factory
         if given is None:
             return field

@@ -52,13 +52,14 @@ class Files:
         if path != self.focus and not path.startswith(f"{self.focus}/".lstrip("/")):
             return False
         parts = path.split("/")
+        parts_in_focus = len(self.focus.split("/")) if self.focus else 0
         return not any(
             parts[at] in _NOT_THE_ENGINE
             or (
                 parts[at] in _NOT_UNLESS_A_PACKAGE
                 and "/".join([*parts[: at + 1], "__init__.py"]) not in self.contents
             )
-            for at in range(self.focus.count("/") + bool(self.focus), len(parts) - 1)
+            for at in range(parts_in_focus, len(parts) - 1)
         )
 
 

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from ts_wire.schema.model import Schema, Struct
+from ts_wire.schema.model import Description, StructSpec
 
 
-def pair_structs(base: Schema, other: Schema) -> dict[str, str]:
+def pair_structs(base: Description, other: Description) -> dict[str, str]:
     """Return `other`'s name for each struct of `base` that it has.
 
     A tag decides, since it travels. Then a name does, and then standing in the same field: the
@@ -13,9 +13,9 @@ def pair_structs(base: Schema, other: Schema) -> dict[str, str]:
     """
     pairs: dict[str, str] = {}
     taken: set[str] = set()
-    queue: list[tuple[Struct, Struct]] = []
+    queue: list[tuple[StructSpec, StructSpec]] = []
 
-    def pair(ours: Struct, theirs: Struct | None) -> None:
+    def pair(ours: StructSpec, theirs: StructSpec | None) -> None:
         if theirs is not None and ours.name not in pairs and theirs.name not in taken:
             pairs[ours.name] = theirs.name
             taken.add(theirs.name)
@@ -40,7 +40,7 @@ def pair_structs(base: Schema, other: Schema) -> dict[str, str]:
     return pairs
 
 
-def _nested_pairs(ours: Struct, theirs: Struct) -> Iterator[tuple[str, str]]:
+def _nested_pairs(ours: StructSpec, theirs: StructSpec) -> Iterator[tuple[str, str]]:
     their_types = {field.name: field.type for field in theirs.fields}
     for field in ours.fields:
         if field.name in their_types:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from ts_wire.schema.model import ANY, SEQUENCES, Choice, Schema, Type
+from ts_wire.schema.model import ANY, SEQUENCES, Choice, Description, Type
 
 
 @dataclass(frozen=True, slots=True)
@@ -15,7 +15,7 @@ class Side:
         is_vague: Its `any` stands for a type that is not known, so it is given the benefit.
     """
 
-    schema: Schema
+    schema: Description
     partners: Mapping[str, str]
     is_vague: bool = False
 

@@ -3,9 +3,9 @@
 from typing import Any
 from urllib.parse import quote
 
-from ts_wire.schema.classes import class_tag, type_as_sent, wire_fields
-from ts_wire.schema.model import SEQUENCES, Schema, Struct, Type
-from ts_wire.schema.writer import indented
+from ts_wire.schema.file.writer import indented
+from ts_wire.schema.model import SEQUENCES, Description, StructSpec, Type
+from ts_wire.schema.render.classes import class_tag, type_as_sent, wire_fields
 
 _Json = dict[str, Any]
 _STRING: _Json = {"type": "string"}
@@ -27,7 +27,7 @@ _LINE_KEYS: dict[str, _Json] = {
 }
 
 
-def json_schema(schema: Schema) -> str:
+def json_schema(schema: Description) -> str:
     """Return the text of a draft 2020-12 schema that each line of output satisfies."""
     structs = schema.messages.values()
     lines: dict[str, list[_Json]] = {"Abort": [_ref("$abort")], "EngineDead": [_ref("$dead")]}
@@ -124,7 +124,7 @@ def _notation() -> dict[str, _Json]:
     }
 
 
-def _struct(schema: Schema, struct: Struct) -> _Json:
+def _struct(schema: Description, struct: StructSpec) -> _Json:
     fields = {"_tag": {"const": class_tag(struct)}}
     for field in wire_fields(struct):
         shape = _type(schema, type_as_sent(field))
@@ -135,7 +135,7 @@ def _struct(schema: Schema, struct: Struct) -> _Json:
     return described | _record(fields, {"_unknown": _ref("$any")})
 
 
-def _type(schema: Schema, type_: Type) -> _Json:
+def _type(schema: Description, type_: Type) -> _Json:
     items = [_type(schema, item) for item in type_.items]
     if type_.kind in SEQUENCES:
         return _array(items[0])

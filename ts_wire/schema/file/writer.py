@@ -3,10 +3,18 @@
 import json
 from typing import Any
 
-from ts_wire.schema.model import FORMAT_KEY, FORMAT_VERSION, SEQUENCES, Field, Schema, Struct, Type
+from ts_wire.schema.model import (
+    FORMAT_KEY,
+    FORMAT_VERSION,
+    SEQUENCES,
+    Description,
+    FieldSpec,
+    StructSpec,
+    Type,
+)
 
 
-def dumps(schema: Schema) -> str:
+def dumps(schema: Description) -> str:
     request_types = {
         name: {"byte": each.byte, "payload": _type(each.payload)}
         for name, each in schema.request_types.items()
@@ -40,7 +48,7 @@ def _given(**entries: Any) -> dict[str, Any]:
     return {key: value for key, value in entries.items() if value}
 
 
-def _struct(struct: Struct) -> dict[str, Any]:
+def _struct(struct: StructSpec) -> dict[str, Any]:
     data: dict[str, Any] = {"layout": struct.layout}
     if struct.tag is not None:
         data["tag"] = struct.tag
@@ -54,7 +62,7 @@ def _struct(struct: Struct) -> dict[str, Any]:
     return data | {"fields": [_field(field) for field in struct.fields]}
 
 
-def _field(field: Field) -> dict[str, Any]:
+def _field(field: FieldSpec) -> dict[str, Any]:
     data = {"name": field.name, "type": _type(field.type)}
     if field.computed_default is not None:
         data["computed_default"] = field.computed_default

@@ -6,20 +6,21 @@ from typing import cast, get_args
 
 from ts_wire.codec.plan import Layout
 from ts_wire.errors import EncodeError
-from ts_wire.schema import defaults, json_cursor, limits
+from ts_wire.schema import defaults, limits
 from ts_wire.schema.errors import SchemaError
-from ts_wire.schema.json_cursor import Cursor
+from ts_wire.schema.file import json_cursor
+from ts_wire.schema.file.json_cursor import Cursor
 from ts_wire.schema.model import (
     FORMAT_KEY,
     FORMAT_VERSION,
     PRIMITIVES,
     SEQUENCES,
     Choice,
+    Description,
     Direction,
-    Field,
+    FieldSpec,
     RequestType,
-    Schema,
-    Struct,
+    StructSpec,
     Type,
     union_of,
 )
@@ -30,12 +31,7 @@ _STRUCT_OPTIONS = ("tag", "tag_field", "refuses_unknown", "direction", "reply", 
 _FIELD_OPTIONS = ("default", "computed_default", "unresolved", "doc")
 
 
-def load(path: str | os.PathLike[str]) -> Schema:
-    """Read a schema file.
-
-    Raises:
-        SchemaError: It is unreadable, malformed, past a limit or of a newer format.
-    """
+def load(path: str | os.PathLike[str]) -> Description:
     origin = os.fspath(path)
     try:
         with open(path, "rb") as file:
@@ -45,12 +41,7 @@ def load(path: str | os.PathLike[str]) -> Schema:
     return _schema(json_cursor.parse(data, origin))
 
 
-def loads(data: bytes | str) -> Schema:
-    """Read the contents of a schema file.
-
-    Raises:
-        SchemaError: They are malformed, past a limit or of a newer format.
-    """
+def loads(data: bytes | str) -> Description:
     return _schema(json_cursor.parse(data if isinstance(data, str) else bytes(data), "schema"))
 
 
@@ -61,7 +52,7 @@ def is_choice(value: object) -> bool:
     return type(value) is int and -(1 << 63) <= value < 1 << 64
 
 
-def _schema(root: Cursor) -> Schema:
+def _schema(root: Cursor) -> Description:
     _check_version(root)
     top = root.record(
         (FORMAT_KEY, "name", "messages"), ("remarks", "enums", "unions", "request_types")
@@ -70,9 +61,9 @@ def _schema(root: Cursor) -> Schema:
         top[key].entries(limits.MAX_STRUCTS) if key in top else {}
         for key in ("messages", "enums", "unions", "request_types")
     )
-    reader = _Reader(messages, enums)
+    reader = _References(messages, enums)
     remarks = top["remarks"].items(limits.MAX_FILE_BYTES) if "remarks" in top else []
-    return Schema(
+    return Description(
         name=top["name"].name(),
         messages={name: reader.struct(name, each) for name, each in messages.items()},
         enums={name: _enum(each) for name, each in enums.items()},
@@ -120,7 +111,7 @@ def _default(cursor: Cursor) -> object:
         raise cursor.error(f"cannot be sent as {error}") from None
 
 
-class _Reader:
+class _References:
     """Reads the parts that refer to messages and enums by name."""
 
     def __init__(self, messages: Collection[str], enums: Collection[str]) -> None:
@@ -137,7 +128,7 @@ class _Reader:
             raise entry["byte"].error("expected an integer from 0 to 255")
         return RequestType(byte=entry["byte"].value, payload=self._whole_type(entry["payload"]))
 
-    def struct(self, name: str, cursor: Cursor) -> Struct:
+    def struct(self, name: str, cursor: Cursor) -> StructSpec:
         entry = cursor.record(("layout", "fields"), _STRUCT_OPTIONS)
         layout = cast(Layout, entry["layout"].one_of(get_args(Layout), "layout"))
         tag = _choice(entry["tag"]) if "tag" in entry else name if layout == "tagged" else None
@@ -146,7 +137,7 @@ class _Reader:
             raise entry["tag"].error("an array with a tag has the layout 'tagged'")
         if (tag_field is not None) != (layout == "map" and tag is not None):
             raise cursor.error("a map with a 'tag' has a 'tag_field', and nothing else has one")
-        fields: dict[str, Field] = {}
+        fields: dict[str, FieldSpec] = {}
         for item in entry["fields"].items():
             field = self._field(item)
             if field.name in fields or field.name == tag_field:
@@ -156,7 +147,7 @@ class _Reader:
         direction = (
             entry["direction"].one_of(directions, "direction") if "direction" in entry else None
         )
-        return Struct(
+        return StructSpec(
             name=name,
             layout=layout,
             fields=tuple(fields.values()),
@@ -168,13 +159,13 @@ class _Reader:
             doc=entry["doc"].prose() if "doc" in entry else "",
         )
 
-    def _field(self, cursor: Cursor) -> Field:
+    def _field(self, cursor: Cursor) -> FieldSpec:
         entry = cursor.record(("name", "type"), _FIELD_OPTIONS)
         default, computed = entry.get("default"), entry.get("computed_default")
         if default and computed:
             raise cursor.error("a field has a 'default' or a 'computed_default', not both")
         unresolved = entry["unresolved"].items() if "unresolved" in entry else []
-        return Field(
+        return FieldSpec(
             name=entry["name"].name(),
             type=self._whole_type(entry["type"]),
             required=not (default or computed),

@@ -4,17 +4,18 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from ts_wire.schema import defaults, shipped
-from ts_wire.schema.findings import Finding
-from ts_wire.schema.model import Field, Schema, Struct
-from ts_wire.schema.pairing import pair_structs
-from ts_wire.schema.type_match import Side, takes
+from ts_wire.schema import defaults
+from ts_wire.schema.comparison.findings import Finding
+from ts_wire.schema.comparison.pairing import pair_structs
+from ts_wire.schema.comparison.type_match import Side, takes
+from ts_wire.schema.file import shipped
+from ts_wire.schema.model import Description, FieldSpec, StructSpec
 
 # A rule, a field and a consequence.
 _Difference = tuple[str, str | None, str]
 
 
-def compare(base: Schema, other: Schema) -> list[Finding]:
+def compare(base: Description, other: Description) -> list[Finding]:
     """Return how `other` differs from `base`, breaking findings first."""
     if base.name == other.name:
         base = replace(base, name=f"{base.name} (base)")
@@ -37,7 +38,7 @@ def compare(base: Schema, other: Schema) -> list[Finding]:
     return sorted(findings, key=lambda finding: not finding.breaking)
 
 
-def spelled_layout(struct: Struct) -> str:
+def spelled_layout(struct: StructSpec) -> str:
     if struct.tag is None:
         return "a map" if struct.layout == "map" else "an array with no tag"
     if struct.layout == "map":
@@ -48,7 +49,7 @@ def spelled_layout(struct: Struct) -> str:
 class _End:
     """One side's version of a struct."""
 
-    def __init__(self, side: Side, struct: Struct) -> None:
+    def __init__(self, side: Side, struct: StructSpec) -> None:
         self.side = side
         self.name = side.schema.name
         self.struct = struct
@@ -59,7 +60,7 @@ class _End:
 class _Pair:
     """The differences between two versions of one struct."""
 
-    def __init__(self, base: Side, ours: Struct, other: Side, theirs: Struct) -> None:
+    def __init__(self, base: Side, ours: StructSpec, other: Side, theirs: StructSpec) -> None:
         self._base, self._other = _End(base, ours), _End(other, theirs)
         self._is_positional = ours.layout != "map"
 
@@ -117,7 +118,7 @@ class _Pair:
                 consequence = f"{peer.name} ignores it; without it, {owner.name} uses {default}"
                 yield "appended-field-ignored", field.name, consequence
 
-    def _common(self, ours: Field, position: int, their_position: int) -> Iterator[_Difference]:
+    def _common(self, ours: FieldSpec, position: int, their_position: int) -> Iterator[_Difference]:
         theirs = self._other.fields[their_position]
         if self._is_positional and position != their_position:
             yield "field-moved", ours.name, self._moved(position, their_position)
@@ -136,7 +137,7 @@ class _Pair:
         ]
         return f"its position is {self._each(position, their_position)}: {', and '.join(outcomes)}"
 
-    def _types(self, ours: Field, theirs: Field) -> Iterator[_Difference]:
+    def _types(self, ours: FieldSpec, theirs: FieldSpec) -> Iterator[_Difference]:
         base = replace(self._base.side, is_vague=bool(ours.unresolved))
         other = replace(self._other.side, is_vague=bool(theirs.unresolved))
         base_takes = takes(base, ours.type, other, theirs.type)
@@ -153,7 +154,7 @@ class _Pair:
             consequence = f"{names} could not be resolved, so the type is not fully checked"
             yield "type-unresolved", ours.name, consequence
 
-    def _enums(self, ours: Field, theirs: Field) -> Iterator[_Difference]:
+    def _enums(self, ours: FieldSpec, theirs: FieldSpec) -> Iterator[_Difference]:
         our_enums, their_enums = (
             [end.side.schema.enums[part.name] for part in field.type.parts() if part.kind == "enum"]
             for end, field in ((self._base, ours), (self._other, theirs))
@@ -182,7 +183,7 @@ def _released_fields(end: _End) -> set[str]:
     return set(names) if starts_alike else set()
 
 
-def _same_default(ours: Field, theirs: Field) -> bool:
+def _same_default(ours: FieldSpec, theirs: FieldSpec) -> bool:
     if (ours.required, ours.computed_default) != (theirs.required, theirs.computed_default):
         return False
     return bool(_strict(ours.default) == _strict(theirs.default))

@@ -4,8 +4,8 @@ import functools
 from pathlib import Path
 
 from ts_wire.schema.errors import SchemaError
-from ts_wire.schema.model import Schema
-from ts_wire.schema.reader import load
+from ts_wire.schema.file.reader import load
+from ts_wire.schema.model import Description
 from ts_wire.text import quoted
 
 # Oldest first. The last is the current one.
@@ -15,20 +15,15 @@ NAMES = (*REVISIONS, VLLM)
 
 
 @functools.cache
-def revision(name: str) -> Schema:
-    """Return a known revision of the protocol: one of `REVISIONS`, or `vllm-0.35.0`.
-
-    Raises:
-        SchemaError: There is none of that name.
-    """
+def read(name: str) -> Description:
     if name not in NAMES:
         raise SchemaError(f"unknown revision {quoted(name)}; there are {', '.join(NAMES)}")
-    package = Path(__file__).resolve().parent
+    package = Path(__file__).resolve().parents[1]
     installed = package / "revisions" / f"{name}.json"
     return load(
         installed if installed.exists() else package.parents[1] / "schemas" / installed.name
     )
 
 
-def first_release() -> Schema:
-    return revision(REVISIONS[0])
+def first_release() -> Description:
+    return read(REVISIONS[0])

@@ -17,7 +17,7 @@ from ts_wire.codec.annotations import UNORDERED, WIRE_NAME, node_of, struct_of
 from ts_wire.errors import DeclarationError
 from ts_wire.schema import defaults
 from ts_wire.schema.errors import SchemaError
-from ts_wire.schema.model import NIL, Choice, Field, Schema, Struct, Type, union_of
+from ts_wire.schema.model import NIL, Choice, Description, FieldSpec, StructSpec, Type, union_of
 from ts_wire.tensor.handle import TensorHandle
 from ts_wire.wire import Wire
 
@@ -43,7 +43,7 @@ class Built(NamedTuple):
     family: type[Wire]
 
 
-def build(schema: Schema) -> Built:
+def build(schema: Description) -> Built:
     family = _new_class("Message", Wire, {"__slots__": ()}, layout="tagged", family=True)
     builder = _Builder(schema, family)
     structs = sorted(schema.messages.values(), key=lambda struct: not _has_own_tag(struct))
@@ -65,21 +65,21 @@ def build(schema: Schema) -> Built:
     return Built(types.MappingProxyType(classes), family)
 
 
-def wire_fields(struct: Struct) -> tuple[Field, ...]:
+def wire_fields(struct: StructSpec) -> tuple[FieldSpec, ...]:
     """Return the fields of a struct's class. A map's tag, or an integer one, is the first."""
     if struct.tag is None or _has_own_tag(struct):
         return struct.fields
     name = struct.tag_field or _free_name("tag", {field.name for field in struct.fields})
     literal = Type("literal", values=(struct.tag,))
-    return Field(name=name, type=literal, required=False, default=struct.tag), *struct.fields
+    return FieldSpec(name=name, type=literal, required=False, default=struct.tag), *struct.fields
 
 
-def class_tag(struct: Struct) -> str:
+def class_tag(struct: StructSpec) -> str:
     """Return what `tag()` gives for a struct's class."""
     return str(struct.tag) if _has_own_tag(struct) else struct.name
 
 
-def _has_own_tag(struct: Struct) -> bool:
+def _has_own_tag(struct: StructSpec) -> bool:
     return struct.layout == "tagged" and isinstance(struct.tag, str)
 
 
@@ -120,12 +120,12 @@ def _enum(name: str, members: Mapping[str, Choice]) -> Any:
 
 
 class _Builder:
-    def __init__(self, schema: Schema, family: type[Wire]) -> None:
+    def __init__(self, schema: Description, family: type[Wire]) -> None:
         self.classes: dict[str, type[Wire]] = {}
         self._family = family
         self._enums = {name: _enum(name, members) for name, members in schema.enums.items()}
 
-    def declare(self, struct: Struct) -> list[tuple["dataclasses.Field[Any]", Type]]:
+    def declare(self, struct: StructSpec) -> list[tuple["dataclasses.Field[Any]", Type]]:
         """Make a struct's class, and return its fields with the types that they are to get."""
         fields = wire_fields(struct)
         attributes = _identifiers([field.name for field in fields], _TAKEN_BY_WIRE)
@@ -145,7 +145,7 @@ class _Builder:
         self.classes[struct.name] = dataclasses.dataclass(slots=True, kw_only=True)(cls)
         return list(zip(slots.values(), map(type_as_sent, fields), strict=True))
 
-    def _slot(self, field: Field) -> Any:
+    def _slot(self, field: FieldSpec) -> Any:
         slot = functools.partial(dataclasses.field, metadata={WIRE_NAME: field.name})
         if field.required:
             return slot()
@@ -153,7 +153,7 @@ class _Builder:
             return slot(default_factory=functools.partial(self._default, field))
         return slot(default=self._default(field))
 
-    def _default(self, field: Field) -> Any:
+    def _default(self, field: FieldSpec) -> Any:
         value = defaults.value_of(field.default)
         for member in field.type.members:
             if member.kind in ("tuple", "var_tuple") and isinstance(value, list):
@@ -197,7 +197,7 @@ class _Builder:
         return annotation
 
 
-def type_as_sent(field: Field) -> Type:
+def type_as_sent(field: FieldSpec) -> Type:
     """msgspec checks nothing when it encodes, so `count: int = None` does send nil."""
     sends_nil = not field.required and field.computed_default is None and field.default is None
     return union_of([field.type, NIL]) if sends_nil else field.type

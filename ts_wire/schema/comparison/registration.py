@@ -4,11 +4,11 @@ from dataclasses import replace
 
 from ts_wire.messages.handshake import EngineCoreReadyResponse
 from ts_wire.messages.outputs import BatchTokenIDOutSlim
-from ts_wire.schema.comparison import compare
-from ts_wire.schema.describe import current
-from ts_wire.schema.findings import Finding
-from ts_wire.schema.json_cursor import is_name
-from ts_wire.schema.model import ANY, Field, Schema, Struct
+from ts_wire.schema.comparison.findings import Finding
+from ts_wire.schema.comparison.structs import compare
+from ts_wire.schema.describe import own_messages
+from ts_wire.schema.file.json_cursor import is_name
+from ts_wire.schema.model import ANY, Description, FieldSpec, StructSpec
 from ts_wire.text import quoted
 
 
@@ -31,9 +31,9 @@ def _shown(name: str) -> str:
 
 
 def _compare(name: str, field_names: list[str]) -> list[Finding]:
-    found = current().find(name)
+    found = own_messages().find(name)
     if found is None:
-        ours, theirs = {}, Struct(name=name, layout="array", fields=())
+        ours, theirs = {}, StructSpec(name=name, layout="array", fields=())
     else:
         untyped = {field.name: replace(field, type=ANY, doc="") for field in found.fields}
         ours = {found.name: replace(found, fields=tuple(untyped.values()), reply=None)}
@@ -43,10 +43,10 @@ def _compare(name: str, field_names: list[str]) -> list[Finding]:
             fields=tuple(untyped.get(each) or _new_field(_shown(each)) for each in field_names),
         )
     return compare(
-        Schema(name="ts_wire", messages=ours),
-        Schema(name="the engine", messages={theirs.name: theirs}),
+        Description(name="ts_wire", messages=ours),
+        Description(name="the engine", messages={theirs.name: theirs}),
     )
 
 
-def _new_field(name: str) -> Field:
-    return Field(name=name, type=ANY, required=False, computed_default="its default")
+def _new_field(name: str) -> FieldSpec:
+    return FieldSpec(name=name, type=ANY, required=False, computed_default="its default")

@@ -5,10 +5,11 @@ import textwrap
 from collections import defaultdict
 from collections.abc import Sequence
 
-from ts_wire.schema import defaults, shipped
-from ts_wire.schema.comparison import spelled_layout
+from ts_wire.schema import defaults
+from ts_wire.schema.comparison.structs import spelled_layout
 from ts_wire.schema.describe import CURRENT_NAME
-from ts_wire.schema.model import Schema, Struct
+from ts_wire.schema.file import shipped
+from ts_wire.schema.model import Description, StructSpec
 
 _DIRECTIONS = {"to_engine": "frontend to engine", "from_engine": "engine to frontend"}
 _WIDTH = 100
@@ -16,7 +17,7 @@ _WIDTH = 100
 _Mentions = defaultdict[tuple[str, str], list[str]]
 
 
-def overview(schema: Schema) -> str:
+def overview(schema: Description) -> str:
     rows = [("message", "layout", "fields", "direction", "reply")]
     rows += [
         (name, each.layout, str(len(each.fields)), _direction(each), each.reply or "")
@@ -25,7 +26,7 @@ def overview(schema: Schema) -> str:
     return "\n".join(_aligned(rows)) + "\n"
 
 
-def details(schema: Schema, struct: Struct) -> str:
+def details(schema: Description, struct: StructSpec) -> str:
     lines, facts = [struct.name], _facts(struct, _mentions(schema))
     for paragraph in filter(None, struct.doc.split("\n\n")):
         lines += textwrap.wrap(paragraph, _WIDTH)
@@ -46,7 +47,7 @@ def details(schema: Schema, struct: Struct) -> str:
     return "\n".join(lines) + "\n"
 
 
-def markdown(schema: Schema) -> str:
+def markdown(schema: Description) -> str:
     blocks = [
         "# Messages",
         f"Every struct of {_code(schema.name)}, with its fields in wire order. A position is an "
@@ -74,7 +75,7 @@ def markdown(schema: Schema) -> str:
     return "\n\n".join(blocks) + "\n"
 
 
-def _section(schema: Schema, struct: Struct, mentions: _Mentions) -> list[str]:
+def _section(schema: Description, struct: StructSpec, mentions: _Mentions) -> list[str]:
     facts = [f"- {key.capitalize()}: {_escaped(text)}" for key, text in _facts(struct, mentions)]
     notes = {field.name: _escaped(field.doc) for field in struct.fields}
     if schema.name == CURRENT_NAME:
@@ -99,11 +100,11 @@ def _section(schema: Schema, struct: Struct, mentions: _Mentions) -> list[str]:
     return [f"## {_code(struct.name)}", *doc, "\n".join(facts), _table(heading, rows)]
 
 
-def _direction(struct: Struct) -> str:
+def _direction(struct: StructSpec) -> str:
     return _DIRECTIONS.get(struct.direction or "", "")
 
 
-def _mentions(schema: Schema) -> _Mentions:
+def _mentions(schema: Description) -> _Mentions:
     mentions: _Mentions = defaultdict(list)
     for name, request_type in schema.request_types.items():
         for member in request_type.payload.members:
@@ -118,14 +119,15 @@ def _mentions(schema: Schema) -> _Mentions:
     return mentions
 
 
-def _referred_to(struct: Struct, kind: str) -> list[str]:
+def _referred_to(struct: StructSpec, kind: str) -> list[str]:
     parts = (part for field in struct.fields for part in field.type.parts())
     return list(dict.fromkeys(part.name for part in parts if part.kind == kind))
 
 
-def _facts(struct: Struct, mentions: _Mentions) -> list[tuple[str, str]]:
+def _facts(struct: StructSpec, mentions: _Mentions) -> list[tuple[str, str]]:
+    strictness = ", refusing unknown fields" if struct.refuses_unknown else ""
     facts = {
-        "layout": spelled_layout(struct) + ", refusing unknown fields" * struct.refuses_unknown,
+        "layout": spelled_layout(struct) + strictness,
         "direction": _direction(struct),
     }
     for key in "type byte", "reply", "answers", "part of":
@@ -133,7 +135,7 @@ def _facts(struct: Struct, mentions: _Mentions) -> list[tuple[str, str]]:
     return [(key, text) for key, text in facts.items() if text]
 
 
-def _rows(struct: Struct) -> list[tuple[str, str, str, str]]:
+def _rows(struct: StructSpec) -> list[tuple[str, str, str, str]]:
     tag = [("0", "(tag)", repr(struct.tag), "")] if struct.layout == "tagged" else []
     return tag + [
         (str(position), field.name, str(field.type), defaults.spelled(field))
@@ -141,7 +143,7 @@ def _rows(struct: Struct) -> list[tuple[str, str, str, str]]:
     ]
 
 
-def _members(schema: Schema, enum: str) -> str:
+def _members(schema: Description, enum: str) -> str:
     return ", ".join(f"{name} = {value!r}" for name, value in schema.enums[enum].items())
 
 

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from ts_wire.codec.faults import nearest
 from ts_wire.schema import limits
 from ts_wire.schema.errors import SchemaError
-from ts_wire.text import quoted
+from ts_wire.text import encoding_of, quoted
 
 _Value = TypeVar("_Value")
 _STRING_OR_BRACKET = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"?|[\[\]{}]', re.DOTALL)
@@ -110,7 +110,7 @@ def parse(data: bytes | str, origin: str) -> Cursor:
     if len(data) > limits.MAX_FILE_BYTES:
         raise start.error(f"larger than the limit of {limits.MAX_FILE_BYTES >> 20} MiB")
     try:
-        text = data if isinstance(data, str) else data.decode(json.detect_encoding(data))
+        text = data if isinstance(data, str) else data.decode(encoding_of(data))
         text = text.removeprefix("\ufeff")
         _check_depth(text)
         return Cursor(json.loads(text, object_pairs_hook=_object, parse_int=_integer), origin)
@@ -126,7 +126,10 @@ def _check_depth(text: str) -> None:
     depth = 0
     for token in _STRING_OR_BRACKET.finditer(text):
         first = text[token.start()]
-        depth += (first in "[{") - (first in "]}")
+        if first in "[{":
+            depth += 1
+        elif first in "]}":
+            depth -= 1
         if depth > limits.MAX_JSON_DEPTH:
             reason = f"nested deeper than the limit of {limits.MAX_JSON_DEPTH} levels"
             raise json.JSONDecodeError(reason, text, token.start())

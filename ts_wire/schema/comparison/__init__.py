@@ -1,0 +1,1 @@
+"""How two descriptions differ. The name `compare` belongs to the public function."""

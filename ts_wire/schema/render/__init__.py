@@ -1,0 +1,1 @@
+"""What is made from a description: classes, listings for people, and a JSON Schema."""
