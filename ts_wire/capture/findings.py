@@ -1,8 +1,10 @@
 """What is wrong with a capture or with the conversation in it, kept in bounded memory."""
 
 from collections import Counter
-from dataclasses import dataclass, field
-from typing import Any, final
+from dataclasses import dataclass, field, replace
+from typing import final
+
+from ts_wire.capture.message import ConnectionChange
 
 MOST_OF_A_RULE = 20
 
@@ -16,12 +18,16 @@ class Finding:
         rule: A stable name for the kind of finding, such as `missing-replies`.
         text: One line, safe to print.
         index: The number of the message that it is about, counted from 1.
+        rid: The request that it is about.
+        evidence: The numbers of other messages that show it, such as the call that caused it.
     """
 
     rule: str
     text: str
     is_fault: bool
     index: int | None = None
+    rid: str | None = field(default=None, repr=False, compare=False)
+    evidence: tuple[int, ...] = field(default=(), repr=False, compare=False)
 
     def __str__(self) -> str:
         place = "" if self.index is None else f"#{self.index} "
@@ -57,7 +63,7 @@ class Findings:
         for finding in other._kept:
             left[finding.rule, finding.is_fault] -= 1
             if excuse:
-                self.remark(finding.rule, f"{finding.text}; {excuse}", finding.index)
+                self.add(replace(finding, text=f"{finding.text}; {excuse}", is_fault=False))
             else:
                 self.add(finding)
         for (rule, is_fault), count in left.items():
@@ -81,10 +87,12 @@ class Coverage:
         has_gaps: Messages may be missing from the middle.
         engines: The most connections that an output socket had at once.
         last_changes: What happened to connections after the last message.
+        end_time: When the capture was stopped, in Unix seconds, if it says so.
     """
 
     findings: Findings = field(default_factory=Findings)
     joined_late: bool = False
     has_gaps: bool = False
     engines: int = 0
-    last_changes: list[Any] = field(default_factory=list)
+    last_changes: list[ConnectionChange] = field(default_factory=list)
+    end_time: float | None = None
