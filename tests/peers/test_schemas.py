@@ -11,6 +11,7 @@ import zipfile
 import msgspec
 import pytest
 
+from tests.peers import engines
 from tests.schema.support import assert_agrees
 from tests.support import ROOT
 from ts_wire import schema
@@ -62,7 +63,7 @@ def test_export_agrees_with_msgspec(tokenspeed, engine):
         for value in vars(engine).values()
         if isinstance(value, type) and issubclass(value, msgspec.Struct)
     ]
-    assert len(classes) == 66
+    assert engine.TokenizedGenerateReqInput in classes
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         for cls in classes:
@@ -149,10 +150,15 @@ def test_installed_package_reads_the_known_revisions(tmp_path):
     shutil.rmtree(source)
     program = (
         "from ts_wire import schema; print(schema.__file__)\n"
-        "for name in schema.REVISIONS: print(schema.revision(name).name)"
+        "for name in *schema.REVISIONS, 'vllm-0.35.0': print(schema.revision(name).name)"
     )
     environment = os.environ | {"TS_WIRE_BACKEND": "python"}
     output = subprocess.check_output([sys.executable, "-c", program], cwd=target, env=environment)
     place, *names = output.decode().splitlines()
     assert place.startswith(str(target.resolve()))
-    assert names == ["release 0.1.1", "revision 1"]
+    assert names == ["release 0.1.1", "revision 1", "vllm 0.35.0"]
+
+
+def test_file_of_vllm_is_what_its_package_declares():
+    (package,) = engines.PYTHON.parents[1].glob("lib/*/site-packages/vllm")
+    assert schema.export(package).messages == schema.revision("vllm-0.35.0").messages

@@ -277,3 +277,85 @@ def test_requests_get_their_replies_and_directions():
 def test_bases_in_a_circle_end():
     with pytest.raises(schema.SourceError, match="declares no msgspec Struct"):
         exported("class Struct(B): pass\nclass B(Struct): pass")
+
+
+SCORES = """
+class Scores(NamedTuple):
+    ids: list[int]
+    {}
+class Out(S, array_like=True, tag=True):
+    scores: Scores
+"""
+
+
+def run(text):
+    namespace = {"__name__": __name__}
+    exec(PRELUDE + textwrap.dedent(text), namespace)
+    return types.SimpleNamespace(**namespace)
+
+
+def test_field_appended_to_a_named_tuple_is_breaking():
+    old, new = SCORES.format(""), SCORES.format("extra: int = 0")
+    sender = run(new)
+    payload = msgspec.msgpack.encode(sender.Out(sender.Scores([1])))
+    with pytest.raises(msgspec.ValidationError):
+        msgspec.msgpack.decode(payload, type=run(old).Out)
+    for pair in (old, new), (new, old):
+        (finding,) = schema.compare(*map(exported, pair))
+        assert (finding.rule, finding.field) == ("appended-field-refused", "extra")
+        assert finding.breaking
+
+
+def test_subclass_of_a_named_tuple_adds_no_field():
+    text = SCORES.format("") + "class More(Scores):\n x: int = 0\nclass M(S):\n more: More"
+    assert [each.name for each in exported(text).messages["More"].fields] == ["ids"]
+    assert run(text).More._fields == ("ids",)
+
+
+@pytest.mark.parametrize(
+    ("head", "function", "is_understood"),
+    [
+        ("class M(S)", "msgspec.field", True),
+        ("class M(S)", "dataclasses.field", False),
+        ("@dataclasses.dataclass\nclass M", "dataclasses.field", True),
+        ("@dataclasses.dataclass\nclass M", "msgspec.field", False),
+        ("class M(NamedTuple)", "dataclasses.field", False),
+    ],
+)
+def test_field_function_of_another_library_gets_a_remark(head, function, is_understood):
+    text = f"{head}:\n a: list[int] = {function}(default_factory=list)\nclass Out(S):\n m: M"
+    result = exported(text)
+    (only,) = result.messages["M"].fields
+    assert (run(text).M().a == []) is is_understood
+    if is_understood:
+        assert (only.default, result.remarks) == ([], ())
+    else:
+        assert only.computed_default == f"{function}(default_factory=list)"
+        assert f"msgspec does not understand {function}" in result.remarks[0]
+
+
+def test_dataclass_that_travels_alone_is_exported():
+    result = exported("""
+        class M(S): pass
+        @dataclasses.dataclass
+        class Hello:
+            rank: int
+        @dataclasses.dataclass
+        class Settings:
+            size: int
+        def greet(data):
+            return msgspec.msgpack.decode(data, type=Hello)
+    """)
+    assert list(result.messages) == ["M", "Hello"]
+
+
+def test_what_a_type_checker_sees_wins_over_its_stand_in():
+    result = exported("""
+        if TYPE_CHECKING:
+            Ids = list[int]
+        else:
+            Ids = object
+        class M(S):
+            ids: Ids
+    """)
+    assert str(result.messages["M"].fields[0].type) == "list[int]"

@@ -2,6 +2,8 @@
 
 import shutil
 import sys
+import tarfile
+import zipfile
 
 import pytest
 
@@ -158,3 +160,55 @@ def test_unusable_source(tmp_path, name, content, reason):
         (tmp_path / name).write_bytes(content)
     with pytest.raises(schema.SourceError, match=reason):
         schema.export(tmp_path / name)
+
+
+STRUCT = "import msgspec\nclass M(msgspec.Struct):\n    a: int\n"
+
+
+def wheel_of(tmp_path, modules, method=zipfile.ZIP_DEFLATED):
+    path = tmp_path / "acme-1.2-py3-none-any.whl"
+    with zipfile.ZipFile(path, "w", method) as wheel:
+        for number, text in enumerate(modules):
+            wheel.writestr(f"acme/m{number}.py", text)
+    return path
+
+
+def test_small_wheel_with_a_huge_module_is_refused_before_it_is_parsed(tmp_path, monkeypatch):
+    monkeypatch.delattr(names, "parse")
+    wheel = wheel_of(tmp_path, [STRUCT + "a\n" * limits.MAX_MODULE_TOKENS])
+    assert wheel.stat().st_size < 10_000
+    with pytest.raises(schema.SourceError, match=r"m0\.py' is longer than the limit of 500,000"):
+        schema.export(wheel)
+
+
+@pytest.mark.parametrize(
+    ("limit", "reason"),
+    [
+        ("MAX_PARSED_TOKENS", "the files to parse are longer than the limit"),
+        ("MAX_SURVEYED_NAMES", "more classes, bases and aliases than the limit"),
+        ("MAX_SOURCE_BYTES", "more Python than the limit"),
+    ],
+)
+def test_many_modules_are_refused_before_one_is_parsed(tmp_path, monkeypatch, limit, reason):
+    monkeypatch.delattr(names, "parse")
+    monkeypatch.setattr(limits, limit, 50)
+    with pytest.raises(schema.SourceError, match=reason):
+        schema.export(wheel_of(tmp_path, [STRUCT] * 51), everything=True)
+
+
+def test_huge_module_that_holds_no_struct_is_not_in_the_way(tmp_path):
+    wheel = wheel_of(tmp_path, [STRUCT, "a\n" * 2 * limits.MAX_MODULE_TOKENS])
+    assert list(schema.export(wheel).messages) == ["M"]
+
+
+def test_compression_with_no_bound_is_refused(tmp_path):
+    with pytest.raises(schema.SourceError, match="is not deflated"):
+        schema.export(wheel_of(tmp_path, [STRUCT], zipfile.ZIP_BZIP2))
+
+
+def test_sdist_is_refused_at_the_header_of_a_huge_member(tmp_path):
+    member = tarfile.TarInfo("weights.bin")
+    member.size = limits.MAX_TAR_BYTES
+    (tmp_path / "acme.tar").write_bytes(member.tobuf())
+    with pytest.raises(schema.SourceError, match="unpacks to more than the limit of 2 GiB"):
+        schema.export(tmp_path / "acme.tar")

@@ -12,4 +12,11 @@ MAX_DEFAULT_BYTES = 4_096
 
 MAX_SOURCE_FILES = 200_000
 MAX_SOURCE_FILE_BYTES = 16 << 20
-MAX_SOURCE_BYTES = 1 << 30
+MAX_SOURCE_BYTES = 256 << 20
+# A compressed tar file is unpacked from end to end, whatever its members are.
+MAX_TAR_BYTES = 2 << 30
+# Classes, the words of their headers, and aliases.
+MAX_SURVEYED_NAMES = 500_000
+# A syntax tree takes hundreds of bytes for each word or sign of its text.
+MAX_MODULE_TOKENS = 500_000
+MAX_PARSED_TOKENS = 5_000_000

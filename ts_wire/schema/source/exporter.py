@@ -26,6 +26,8 @@ def export_files(files: Files, everything: bool = False) -> Description:
         schema = _Exporter(files, everything).schema()
     except RecursionError:
         raise SourceError(f"{files.name}: its declarations nest too deeply to follow") from None
+    except MemoryError:
+        raise SourceError(f"{files.name}: its declarations do not fit in memory") from None
     except ValueError as error:  # an integer with too many digits to print
         raise SourceError(f"{files.name}: cannot be described: {error}") from None
     try:
@@ -49,6 +51,7 @@ class _Exporter:
         self._taken: set[str] = set()
         self._queue: list[Class] = []
         self._names = Names(files)
+        self._names.admit(self._survey.paths)
         self._constants = Constants(self._names)
         self._declarations = Declarations(self._names, self._constants, self._remark)
         self._annotations = Annotations(

@@ -75,6 +75,8 @@ def read_source(source: str | os.PathLike[str]) -> Files:
         raise SourceError(f"{error.filename or path}: {error.strerror or error}") from error
     except _ARCHIVE_ERRORS as error:
         raise SourceError(f"{path}: cannot be unpacked: {error}") from error
+    except MemoryError:  # a tar header that claims gigabytes
+        raise SourceError(f"{path}: cannot be unpacked: it does not fit in memory") from None
 
 
 def is_archive(path: Path) -> bool:
@@ -143,17 +145,35 @@ def _archive(path: Path) -> Files:
     release = re.match(r"(.+?)-(\d[^-]*?)(-|\.tar|\.tgz|\.zip)", path.name)
     files = Files(f"{release[1]} {release[2]}" if release else path.name)
     if zipfile.is_zipfile(path):
-        with zipfile.ZipFile(path) as wheel:
-            for entry in wheel.infolist():
-                if entry.filename.endswith(".py"):
-                    with wheel.open(entry) as file:
-                        files.add(entry.filename, file)
+        _add_zip(files, path)
     elif tarfile.is_tarfile(path):
-        with tarfile.open(path) as sdist:
-            for member in sdist:
-                is_python = member.isfile() and member.name.endswith(".py")
-                if is_python and (content := sdist.extractfile(member)):
-                    files.add(member.name.removeprefix("./"), content)
+        _add_tar(files, path)
     else:
         raise SourceError(f"{path}: not a folder, a Python file, a wheel or an sdist")
     return files
+
+
+def _add_zip(files: Files, path: Path) -> None:
+    with zipfile.ZipFile(path) as wheel:
+        for entry in wheel.infolist():
+            if not entry.filename.endswith(".py"):
+                continue
+            # zipfile unpacks the other methods with no bound on the result.
+            if entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+                raise ValueError(f"{entry.filename!r} is not deflated, as a wheel's files are")
+            with wheel.open(entry) as file:
+                files.add(entry.filename, file)
+
+
+def _add_tar(files: Files, path: Path) -> None:
+    with tarfile.open(path) as sdist:
+        for count, member in enumerate(sdist, 1):
+            is_too_long = member.offset_data + member.size > limits.MAX_TAR_BYTES
+            if is_too_long or count > limits.MAX_SOURCE_FILES:
+                raise SourceError(
+                    f"{files.name}: unpacks to more than the limit of "
+                    f"{limits.MAX_TAR_BYTES >> 30} GiB or {limits.MAX_SOURCE_FILES:,} files"
+                )
+            is_python = member.isfile() and member.name.endswith(".py")
+            if is_python and (content := sdist.extractfile(member)):
+                files.add(member.name.removeprefix("./"), content)

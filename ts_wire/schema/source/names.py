@@ -2,13 +2,16 @@
 
 import ast
 import builtins
+import re
 import sys
 import warnings
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
-from itertools import takewhile
+from itertools import islice, takewhile
 from typing import TypeAlias
 
+from ts_wire.schema import limits
 from ts_wire.schema.errors import SourceError
 from ts_wire.schema.source.files import Files
 from ts_wire.schema.source.scopes import Binding, Class, Expression, Import, Scope
@@ -17,6 +20,7 @@ _LIBRARIES = sys.stdlib_module_names | {"msgspec", "numpy", "torch", "typing_ext
 _SYNONYMS = {"typing_extensions": "typing", "collections.abc": "typing", "builtins": ""}
 _AFTER_EVERY_LINE = sys.maxsize
 _MOST_STEPS = 64
+_TOKEN = re.compile(rb"\w+|\S")
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,7 +66,10 @@ class Names:
 
     def __init__(self, files: Files) -> None:
         self.unparsed: dict[str, str] = {}
+        self._name = files.name
         self._contents = files.contents
+        self._admitted: set[str] = set()
+        self._tokens = 0
         self._scopes: dict[str, Scope] = {}
         self._exports: dict[tuple[str, str], Meaning] = {}
         self._steps = 0
@@ -79,8 +86,29 @@ class Names:
             if f"{folder}/__init__.py" not in files.contents:
                 self._top_level[name].append(module)
 
+    def admit(self, paths: Iterable[str]) -> None:
+        """Count files that are going to be parsed. Raises SourceError if they are past a limit."""
+        for path in paths:
+            if path in self._admitted:
+                continue
+            tokens = islice(_TOKEN.finditer(self._contents[path]), limits.MAX_MODULE_TOKENS + 1)
+            count = sum(1 for _ in tokens)
+            if count > limits.MAX_MODULE_TOKENS:
+                raise SourceError(
+                    f"{self._name}: {path!r} is longer than the limit of "
+                    f"{limits.MAX_MODULE_TOKENS:,} words and signs"
+                )
+            if self._tokens + count > limits.MAX_PARSED_TOKENS:
+                raise SourceError(
+                    f"{self._name}: with {path!r}, the files to parse are longer than the limit of "
+                    f"{limits.MAX_PARSED_TOKENS:,} words and signs; export a part of the source"
+                )
+            self._tokens += count
+            self._admitted.add(path)
+
     def scope(self, path: str) -> Scope:
         if path not in self._scopes:
+            self.admit([path])
             self._scopes[path] = Scope(path, parse(self._contents[path], path).body)
         return self._scopes[path]
 

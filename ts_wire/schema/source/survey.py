@@ -2,9 +2,12 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from itertools import count
 from typing import NamedTuple
 
+from ts_wire.schema import limits
+from ts_wire.schema.errors import SourceError
 from ts_wire.schema.source.files import Files
 
 # With more files of structs than this, a source uses them for its settings too.
@@ -43,17 +46,29 @@ class Survey(NamedTuple):
 def survey(files: Files, everything: bool) -> Survey:
     derived: dict[bytes, set[bytes]] = defaultdict(set)
     headers: dict[str, set[bytes]] = defaultdict(set)
+    counter = count(1)
+
+    def matches(pattern: re.Pattern[bytes], text: bytes) -> Iterator[re.Match[bytes]]:
+        for match in pattern.finditer(text):
+            if next(counter) > limits.MAX_SURVEYED_NAMES:
+                raise SourceError(
+                    f"{files.name}: more classes, bases and aliases than the limit of "
+                    f"{limits.MAX_SURVEYED_NAMES:,}"
+                )
+            yield match
+
     for path, text in files.contents.items():
-        for match in _CLASS.finditer(text):
-            header = _COMMENT.sub(b"", text[match.end() : match.end() + _HEADER_BYTES])
-            for word in _WORD.findall(_HEADER_END.split(header, 1)[0]):
-                derived[word].add(match[1])
-                headers[path].add(word)
-        for match in _IMPORT_ALIAS.finditer(text):
+        for match in matches(_CLASS, text):
+            header = text[match.end() : match.end() + _HEADER_BYTES]
+            header = _CLASS.split(_COMMENT.sub(b"", header), 1)[0]
+            for word in matches(_WORD, _HEADER_END.split(header, 1)[0]):
+                derived[word[0]].add(match[1])
+                headers[path].add(word[0])
+        for match in matches(_IMPORT_ALIAS, text):
             for word in _WORD.findall(text[max(match.start() - 80, 0) : match.start()])[-1:]:
                 derived[word].add(match[1])
-        for alias, target in _ASSIGNED_ALIAS.findall(text):
-            derived[target.rpartition(b".")[2]].add(alias)
+        for match in matches(_ASSIGNED_ALIAS, text):
+            derived[match[2].rpartition(b".")[2]].add(match[1])
     struct_names = _descendants([b"Struct"], derived)
     paths = [p for p, words in headers.items() if words & struct_names and files.is_exported(p)]
     chosen = paths
