@@ -9,6 +9,7 @@ from ts_wire.codec.declaration import declaration_of
 from ts_wire.codec.frame_table import FrameReader, FrameWriter
 from ts_wire.codec.limits import Limits
 from ts_wire.codec.plan import Node
+from ts_wire.codec.tables import RowPlan
 from ts_wire.codec.values import UnknownFields
 from ts_wire.errors import DecodeError, EncodeError
 from ts_wire.text import counted
@@ -22,6 +23,10 @@ class Backend(Protocol):
     def decode(
         self, node: Node, data: memoryview, start: int, frames: FrameReader | None, limits: Limits
     ) -> tuple[Any, int]: ...
+
+    def split_columns(self, plan: RowPlan, columns: Sequence[Any]) -> list[Any] | None: ...
+
+    def join_rows(self, plan: RowPlan, rows: Sequence[Any]) -> dict[str, list[Any]]: ...
 
 
 def encode_frames(

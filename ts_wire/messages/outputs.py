@@ -2,9 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, fields
+from operator import attrgetter
 from typing import Any, final
 
-from ts_wire.codec import faults
+from ts_wire.codec import backends, faults
+from ts_wire.codec.tables import REQUIRED, RowPlan, first_ragged
 from ts_wire.errors import DecodeError
 from ts_wire.messages.bases import Batch, GatewayOutput
 from ts_wire.text import counted
@@ -73,24 +75,30 @@ class BatchTokenIDOutSlim(Batch, GatewayOutput):
         Raises:
             DecodeError: A column has too few or too many entries. The gateway drops such a batch.
         """
-        rids = self.rids or []
-        columns: list[Sequence[Any]] = [rids]
-        for name, may_be_empty in _COLUMNS.items():
-            column = getattr(self, name)
-            size = 0 if column is None else len(column)
-            if size != len(rids) and (size or not may_be_empty):
-                reason = (
-                    f"ragged column: {counted(size, 'entry', 'entries')} "
-                    f"for {counted(len(rids), 'request')}"
-                )
-                raise faults.placed(DecodeError, [self.tag(), name], reason)
-            columns.append(column if size else [None] * len(rids))
-        return list(map(OutputRow, *columns))
+        return split_batch(self, _ROWS, _columns_of(self), _COLUMNS)
 
 
-# Each list after `rids`, and whether it has a default and so may be empty.
-_COLUMNS = {
-    column.name: column.default_factory is list
-    for column in fields(BatchTokenIDOutSlim)
-    if getattr(column.type, "__origin__", None) is list
+def split_batch(
+    batch: Batch, plan: RowPlan, columns: Sequence[Any], names: Sequence[str]
+) -> list[OutputRow]:
+    """Return the rows of a batch's columns, which come in the order of a row's fields."""
+    rows = backends.active.split_columns(plan, columns)
+    if rows is not None:
+        return rows
+    position = first_ragged(plan, columns) or 0
+    size, count = (0 if each is None else len(each) for each in (columns[position], columns[0]))
+    reason = f"ragged column: {counted(size, 'entry', 'entries')} for {counted(count, 'request')}"
+    raise faults.placed(DecodeError, [batch.tag(), names[position]], reason)
+
+
+# A column has the name of the row's field, except for these.
+COLUMN_NAMES = {
+    "rid": "rids",
+    "finished_reason": "finished_reasons",
+    "finish_reason_detail": "finish_reason_details",
 }
+_ROWS = RowPlan(
+    OutputRow, {each.name: None for each in fields(OutputRow) if each.default is None}, REQUIRED
+)
+_COLUMNS = [COLUMN_NAMES.get(name, name) for name in _ROWS.names]
+_columns_of = attrgetter(*_COLUMNS)

@@ -2,17 +2,36 @@
 
 from collections.abc import Sequence
 from dataclasses import fields
+from itertools import compress
 from typing import Any
 
-from ts_wire.codec import faults
-from ts_wire.errors import DecodeError
+from ts_wire.codec import backends
+from ts_wire.codec.limits import DEFAULT_LIMITS, Limits
+from ts_wire.codec.tables import REQUIRED, RowPlan
 from ts_wire.messages.internal import BatchTokenIDOut
-from ts_wire.messages.outputs import BatchTokenIDOutSlim, OutputRow
-from ts_wire.text import counted
+from ts_wire.messages.outputs import COLUMN_NAMES, BatchTokenIDOutSlim, OutputRow, split_batch
 
 _ROW_FIELDS = [each.name for each in fields(OutputRow)]
-_LOGPROBS = [name for name in _ROW_FIELDS if "logprobs" in name]
-_COUNTS = ["prompt_tokens", "completion_tokens", "cached_tokens"]
+_ALWAYS_SENT = dict.fromkeys(("rid", "output_ids", "finished_reason"), REQUIRED)
+_COUNTS = ("prompt_tokens", "completion_tokens", "cached_tokens")
+_OUTPUT_LOGPROBS = dict.fromkeys(("output_token_logprobs_val", "output_token_logprobs_idx"), list)
+
+# What a row holds where the internal link's batch has no entry for it.
+_RECEIVED = RowPlan(OutputRow, _ALWAYS_SENT | dict.fromkeys(_COUNTS, 0) | _OUTPUT_LOGPROBS, None)
+# What a batch holds for a row that has None in a column which other rows use.
+_SENT = RowPlan(
+    OutputRow,
+    _ALWAYS_SENT
+    | dict.fromkeys(_COUNTS, REQUIRED)
+    | {"finish_reason_detail": None, "accept_draft_tokens": None, "spec_verify_ct": 0},
+    list,
+)
+_INTERNAL_NAMES = COLUMN_NAMES | {
+    "finish_reason_detail": "finished_reasons",
+    "accept_draft_tokens": "batch_accept_draft_tokens",
+}
+_INTERNAL_COLUMNS = [_INTERNAL_NAMES.get(name, name) for name in _ROW_FIELDS]
+_OPTIONAL_INTERNAL_COLUMNS = _INTERNAL_COLUMNS[len(_ALWAYS_SENT) :]
 
 
 def merge_into(row: OutputRow, later: OutputRow) -> None:
@@ -33,60 +52,61 @@ def rows_of(batch: BatchTokenIDOut) -> list[OutputRow]:
     Raises:
         DecodeError: A column that is in use has too few or too many entries.
     """
-    rids = batch.rids or []
-    for name in "output_ids", "finished_reasons":
-        size = len(getattr(batch, name) or ())
-        if size != len(rids):
-            entries, requests = counted(size, "entry", "entries"), counted(len(rids), "request")
-            reason = f"ragged column: {entries} for {requests}"
-            raise faults.placed(DecodeError, [batch.tag(), name], reason)
-    rows = [
-        OutputRow(rid, ids, _finish_type(detail), 0, 0, 0, [], [], detail)
-        for rid, ids, detail in zip(
-            rids, batch.output_ids or (), batch.finished_reasons, strict=True
-        )
-    ]
-    columns = {name: getattr(batch, name) for name in (*_COUNTS, *_LOGPROBS, "spec_verify_ct")}
-    columns["accept_draft_tokens"] = batch.batch_accept_draft_tokens
-    for name, column in columns.items():
+    rids, details = batch.rids or [], batch.finished_reasons or []
+    if details.count(None) == len(details):
+        reasons = [""] * len(details)
+    else:
+        reasons = ["" if detail is None else _finish_type(detail) for detail in details]
+    columns = [rids, batch.output_ids, reasons]
+    for name in _OPTIONAL_INTERNAL_COLUMNS:
+        column = getattr(batch, name)
         # The engine fills some columns only for the requests that use them, without saying which.
-        if len(column) == len(rows):
-            for row, value in zip(rows, column, strict=True):
-                setattr(row, name, value)
-    return rows
+        columns.append(column if len(column) == len(rids) else ())
+    return split_batch(batch, _RECEIVED, columns, _INTERNAL_COLUMNS)
 
 
-def _finish_type(detail: dict[Any, Any] | None) -> str:
-    if detail is None:
-        return ""
+def _finish_type(detail: dict[Any, Any]) -> str:
     kind = detail.get("type")
     return kind if isinstance(kind, str) and kind else "stop"
 
 
-def slim_batch(rows: Sequence[OutputRow]) -> BatchTokenIDOutSlim:
+def encode_rows(
+    rows: Sequence[OutputRow], engine_index: int | None, limits: Limits = DEFAULT_LIMITS
+) -> list[bytes]:
+    """Return the frames of one step: for that engine of the gateway link, or the internal link's.
+
+    Raises:
+        EncodeError: A row's field is invalid.
+    """
+    batch = full_batch(rows) if engine_index is None else slim_batch(rows, engine_index)
+    return list(map(bytes, batch.encode_frames(limits=limits)))
+
+
+def slim_batch(rows: Sequence[OutputRow], engine_index: int = 0) -> BatchTokenIDOutSlim:
     """Join rows for the gateway link."""
-    return BatchTokenIDOutSlim(
-        rids=[row.rid for row in rows],
-        finished_reasons=[row.finished_reason for row in rows],
-        finish_reason_details=_optional_column(rows, "finish_reason_detail", None),
-        accept_draft_tokens=_optional_column(rows, "accept_draft_tokens", None),
-        **_shared_columns(rows),
-    )
+    columns: dict[str, Any] = backends.active.join_rows(_SENT, rows)
+    for name, column_name in COLUMN_NAMES.items():
+        columns[column_name] = columns.pop(name)
+    for name in _OUTPUT_LOGPROBS:
+        # The gateway drops a batch in which these are empty.
+        columns[name] = columns[name] or [[] for _ in rows]
+    return BatchTokenIDOutSlim(engine_index=engine_index, **columns)
 
 
 def full_batch(rows: Sequence[OutputRow]) -> BatchTokenIDOut:
     """Join rows for the internal link, as a scheduler does that leaves detokenising to others."""
+    columns: dict[str, Any] = backends.active.join_rows(_SENT, rows)
     count = len(rows)
+    reasons, details = columns.pop("finished_reason"), columns.pop("finish_reason_detail")
+    finished: list[Any] = [None] * count
+    for index in compress(range(count), reasons):
+        detail = details[index] if details else None
+        finished[index] = {"type": reasons[index], **(detail or {})}
     return BatchTokenIDOut(
-        rids=[row.rid for row in rows],
-        finished_reasons=[
-            {"type": row.finished_reason, **(row.finish_reason_detail or {})}
-            if row.finished_reason
-            else None
-            for row in rows
-        ],
+        rids=columns.pop("rid"),
+        finished_reasons=finished,
         decoded_texts=[""] * count,
-        decode_ids=[row.output_ids for row in rows],
+        decode_ids=list(columns["output_ids"]),
         read_offsets=[0] * count,
         output_multi_ids=[],
         skip_special_tokens=[True] * count,
@@ -97,21 +117,8 @@ def full_batch(rows: Sequence[OutputRow]) -> BatchTokenIDOut:
         output_token_ids_logprobs_val=[],
         output_token_ids_logprobs_idx=[],
         output_hidden_states=[],
-        batch_accept_draft_tokens=_optional_column(rows, "accept_draft_tokens", None),
-        output_extra_infos=[{} for _ in rows],
+        batch_accept_draft_tokens=columns.pop("accept_draft_tokens"),
+        output_extra_infos=[{}] * count,
         generated_time=0.0,
-        **_shared_columns(rows),
+        **columns,
     )
-
-
-def _shared_columns(rows: Sequence[OutputRow]) -> dict[str, Any]:
-    columns = {name: [getattr(row, name) for row in rows] for name in ("output_ids", *_COUNTS)}
-    columns["spec_verify_ct"] = _optional_column(rows, "spec_verify_ct", 0)
-    return columns | {name: _optional_column(rows, name, []) for name in _LOGPROBS}
-
-
-def _optional_column(rows: Sequence[OutputRow], name: str, filler: object) -> list[Any]:
-    values = [getattr(row, name) for row in rows]
-    if values.count(None) == len(values):
-        return []
-    return [filler if value is None else value for value in values]

@@ -5,7 +5,7 @@ import sys
 from dataclasses import MISSING
 
 from ts_wire.buffers import byte_view
-from ts_wire.codec import faults, formats, frame_table, payloads, plan, structs
+from ts_wire.codec import faults, formats, frame_table, payloads, plan, structs, tables
 from ts_wire.codec.adapt import adapt
 from ts_wire.codec.annotations import struct_of
 from ts_wire.codec.declaration import declaration_of, redeclaration_listeners
@@ -28,3 +28,4 @@ include "read.pxi"
 include "flat.pxi"
 include "constructor.pxi"
 include "methods.pxi"
+include "tables.pxi"

@@ -2,5 +2,6 @@
 
 from ts_wire.codec.reference.decoder import decode
 from ts_wire.codec.reference.encoder import encode
+from ts_wire.codec.tables import join_rows, split_columns
 
-__all__ = ["decode", "encode"]
+__all__ = ["decode", "encode", "join_rows", "split_columns"]
