@@ -63,7 +63,8 @@ from ts_wire.messages.control import (
     UpdateWeightsFromTensorReqInput,
     UpdateWeightsFromTensorReqOutput,
 )
-from ts_wire.messages.control_families import ControlOutput, ControlRequest, MemoryBound, Outcome
+from ts_wire.messages.control_families import ControlOutput, ControlRequest, MemoryBound
+from ts_wire.messages.conventions import Outcome
 from ts_wire.messages.generate import SamplingParams, SessionParams, TokenizedGenerateReqInput
 from ts_wire.messages.handshake import (
     EngineCoreReadyResponse,

@@ -2,15 +2,48 @@ import pytest
 
 import ts_wire as w
 from tests.support import CAPTURES, from_hex, json_lines
-from ts_wire.protocol.methods import METHODS, request_of
+from ts_wire.protocol.methods import METHODS, body_of, method_of, request_of, stray_keys
 
 
 def request(method, *args):
     return request_of(w.ControlCall(call_id=1, method=method, args=list(args)))
 
 
-def test_every_operation_has_a_name():
-    assert set(METHODS.values()) == set(w.AnyControlRequest.__args__)
+@pytest.mark.parametrize(
+    "typed",
+    [
+        w.PauseSchedulerReqInput(),
+        w.UpdateWeightsFromDistributedReqInput(
+            names=("w",), dtype_names=["bfloat16"], shapes=[(8,)], weight_version=None
+        ),
+        w.UpdateWeightsFromMooncakeReqInput(version=3, flush_cache=False, weight_version=None),
+        w.ProfileReq(type=w.ProfileReqType.START_PROFILE, num_steps=2),
+        w.ProfileReq(type=w.ProfileReqType.STOP_PROFILE),
+        w.ReleaseMemoryOccupationReqInput(tags=[]),
+    ],
+)
+def test_a_requests_body_means_that_request(typed):
+    assert request(method_of(typed).name, body_of(typed)).encode() == typed.encode()
+
+
+def test_a_body_has_the_routes_defaults():
+    assert request("pause_generation").mode == "wait"
+    assert request("PauseSchedulerReqInput").mode == "abort"
+    assert request("update_weights_from_disk", {"model_path": "/m"}).flush_cache
+    flushed = request("update_weights_from_mooncake", {"version": 3})
+    assert (flushed.flush_cache, flushed.weight_version) == (True, "3")
+    unflushed = request("update_weights_from_mooncake", {"version": 3, "flush_cache": False})
+    assert unflushed.weight_version is None
+
+
+def test_keys_that_name_no_field():
+    assert request("pause_generation", {"mod": "abort"}).mode == "wait"
+    (warning,) = stray_keys("pause_generation", {"mod": "abort"})
+    assert "'mod'" in warning and "mode" in warning
+    with pytest.raises(w.EncodeError, match="num_steps"):
+        request("start_profile", {"num_step": 2})
+    with pytest.raises(w.EncodeError, match="dtypes: a required field is missing"):
+        request("update_weights_from_distributed", {"names": [], "dtype_names": [], "shapes": []})
 
 
 def test_the_calls_that_the_gateway_passed_on():
@@ -39,11 +72,10 @@ def test_a_trainers_spelling():
     assert request(
         "update_weights_from_distributed", body
     ) == w.UpdateWeightsFromDistributedReqInput(
-        names=["w"], dtype_names=["bfloat16"], shapes=[[8]], weight_version=None
+        names=["w"], dtype_names=["bfloat16"], shapes=[[8]], weight_version=None, flush_cache=False
     )
     assert request("flush_cache", 2.5) == w.FlushCacheReqInput()
     assert request("stop_profile").type is w.ProfileReqType.STOP_PROFILE
-    assert request("update_weights_from_mooncake", {"version": 3}).flush_cache
 
 
 @pytest.mark.parametrize(

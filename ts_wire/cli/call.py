@@ -12,7 +12,6 @@ from typing import Any
 
 from ts_wire.cli import link_options, status
 from ts_wire.codec import faults, plan
-from ts_wire.codec.annotations import struct_of
 from ts_wire.codec.formats import Format
 from ts_wire.codec.json_form import from_json, to_json
 from ts_wire.codec.plan import Node
@@ -20,7 +19,7 @@ from ts_wire.errors import WireError
 from ts_wire.messages.calls import ControlCall
 from ts_wire.messages.control_families import ControlRequest
 from ts_wire.protocol.errors import CallError
-from ts_wire.protocol.methods import ALIASES, METHODS, operation_named, request_named
+from ts_wire.protocol.methods import METHODS, body_fields, request_named, respelled
 from ts_wire.text import quoted
 from ts_wire.transport import Client, ExecutionHandle
 
@@ -122,14 +121,15 @@ def _parse(
 ) -> tuple[ControlRequest[Any] | None, dict[str, Any]]:
     nodes: dict[str, Node] = {}
     if not is_unchecked:
-        fields = struct_of(operation_named(operation).__wire__).fields
-        nodes = {field.name: field.node for field in fields}
+        nodes = {key: field.node for key, field in body_fields(operation).items()}
     body: dict[str, Any] = {}
     for pair in pairs:
         name, has_value, text = pair.partition("=")
         if not has_value or name in body:
             raise status.UsageError(f"expected FIELD=VALUE, once for each field: {quoted(pair)}")
-        node = plan.ANY if is_unchecked else nodes.get(ALIASES.get(name, name))
+        if not is_unchecked:
+            (name,) = respelled(operation, {name: text})
+        node = plan.ANY if is_unchecked else nodes.get(name)
         if node is None:
             nearest = faults.nearest(name, nodes)
             raise status.UsageError(f"{operation} has no field {quoted(name)}{nearest}")

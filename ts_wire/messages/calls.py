@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ts_wire.messages.bases import GatewayOutput
-from ts_wire.messages.control_families import Outcome
+from ts_wire.messages.conventions import Outcome
 from ts_wire.wire import Wire
 
 

@@ -1,11 +1,23 @@
-"""The 17 control operations. Each reply comes before its request, which names it."""
+"""The control operations. Each reply comes before its request, which names it.
+
+A class says all that is particular to its operation: the fields, the names by which it is called,
+how long it may take, and how its reply tells success from refusal.
+"""
 
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import Annotated, Any, Literal, TypeAlias, final
 
 from ts_wire.codec.annotations import UNORDERED
-from ts_wire.messages.control_families import ControlOutput, ControlRequest, MemoryBound, Outcome
+from ts_wire.messages.control_families import (
+    LONG_TIMEOUT,
+    SHORT_TIMEOUT,
+    ControlOutput,
+    ControlRequest,
+    MemoryBound,
+    Method,
+)
+from ts_wire.messages.conventions import Outcome
 
 
 class ProfileReqType(IntEnum):
@@ -27,6 +39,8 @@ class FlushCacheReqOutput(ControlOutput):
 @dataclass(slots=True, kw_only=True)
 class FlushCacheReqInput(ControlRequest[FlushCacheReqOutput]):
     """Empties the prefix cache. An engine with requests in flight may refuse."""
+
+    __methods__ = (Method("flush_cache", takes_timeout=True),)
 
 
 @final
@@ -51,7 +65,13 @@ class PauseSchedulerReqInput(ControlRequest[PauseSchedulerReqOutput]):
             `abort` cancels them; both answer once none is left.
     """
 
+    __methods__ = (Method("pause_generation", defaults={"mode": "wait"}),)
+
     mode: Literal["abort", "wait", "keep"] = "abort"
+
+    def default_timeout(self) -> float:
+        # Waiting lasts as long as the longest generation.
+        return LONG_TIMEOUT if self.mode == "wait" else SHORT_TIMEOUT
 
 
 @final
@@ -71,6 +91,8 @@ class ResumeSchedulerReqInput(ControlRequest[ResumeSchedulerReqOutput]):
     It makes a pause or release that still drains fail, and is refused while memory is released.
     """
 
+    __methods__ = (Method("continue_generation"),)
+
 
 @final
 @dataclass(slots=True, kw_only=True)
@@ -84,6 +106,8 @@ class IsSchedulerPausedReqOutput(ControlOutput):
 @dataclass(slots=True, kw_only=True)
 class IsSchedulerPausedReqInput(ControlRequest[IsSchedulerPausedReqOutput]):
     """Asks whether the scheduler is paused."""
+
+    __methods__ = (Method("is_paused", is_served=False),)
 
 
 @final
@@ -105,6 +129,8 @@ class UpdateWeightFromDiskReqInput(ControlRequest[UpdateWeightFromDiskReqOutput]
         weight_version: The label that the engine reports for the new weights.
         flush_cache: Also drop what was cached under the old weights (revision 1).
     """
+
+    __methods__ = (Method("update_weights_from_disk"),)
 
     model_path: str
     load_format: str | None = None
@@ -131,6 +157,14 @@ class UpdateWeightsFromDistributedReqInput(
     `names`, `dtype_names` and `shapes` have one entry for each tensor, in broadcast order. The
     engine answers only after the last tensor, so broadcast while waiting for the reply.
     """
+
+    __methods__ = (
+        Method(
+            "update_weights_from_distributed",
+            defaults={"flush_cache": False},
+            spellings={"dtype_names": "dtypes"},
+        ),
+    )
 
     names: list[str]
     dtype_names: list[str]
@@ -160,6 +194,10 @@ class UpdateWeightsFromTensorReqInput(
         serialized_named_tensors: Opaque to ts_wire, which never deserialises them.
     """
 
+    __methods__ = (
+        Method("update_weights_from_tensor", is_served=False, defaults={"flush_cache": True}),
+    )
+
     serialized_named_tensors: list[bytes]
     load_format: str | None
     flush_cache: bool
@@ -185,12 +223,18 @@ class InitWeightsUpdateGroupReqInput(ControlRequest[InitWeightsUpdateGroupReqOut
         world_size: The size of the whole group, trainer included.
     """
 
+    __methods__ = (Method("init_weights_update_group"),)
+
     master_address: str
     master_port: int
     rank_offset: int
     world_size: int
     group_name: str = "weight_update_group"
     backend: str = "nccl"
+
+    def default_timeout(self) -> float:
+        # The engine answers once every member has joined.
+        return LONG_TIMEOUT
 
 
 @final
@@ -206,6 +250,8 @@ class DestroyWeightsUpdateGroupReqOutput(ControlOutput):
 @dataclass(slots=True, kw_only=True)
 class DestroyWeightsUpdateGroupReqInput(ControlRequest[DestroyWeightsUpdateGroupReqOutput]):
     """Leaves the process group that `InitWeightsUpdateGroupReqInput` joined."""
+
+    __methods__ = (Method("destroy_weights_update_group"),)
 
     group_name: str = "weight_update_group"
 
@@ -226,6 +272,18 @@ class UpdateWeightsFromMooncakeReqInput(
 ):
     """Loads the weights that a trainer published to the Mooncake store as `version`."""
 
+    __methods__ = (
+        Method(
+            "update_weights_from_mooncake",
+            defaults={
+                "flush_cache": True,
+                "weight_version": lambda body: (
+                    str(body["version"]) if body["flush_cache"] else None
+                ),
+            },
+        ),
+    )
+
     version: int
     flush_cache: bool
     weight_version: str | None
@@ -244,6 +302,8 @@ class RebalanceExpertsReqOutput(ControlOutput):
 @dataclass(slots=True, kw_only=True)
 class RebalanceExpertsReqInput(ControlRequest[RebalanceExpertsReqOutput]):
     """Redistributes a mixture-of-experts model's experts over its GPUs."""
+
+    __methods__ = (Method("rebalance_experts"),)
 
 
 @final
@@ -268,6 +328,8 @@ class ReleaseMemoryOccupationReqInput(
         tags: The regions to free, `weights` and `kv_cache`. None means both.
     """
 
+    __methods__ = (Method("release_memory_occupation"),)
+
     tags: Annotated[list[str], UNORDERED] | None = None
 
 
@@ -290,6 +352,8 @@ class ResumeMemoryOccupationReqInput(ControlRequest[ResumeMemoryOccupationReqOut
             refused.
     """
 
+    __methods__ = (Method("resume_memory_occupation"),)
+
     tags: Annotated[list[str], UNORDERED] | None = None
 
 
@@ -306,6 +370,8 @@ class IsSleepingReqOutput(ControlOutput):
 class IsSleepingReqInput(ControlRequest[IsSleepingReqOutput]):
     """Asks whether any memory is released."""
 
+    __methods__ = (Method("is_sleeping", is_served=False),)
+
 
 @final
 @dataclass(slots=True, kw_only=True)
@@ -319,6 +385,8 @@ class GetInternalStateReqOutput(ControlOutput):
 @dataclass(slots=True, kw_only=True)
 class GetInternalStateReq(ControlRequest[GetInternalStateReqOutput]):
     """Asks for the scheduler's settings and counters."""
+
+    __methods__ = (Method("get_internal_state", is_served=False),)
 
 
 @final
@@ -337,6 +405,8 @@ class SetInternalStateReqOutput(ControlOutput):
 @dataclass(slots=True, kw_only=True)
 class SetInternalStateReq(ControlRequest[SetInternalStateReqOutput]):
     """Changes server arguments of a running engine. Release 0.1.1 always refuses."""
+
+    __methods__ = (Method("set_internal_state", is_served=False),)
 
     server_args: dict[str, Any]
 
@@ -361,6 +431,13 @@ class ProfileReq(ControlRequest[ProfileReqOutput]):
         num_steps: Stop by itself after this many steps.
         activities: What to record, such as `CPU` and `GPU`.
     """
+
+    __methods__ = (
+        Method(
+            "start_profile", implies={"type": ProfileReqType.START_PROFILE}, refuses_other_keys=True
+        ),
+        Method("stop_profile", implies={"type": ProfileReqType.STOP_PROFILE}),
+    )
 
     type: ProfileReqType
     output_dir: str | None = None

@@ -3,13 +3,17 @@
 # The overloads below narrow `cls` on purpose, which mypy reports.
 # mypy: disable-error-code="misc, overload-overlap"
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Generic, NamedTuple, Protocol, TypeVar, get_args, overload
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Protocol, TypeVar, get_args, overload
 
 from ts_wire.errors import DeclarationError
 from ts_wire.messages.bases import GatewayOutput, Routed, TaggedControlRequest
+from ts_wire.messages.conventions import Outcome, outcome_in_fields, refusal_of
 
 if TYPE_CHECKING:
+    from typing_extensions import Self
+
     from ts_wire.buffers import Buffer
     from ts_wire.codec.limits import Limits
     from ts_wire.messages.control import AnyControlOutput, AnyControlRequest
@@ -23,12 +27,32 @@ if TYPE_CHECKING:
     _Output = TypeVar("_Output", bound=AnyControlOutput | _Variant)
     _Request = TypeVar("_Request", bound=AnyControlRequest)
 
+SHORT_TIMEOUT = 60.0
+LONG_TIMEOUT = 1800.0
 
-class Outcome(NamedTuple):
-    """What one engine said about one operation."""
 
-    success: bool
-    message: str
+@dataclass(frozen=True, slots=True)
+class Method:
+    """A name by which an operation is called: as a `ControlCall`, or as an HTTP route.
+
+    Its body has the request's fields, but for these differences.
+
+    Attributes:
+        is_served: False if no engine takes this name, so that the operation must go tagged.
+        implies: The fields that the name itself sets.
+        defaults: By field. A function gets the other fields' values.
+        spellings: The body's key, by field.
+        takes_timeout: A number of seconds stands in place of the body.
+        refuses_other_keys: Other methods ignore a key that names no field.
+    """
+
+    name: str
+    is_served: bool = True
+    implies: Mapping[str, Any] = field(default_factory=dict)
+    defaults: Mapping[str, Any] = field(default_factory=dict)
+    spellings: Mapping[str, str] = field(default_factory=dict)
+    takes_timeout: bool = False
+    refuses_other_keys: bool = False
 
 
 class MemoryBound:
@@ -40,14 +64,24 @@ class MemoryBound:
 class ControlOutput(Routed, GatewayOutput, family=True):
     """An engine's reply to a control request. It carries no call id and no rank.
 
-    `decode` and `knows` cover the protocol's 17 replies, whatever else a program declares.
+    `decode` and `knows` cover the protocol's replies, whatever else a program declares.
     """
 
     __slots__ = ()
 
     def outcome(self) -> Outcome:
         """Return whether this engine carried the operation out, and what it said."""
-        return Outcome(getattr(self, "success", True), getattr(self, "message", None) or "")
+        return outcome_in_fields(self)
+
+    @classmethod
+    def refusal(cls, message: str) -> "Self | None":
+        """Return a reply that says no, or None if this class has no way to, like a query's.
+
+        `success` is false, `message` holds the reason, and other required fields are blank.
+        Override this together with `outcome` if your reply fails in another way.
+        """
+        reply: Self | None = refusal_of(cls, message)
+        return reply
 
     if TYPE_CHECKING:
         # A union of final classes lets a type checker prove that a `match` is exhaustive.
@@ -77,10 +111,15 @@ Reply_co = TypeVar("Reply_co", bound=ControlOutput, covariant=True)
 class ControlRequest(TaggedControlRequest, Generic[Reply_co], family=True):
     """An operation on a scheduler. A variant is a `ControlRequest[ItsReply]`.
 
-    `decode` and `knows` cover the protocol's 17 requests, whatever else a program declares.
+    `decode` and `knows` cover the protocol's requests, whatever else a program declares.
     """
 
     __slots__ = ()
+    __methods__: ClassVar[tuple[Method, ...]] = ()
+
+    def default_timeout(self) -> float:
+        """Return the seconds that a caller waits for the replies, unless told otherwise."""
+        return LONG_TIMEOUT if isinstance(self, MemoryBound) else SHORT_TIMEOUT
 
     @classmethod
     def reply_type(cls) -> type[Reply_co]:

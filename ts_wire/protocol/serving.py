@@ -2,7 +2,8 @@
 
 import json
 from collections.abc import Callable, Sequence
-from dataclasses import MISSING, dataclass, fields
+from dataclasses import dataclass
+from functools import partial
 from typing import Any, Generic, TypeAlias, final
 
 import msgpack
@@ -10,6 +11,7 @@ import msgpack
 from ts_wire.codec.json_form import to_json
 from ts_wire.errors import DecodeError, WireError
 from ts_wire.frames import ADD, CONTROL, Abort, decode_request
+from ts_wire.messages import conventions
 from ts_wire.messages.bases import TaggedControlRequest
 from ts_wire.messages.calls import ControlCall, ControlReplySlim
 from ts_wire.messages.catalog import STRUCTS
@@ -184,20 +186,9 @@ def aborted_row(rid: str, message: str) -> OutputRow:
 
 def _failure(cls: Any, message: str) -> Frames | None:
     """Return a reply of this class that says no, or None if the class cannot."""
-    known = {
-        "success": False,
-        "updated": False,
-        "message": _encodable(message),
-        "server_args": {},
-        "session_id": None,
-    }
-    values = {each.name: known[each.name] for each in fields(cls) if each.name in known}
-    is_complete = all(
-        each.name in values or each.default is not MISSING or each.default_factory is not MISSING
-        for each in fields(cls)
-    )
-    can_fail = "success" in values or "updated" in values
-    return [cls(**values).encode()] if is_complete and can_fail else None
+    build = getattr(cls, "refusal", None) or partial(conventions.refusal_of, cls)
+    refusal = build(_encodable(message))
+    return None if refusal is None else [refusal.encode()]
 
 
 def _findings(reply: ControlOutput) -> str:

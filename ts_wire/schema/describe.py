@@ -10,9 +10,10 @@ from ts_wire.codec import plan
 from ts_wire.codec.annotations import struct_of
 from ts_wire.codec.plan import Kind, Node
 from ts_wire.codec.structs import default_of
+from ts_wire.messages import conventions
 from ts_wire.messages.catalog import STRUCTS
 from ts_wire.messages.control_families import ControlOutput, ControlRequest
-from ts_wire.schema import defaults, roles
+from ts_wire.schema import defaults
 from ts_wire.schema.model import (
     Choice,
     Description,
@@ -65,16 +66,22 @@ def _any_of(names: Iterable[str]) -> Type:
 def _struct(cls: type[Wire], enums: dict[str, dict[str, Choice]]) -> StructSpec:
     struct = struct_of(cls.__wire__)
     docs = {name: text for base in reversed(cls.__mro__) for name, text in _field_docs(base)}
-    reply = cls.reply_type().tag() if issubclass(cls, ControlRequest) else None
     return StructSpec(
         name=struct.tag,
         layout=struct.layout,
         fields=tuple(_field(each, docs.get(each.attribute, ""), enums) for each in struct.fields),
         tag=struct.tag if struct.layout == "tagged" else None,
-        direction=roles.direction_of(struct.tag),
-        reply=reply or roles.REPLIES.get(struct.tag),
+        direction=conventions.direction_of(struct.tag),
+        reply=_reply_to(cls),
         doc="\n\n".join(map(_one_line, _docstring(cls)[0].strip().split("\n\n"))),
     )
+
+
+def _reply_to(cls: type[Wire]) -> str | None:
+    if issubclass(cls, ControlRequest):
+        return str(cls.reply_type().tag())
+    name = conventions.reply_name(cls.tag())
+    return name if name in STRUCTS else None
 
 
 def _docstring(cls: type) -> tuple[str, str]:

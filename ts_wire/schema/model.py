@@ -3,9 +3,10 @@
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Literal, TypeAlias
+from typing import Any, TypeAlias
 
 from ts_wire.codec.plan import Layout
+from ts_wire.messages.conventions import Direction
 
 FORMAT_KEY = "ts_wire_schema"
 FORMAT_VERSION = 1
@@ -15,7 +16,6 @@ SEQUENCES = ("list", "set", "var_tuple")
 # The engine's handshake classes carry it; their names never travel.
 _ENGINE_PREFIX = "Wire"
 
-Direction: TypeAlias = Literal["to_engine", "from_engine"]
 Choice: TypeAlias = int | str
 
 

@@ -6,6 +6,7 @@ from typing import cast, get_args
 
 from ts_wire.codec.plan import Layout
 from ts_wire.errors import EncodeError
+from ts_wire.messages.conventions import Direction
 from ts_wire.schema import defaults, limits
 from ts_wire.schema.errors import SchemaError
 from ts_wire.schema.file import json_cursor
@@ -17,7 +18,6 @@ from ts_wire.schema.model import (
     SEQUENCES,
     Choice,
     Description,
-    Direction,
     FieldSpec,
     RequestType,
     StructSpec,

@@ -6,7 +6,8 @@ from dataclasses import replace
 from typing import Any, cast
 
 from ts_wire.errors import EncodeError
-from ts_wire.schema import defaults, limits, roles
+from ts_wire.messages import conventions
+from ts_wire.schema import defaults, limits
 from ts_wire.schema.errors import SchemaError, SourceError
 from ts_wire.schema.file.reader import is_choice, loads
 from ts_wire.schema.file.writer import dumps
@@ -149,11 +150,11 @@ class _Exporter:
             tag=cast(Choice | None, tag),
             tag_field=str(declared.options["tag_field"]) if is_map and tag is not None else None,
             refuses_unknown=bool(declared.options.get("forbid_unknown_fields")),
-            direction=roles.direction_of(cls.name),
+            direction=conventions.direction_of(cls.name),
         )
 
     def _with_reply(self, cls: Class, struct: StructSpec) -> StructSpec:
-        name = roles.reply_name(cls.name)
+        name = conventions.reply_name(cls.name)
         reply = self._names.in_module(cls.outer, name) if name and cls.owner is None else None
         if isinstance(reply, Class) and self._declarations.has_fields(reply):
             return replace(struct, reply=self._class_names.get(reply))
