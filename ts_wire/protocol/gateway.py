@@ -30,8 +30,8 @@ from ts_wire.protocol.pending import (
     snapshot,
 )
 from ts_wire.protocol.salvage import first_two
-from ts_wire.protocol.sampling import STOP_STRINGS_REFUSED, objection_to_length
 from ts_wire.protocol.session import Port, Session
+from ts_wire.rules.requests import STOP_STRINGS_REFUSED, objection_to_length
 from ts_wire.text import quoted
 
 

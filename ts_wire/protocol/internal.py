@@ -11,8 +11,8 @@ from ts_wire.protocol import outputs
 from ts_wire.protocol.errors import InvalidJobError, UnsupportedError
 from ts_wire.protocol.pending import Frames, NamedCall, Pending, Stream, snapshot
 from ts_wire.protocol.rows import rows_of
-from ts_wire.protocol.sampling import objection_to_length
 from ts_wire.protocol.session import Port, Session
+from ts_wire.rules.requests import objection_to_length
 from ts_wire.wire import Message
 
 Side: TypeAlias = Literal["input", "output"]

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, SupportsIndex, final
 from ts_wire.messages.generate import SamplingParams, SessionParams, TokenizedGenerateReqInput
 from ts_wire.messages.multimodal import MultimodalInputs
 from ts_wire.protocol.errors import InvalidJobError
-from ts_wire.protocol.sampling import normalised, objection_to
+from ts_wire.rules.requests import normalised, objection_to
 from ts_wire.text import quoted
 
 

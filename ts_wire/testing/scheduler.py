@@ -9,8 +9,8 @@ from ts_wire.messages import control
 from ts_wire.messages.control_families import ControlOutput, ControlRequest
 from ts_wire.messages.generate import TokenizedGenerateReqInput
 from ts_wire.messages.outputs import OutputRow
-from ts_wire.protocol import sampling
 from ts_wire.protocol.serving import aborted_row
+from ts_wire.rules import requests as sampling
 
 Answer: TypeAlias = Callable[[ControlOutput], None]
 WeightLoad: TypeAlias = (
