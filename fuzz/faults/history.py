@@ -1,0 +1,91 @@
+"""What a run writes down, and what the engines are known to answer.
+
+Every operation has a serial number. Its tokens and replies follow from that number alone, so the
+checker needs no record from the engines, and an answer that strays to another operation shows.
+"""
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+RANKS = 2
+LABEL_PREFIX = "op-"
+
+
+def label_of(serial: int) -> str:
+    return f"{LABEL_PREFIX}{serial}"
+
+
+def token_of(serial: int, position: int) -> int:
+    return (serial * 7919 + position * 31) % 100_003
+
+
+def reply_to(label: str, rank: int) -> tuple[bool, str]:
+    """Return a rank's verdict and message. Each rank refuses one call in a hundred."""
+    return not label.endswith(f"7{rank}"), f"{label} from rank {rank}"
+
+
+@dataclass
+class Attempt:
+    """One call or stream. Times are those of `time.monotonic`, which all hosts share.
+
+    Attributes:
+        outcome: `done`; `open` if it never ended; `aborted` by the engine; `abandoned` or
+            `interrupted` by its caller; or the class name of the `WireError` that it raised. Any
+            other exception is `crashed`.
+        longest_wait: The most seconds that one `wait` or one row took.
+        is_doomed: Its engines were out of reach when it began, and stayed so until it ended.
+        length: How many tokens the stream asked for.
+    """
+
+    serial: int
+    kind: Literal["stream", "tagged call", "named call"]
+    timeout: float
+    started: float
+    ended: float = 0.0
+    outcome: str = "open"
+    error: str = ""
+    longest_wait: float = 0.0
+    is_doomed: bool = False
+    length: int = 0
+    tokens: list[int] = field(default_factory=list)
+    replies: list[tuple[bool, str]] = field(default_factory=list)
+    success: bool = False
+
+
+@dataclass
+class Strike:
+    """One fault, from its start until every caller was served again.
+
+    Attributes:
+        is_harmless: No connection and no engine was lost, so no operation has reason to fail.
+        overheard: How many requests went to a stray connection.
+        recovery: `unaided`, after a `restart` of the engines, or `never`.
+    """
+
+    name: str
+    is_harmless: bool
+    started: float
+    detail: str = ""
+    overheard: int = 0
+    recovery: Literal["unaided", "restart", "never"] = "unaided"
+
+
+def line_of(record: Attempt | Strike) -> str:
+    return json.dumps(vars(record), separators=(",", ":")) + "\n"
+
+
+def read_attempts(folder: Path) -> Iterator[Attempt]:
+    return (Attempt(**fields) for fields in _read(folder / "attempts.jsonl"))
+
+
+def read_strikes(folder: Path) -> list[Strike]:
+    return [Strike(**fields) for fields in _read(folder / "strikes.jsonl")]
+
+
+def _read(path: Path) -> Iterator[Any]:
+    with path.open(encoding="utf-8") as lines:
+        # A client that was killed may have left half a line.
+        yield from (json.loads(line) for line in lines if line.endswith("\n"))

@@ -1,0 +1,314 @@
+"""The callers: each submits a batch of calls and streams, sees all of them end, and starts again.
+
+They are coroutines, so that one text serves both clients. With `Blocking` waits such a coroutine
+never suspends, and a thread runs it like a plain function.
+"""
+
+import asyncio
+import contextlib
+import itertools
+import random
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, TextIO, TypeVar
+
+import ts_wire as w
+from fuzz.faults.history import RANKS, Attempt, label_of, line_of
+from ts_wire import transport as t
+
+_Result = TypeVar("_Result")
+
+TIMEOUT_SECONDS = 0.6
+HASTY_SECONDS = 0.01
+DOOMED_TIMEOUT_SECONDS = 40.0
+# Each caller has one type to itself, so it knows when resetting that type is safe.
+TAGGED: list[Callable[[str], w.ControlRequest[Any]]] = [
+    lambda label: w.UpdateWeightFromDiskReqInput(model_path="/ckpt", weight_version=label),
+    lambda label: w.DestroyWeightsUpdateGroupReqInput(group_name=label),
+    lambda label: w.ProfileReq(type=w.ProfileReqType.START_PROFILE, profile_id=label),
+]
+_BATCHES = {
+    "gateway": {"tagged call": 4, "named call": 30, "stream": 30},
+    "internal": {"tagged call": 6, "stream": 60},
+}
+
+
+@dataclass
+class Conditions:
+    """What the nemesis has told the callers.
+
+    Attributes:
+        calm_since: When the last fault was over. None during one.
+        is_doomed: The engines are out of reach, and stay so until every caller has given up.
+    """
+
+    calm_since: float | None = None
+    is_doomed: bool = False
+    is_interrupting: bool = False
+    is_over: bool = False
+
+
+class Journal:
+    """Numbers the attempts, and writes each one down when it has ended."""
+
+    def __init__(self, file: TextIO) -> None:
+        self._file, self._lock = file, threading.Lock()
+        self._open: dict[int, Attempt] = {}
+        self._serials = itertools.count(1)
+        self.ended = 0
+
+    def begin(self, kind: Any, timeout: float) -> Attempt:
+        attempt = Attempt(next(self._serials), kind, timeout, time.monotonic())
+        self._open[attempt.serial] = attempt
+        return attempt
+
+    def end(self, attempt: Attempt, outcome: str) -> None:
+        attempt.ended, attempt.outcome = time.monotonic(), outcome
+        with self._lock:
+            self._file.write(line_of(self._open.pop(attempt.serial)))
+            self.ended += 1
+
+    def close(self) -> None:
+        with self._lock:
+            self._file.writelines(map(line_of, list(self._open.values())))
+            self._file.close()
+
+
+class Interrupter:
+    """Raises `KeyboardInterrupt` from a real signal, some microseconds into a call."""
+
+    def __init__(self, conditions: Conditions, chance: random.Random) -> None:
+        self._conditions, self._chance = conditions, chance
+        self._is_armed = False
+        signal.signal(signal.SIGALRM, self._on_alarm)
+
+    def is_due(self) -> bool:
+        return self._conditions.is_interrupting and self._chance.random() < 0.5
+
+    def run(self, action: Callable[[], _Result]) -> _Result:
+        if threading.current_thread() is not threading.main_thread() or not self.is_due():
+            return action()
+        try:
+            self._is_armed = True
+            signal.setitimer(signal.ITIMER_REAL, 10 ** self._chance.uniform(-5.5, -3))
+            return action()
+        finally:
+            self._is_armed = False
+            signal.setitimer(signal.ITIMER_REAL, 0)
+
+    def _on_alarm(self, *_: object) -> None:
+        if self._is_armed:
+            self._is_armed = False
+            raise KeyboardInterrupt
+
+
+@dataclass
+class Blocking:
+    """How a thread waits."""
+
+    interrupter: Interrupter
+
+    async def result(self, handle: t.ExecutionHandle[Any]) -> t.CallResult[Any]:
+        return self.interrupter.run(handle.wait)
+
+    async def row(self, stream: t.TokenStream) -> w.OutputRow | None:
+        return self.interrupter.run(lambda: next(stream, None))
+
+    async def sleep(self, seconds: float) -> None:
+        time.sleep(seconds)
+
+
+@dataclass
+class Awaiting:
+    """How a task waits. What interrupts it there is its cancellation."""
+
+    interrupter: Interrupter
+
+    async def result(self, handle: t.ExecutionHandle[Any]) -> t.CallResult[Any]:
+        with self._cancellable():
+            return await handle
+
+    async def row(self, stream: t.TokenStream) -> w.OutputRow | None:
+        with self._cancellable():
+            return await anext(stream, None)
+
+    async def sleep(self, seconds: float) -> None:
+        await asyncio.sleep(seconds)
+
+    @contextlib.contextmanager
+    def _cancellable(self) -> Iterator[None]:
+        task = asyncio.current_task()
+        with contextlib.ExitStack() as stack:
+            if task is not None and self.interrupter.is_due():
+                stack.callback(task.get_loop().call_later(HASTY_SECONDS, task.cancel).cancel)
+            yield
+
+
+@dataclass
+class Caller:
+    """One thread or task of the client's program.
+
+    Attributes:
+        served_since: When the last batch began in which nothing failed.
+        doomed_submitted, doomed_ended: How far it is with its doomed batch.
+    """
+
+    client: t.Client | t.AsyncClient
+    link: str
+    tagged: Callable[[str], w.ControlRequest[Any]]
+    waits: Blocking | Awaiting
+    conditions: Conditions
+    journal: Journal
+    chance: random.Random
+    served_since: float = 0.0
+    doomed_submitted: bool = False
+    doomed_ended: bool = False
+    _abandoned_rids: list[str] = field(default_factory=list)
+
+    async def run(self) -> None:
+        kinds = full = [kind for kind, count in _BATCHES[self.link].items() for _ in range(count)]
+        while not self.conditions.is_over:
+            started = time.monotonic()
+            self.chance.shuffle(kinds)
+            if self.conditions.is_doomed:
+                await self._run_doomed_batch()
+                continue
+            batch = [self._submit_any(kind) for kind in kinds]
+            failures = [(each, await self._finish(each, handle)) for each, handle in batch]
+            failures = [(each, error) for each, error in failures if _is_setback(each, error)]
+            if not failures and kinds is full:
+                self.served_since = started
+            if any(_was_held_back(each, error) for each, error in failures):
+                await self._reset_if_safe()
+            # Operations that fail must not make up the bulk of a run.
+            kinds = list(_BATCHES[self.link]) if failures else full
+            if failures:
+                await self.waits.sleep(0.1)
+
+    async def _run_doomed_batch(self) -> None:
+        """With these timeouts, nothing ends in time unless the client notices the loss itself."""
+        batch = [self._submit(kind, DOOMED_TIMEOUT_SECONDS) for kind in _BATCHES[self.link]]
+        self.doomed_submitted = True
+        for attempt, handle in batch:
+            attempt.is_doomed = True
+            await self._finish(attempt, handle)
+        self.doomed_ended = True
+        while self.conditions.is_doomed:
+            await self.waits.sleep(0.05)
+        self.doomed_submitted = self.doomed_ended = False
+
+    async def _reset_if_safe(self) -> None:
+        """An engine's outputs keep their order. Once each rank has served a later stream on a
+        sound network, the replies that are still owed will never come."""
+        calm_since = self.conditions.calm_since
+        probes = [self._submit("stream", TIMEOUT_SECONDS, rank=rank) for rank in range(RANKS)]
+        for attempt, handle in probes:
+            await self._finish(attempt, handle)
+        is_calm = calm_since is not None and calm_since == self.conditions.calm_since
+        if is_calm and all(attempt.outcome == "done" for attempt, _ in probes):
+            self.client.reset(type(self.tagged("")))
+
+    def _submit_any(self, kind: str) -> tuple[Attempt, Any]:
+        is_hasty = self.chance.random() < 0.01
+        rid = None
+        if kind == "stream" and self._abandoned_rids and self.chance.random() < 0.02:
+            rid = self._abandoned_rids.pop(self.chance.randrange(len(self._abandoned_rids)))
+        return self._submit(kind, HASTY_SECONDS if is_hasty else TIMEOUT_SECONDS, rid=rid)
+
+    def _submit(
+        self, kind: str, timeout: float, *, rank: int | None = None, rid: str | None = None
+    ) -> tuple[Attempt, Any]:
+        """Return the attempt with its handle, or with the exception that took its place."""
+        attempt = self.journal.begin(kind, timeout)
+        label = label_of(attempt.serial)
+        request: Any
+        if kind == "stream":
+            attempt.length = self.chance.choice([1, 1, 2, 2, 3, 3, 4, 8])
+            request = w.TokenizedGenerateReqInput(
+                rid=rid or label,
+                input_ids=[attempt.serial],
+                sampling_params=w.SamplingParams(max_new_tokens=attempt.length),
+                stream=True,
+            )
+            device = self.chance.randrange(RANKS) if rank is None else rank
+            request = t.InferenceJob(request, (device,))
+        elif kind == "named call":
+            body = {"version": attempt.serial, "flush_cache": False, "weight_version": label}
+            request = w.ControlCall(call_id=0, method="update_weights_from_mooncake", args=[body])
+        else:
+            request = self.tagged(label)
+        try:
+            interrupter = self.waits.interrupter
+            return attempt, interrupter.run(lambda: self.client.submit(request, timeout=timeout))
+        except (Exception, KeyboardInterrupt) as error:
+            return attempt, error
+
+    async def _finish(self, attempt: Attempt, handle: Any) -> Exception | None:
+        """See the attempt to its end, write that down, and return its error if it has one."""
+        try:
+            if isinstance(handle, BaseException):
+                raise handle
+            if isinstance(handle, t.TokenStream):
+                outcome = await self._read(attempt, handle)
+            else:
+                outcome = await self._wait(attempt, handle)
+        except (KeyboardInterrupt, asyncio.CancelledError):
+            outcome = "interrupted"
+        except Exception as error:
+            attempt.error = repr(error)
+            attempt.replies = [_said(reply) for reply in getattr(error, "replies", ())]
+            is_documented = isinstance(error, w.WireError)
+            self.journal.end(attempt, type(error).__name__ if is_documented else "crashed")
+            return error
+        self.journal.end(attempt, outcome)
+        return None
+
+    async def _wait(self, call: Attempt, handle: t.ExecutionHandle[Any]) -> str:
+        if self._gives_up(call) and self.waits.interrupter.run(handle.cancel):
+            return "abandoned"
+        with _timed(call):
+            result = await self.waits.result(handle)
+        call.success, call.replies = result.success, [_said(reply) for reply in result.replies]
+        return "done"
+
+    async def _read(self, attempt: Attempt, stream: t.TokenStream) -> str:
+        reason = ""
+        while True:
+            if self._gives_up(attempt) and self.waits.interrupter.run(stream.cancel):
+                self._abandoned_rids = [*self._abandoned_rids[-50:], stream.rid]
+                return "abandoned"
+            with _timed(attempt):
+                row = await self.waits.row(stream)
+            if row is None:
+                return "aborted" if reason == "abort" else "done"
+            attempt.tokens += row.output_ids
+            reason = row.finished_reason
+
+    def _gives_up(self, attempt: Attempt) -> bool:
+        return not attempt.is_doomed and self.chance.random() < 0.02
+
+
+@contextlib.contextmanager
+def _timed(attempt: Attempt) -> Iterator[None]:
+    start = time.monotonic()
+    try:
+        yield
+    finally:
+        attempt.longest_wait = max(attempt.longest_wait, time.monotonic() - start)
+
+
+def _said(reply: Any) -> tuple[bool, str]:
+    return reply.success, reply.message
+
+
+def _is_setback(attempt: Attempt, error: Exception | None) -> bool:
+    """A hasty timeout is the caller's own doing, and so is a reused id that is refused."""
+    is_own_doing = attempt.timeout == HASTY_SECONDS or isinstance(error, t.InvalidJobError)
+    return error is not None and not is_own_doing
+
+
+def _was_held_back(attempt: Attempt, error: Exception | None) -> bool:
+    return attempt.kind == "tagged call" and isinstance(error, t.CallError) and not error.was_sent
