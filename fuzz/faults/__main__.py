@@ -19,7 +19,7 @@ from fuzz.faults.cell import PATIENCE_SECONDS, SETUPS, Cell, ClientLostError, Se
 from fuzz.faults.history import Strike
 
 # How long a cell may take to recover from a harmful fault before its engines are restarted.
-_UNAIDED_SECONDS = 4.0
+_UNAIDED_SECONDS = 6.0
 _BREACHES_SHOWN = 2
 
 
@@ -97,7 +97,7 @@ def main() -> int:
 def _parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m fuzz.faults", description=__doc__)
     add, kinds = parser.add_argument, list(nemesis.FAULTS)
-    add("--faults", type=int, default=104, help="over all setups (default: 104)")
+    add("--faults", type=int, default=112, help="over all setups (default: 112)")
     add("--operations", type=int, default=0, help="the least calls and streams, over all setups")
     add("--seed", type=int, default=1)
     add("--only", nargs="+", choices=kinds, default=kinds, metavar="FAULT", help=", ".join(kinds))

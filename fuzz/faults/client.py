@@ -16,7 +16,7 @@ from fuzz.faults.checker import GRACE_SECONDS
 from fuzz.faults.history import RANKS
 from fuzz.faults.network import address_of
 from fuzz.faults.workload import (
-    TAGGED,
+    HABITS,
     Awaiting,
     Blocking,
     Caller,
@@ -58,10 +58,10 @@ class Program:
         return cls.gateway(handshake=handshake, input=input, output=output, engines=RANKS)
 
     def _begin(self, client: Client | AsyncClient, waits: Blocking | Awaiting) -> list[Caller]:
-        for number, tagged in enumerate(TAGGED):
+        for number, habit in enumerate(HABITS):
             chance = random.Random(f"{self._seed} {number}")
             self._callers.append(
-                Caller(client, self._link, tagged, waits, self._conditions, self._journal, chance)
+                Caller(client, self._link, habit, waits, self._conditions, self._journal, chance)
             )
         threading.Thread(target=self._take_orders, daemon=True).start()
         return self._callers

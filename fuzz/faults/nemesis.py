@@ -92,12 +92,19 @@ class Fault:
             time.sleep(self._seconds / 4)
             self.reset()
 
+    def lose_outputs(self) -> None:
+        """Lose a few steps' outputs and no more, so that streams go on after a hole."""
+        outputs = [each for each in self._network.connections(self._host) if each.role == "output"]
+        with self._network.dropping(f"ip saddr {self._host.ip} tcp dport {PORTS['output']}"):
+            time.sleep(self._seconds / 8)
+            for connection in outputs:
+                self._network.reset(self._host, connection, at_client=False)
+
     def reset_during_load(self) -> None:
         """Reset all connections while the engine is busy with a call that it will answer later."""
         os.kill(self._engine, signal.SIGUSR1)
         time.sleep(SLOW_CALL_SECONDS / 4)
-        for connection in self._network.connections(self._host):
-            self._network.reset(self._host, connection, at_client=True)
+        self._network.reset_all(self._host)
         time.sleep(SLOW_CALL_SECONDS)
 
     def kill(self) -> None:
@@ -161,7 +168,8 @@ HARMLESS = [Fault.drop, Fault.delay, Fault.cut, Fault.stop, Fault.stray, Fault.i
 # Each with how often it comes in a round. Those that lose data are the most telling.
 HARMFUL = {
     Fault.reset: 2,
-    Fault.cut_and_reset: 3,
+    Fault.cut_and_reset: 2,
+    Fault.lose_outputs: 1,
     Fault.reset_during_load: 1,
     Fault.kill: 1,
     Fault.cut_and_kill: 1,

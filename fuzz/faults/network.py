@@ -103,6 +103,9 @@ class Network:
         else:
             engine.run(f"ss -Ktn src {engine.ip}:{connection.port}")
 
+    def reset_all(self, engine: Host) -> None:
+        self.client.run(f"ss -Ktn dst {engine.ip}")
+
     def has_orphans(self, engine: Host) -> bool:
         """Return whether the kernel still tries to deliver what a closed socket had sent."""
         return bool(engine.run("ss -Htn state fin-wait-1 state closing state last-ack"))

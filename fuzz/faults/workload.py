@@ -21,19 +21,53 @@ from ts_wire import transport as t
 
 _Result = TypeVar("_Result")
 
-TIMEOUT_SECONDS = 0.6
+TIMEOUT_SECONDS = 1.0
 HASTY_SECONDS = 0.01
 DOOMED_TIMEOUT_SECONDS = 40.0
-# Each caller has one type to itself, so it knows when resetting that type is safe.
-TAGGED: list[Callable[[str], w.ControlRequest[Any]]] = [
-    lambda label: w.UpdateWeightFromDiskReqInput(model_path="/ckpt", weight_version=label),
-    lambda label: w.DestroyWeightsUpdateGroupReqInput(group_name=label),
-    lambda label: w.ProfileReq(type=w.ProfileReqType.START_PROFILE, profile_id=label),
+
+
+@dataclass(frozen=True)
+class Habit:
+    """What one caller submits in a batch.
+
+    Attributes:
+        tagged: Makes its tagged request. No other caller uses that type, so this one knows when
+            resetting it is safe.
+        lengths: Those that its streams may have.
+    """
+
+    tagged: Callable[[str], w.ControlRequest[Any]]
+    tagged_calls: int
+    named_calls: int
+    streams: int
+    lengths: tuple[int, ...]
+
+    def batch(self, link: str) -> list[str]:
+        # The internal link has no calls by name.
+        named = self.named_calls if link == "gateway" else 0
+        streams = self.streams + self.named_calls - named
+        return ["tagged call"] * self.tagged_calls + ["named call"] * named + ["stream"] * streams
+
+
+def _load(label: str) -> w.ControlRequest[Any]:
+    return w.UpdateWeightFromDiskReqInput(model_path="/checkpoint", weight_version=label)
+
+
+def _leave_group(label: str) -> w.ControlRequest[Any]:
+    return w.DestroyWeightsUpdateGroupReqInput(group_name=label)
+
+
+def _profile(label: str) -> w.ControlRequest[Any]:
+    return w.ProfileReq(type=w.ProfileReqType.START_PROFILE, profile_id=label)
+
+
+HABITS = [
+    # The bulk of a run, in large batches because those cost the least.
+    Habit(_profile, tagged_calls=3, named_calls=60, streams=90, lengths=(1, 1, 1, 2, 2, 3, 5)),
+    # Whenever a fault strikes, a tagged call is in flight, and a stream that outlasts the fault.
+    Habit(_load, tagged_calls=4, named_calls=1, streams=1, lengths=(2,)),
+    Habit(_leave_group, tagged_calls=1, named_calls=1, streams=3, lengths=(35,)),
 ]
-_BATCHES = {
-    "gateway": {"tagged call": 4, "named call": 30, "stream": 30},
-    "internal": {"tagged call": 6, "stream": 60},
-}
 
 
 @dataclass
@@ -158,7 +192,7 @@ class Caller:
 
     client: t.Client | t.AsyncClient
     link: str
-    tagged: Callable[[str], w.ControlRequest[Any]]
+    habit: Habit
     waits: Blocking | Awaiting
     conditions: Conditions
     journal: Journal
@@ -169,7 +203,7 @@ class Caller:
     _abandoned_rids: list[str] = field(default_factory=list)
 
     async def run(self) -> None:
-        kinds = full = [kind for kind, count in _BATCHES[self.link].items() for _ in range(count)]
+        kinds = full = self.habit.batch(self.link)
         while not self.conditions.is_over:
             started = time.monotonic()
             self.chance.shuffle(kinds)
@@ -184,13 +218,14 @@ class Caller:
             if any(_was_held_back(each, error) for each, error in failures):
                 await self._reset_if_safe()
             # Operations that fail must not make up the bulk of a run.
-            kinds = list(_BATCHES[self.link]) if failures else full
+            kinds = sorted(set(full)) if failures else full
             if failures:
                 await self.waits.sleep(0.1)
 
     async def _run_doomed_batch(self) -> None:
         """With these timeouts, nothing ends in time unless the client notices the loss itself."""
-        batch = [self._submit(kind, DOOMED_TIMEOUT_SECONDS) for kind in _BATCHES[self.link]]
+        kinds = sorted(set(self.habit.batch(self.link)))
+        batch = [self._submit(kind, DOOMED_TIMEOUT_SECONDS) for kind in kinds]
         self.doomed_submitted = True
         for attempt, handle in batch:
             attempt.is_doomed = True
@@ -209,7 +244,7 @@ class Caller:
             await self._finish(attempt, handle)
         is_calm = calm_since is not None and calm_since == self.conditions.calm_since
         if is_calm and all(attempt.outcome == "done" for attempt, _ in probes):
-            self.client.reset(type(self.tagged("")))
+            self.client.reset(type(self.habit.tagged("")))
 
     def _submit_any(self, kind: str) -> tuple[Attempt, Any]:
         is_hasty = self.chance.random() < 0.01
@@ -226,7 +261,7 @@ class Caller:
         label = label_of(attempt.serial)
         request: Any
         if kind == "stream":
-            attempt.length = self.chance.choice([1, 1, 2, 2, 3, 3, 4, 8])
+            attempt.length = self.chance.choice(self.habit.lengths) if rank is None else 1
             request = w.TokenizedGenerateReqInput(
                 rid=rid or label,
                 input_ids=[attempt.serial],
@@ -239,7 +274,7 @@ class Caller:
             body = {"version": attempt.serial, "flush_cache": False, "weight_version": label}
             request = w.ControlCall(call_id=0, method="update_weights_from_mooncake", args=[body])
         else:
-            request = self.tagged(label)
+            request = self.habit.tagged(label)
         try:
             interrupter = self.waits.interrupter
             return attempt, interrupter.run(lambda: self.client.submit(request, timeout=timeout))
@@ -288,7 +323,7 @@ class Caller:
             reason = row.finished_reason
 
     def _gives_up(self, attempt: Attempt) -> bool:
-        return not attempt.is_doomed and self.chance.random() < 0.02
+        return not attempt.is_doomed and self.chance.random() < 0.01
 
 
 @contextlib.contextmanager
