@@ -140,3 +140,8 @@ def test_a_changed_file_is_refused_or_wholly_usable(data):
     assert len(loaded.classes()) >= len(loaded.messages) - 1
     assert json.loads(json_schema.json_schema(loaded))
     assert listing.markdown(loaded)
+
+
+def test_character_that_spoils_a_long_name_is_named():
+    with pytest.raises(schema.SchemaError, match=r"name: expected .*, with '\\xa0'"):
+        described({}, name="x" * 100 + "\xa0")

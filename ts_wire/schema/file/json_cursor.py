@@ -74,9 +74,10 @@ class Cursor:
     def name(self) -> str:
         name = self.expect(str)
         if not is_name(name):
+            odd = next((f", with {each!r}" for each in name if not each.isprintable()), "")
             raise self.error(
                 f"expected 1 to {limits.MAX_NAME_CHARACTERS} printable characters, "
-                f"got {quoted(name)}"
+                f"got {quoted(name)}{odd}"
             )
         return name
 
