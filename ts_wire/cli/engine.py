@@ -10,6 +10,7 @@ from typing import Any
 from ts_wire.cli import link_options, status
 from ts_wire.protocol.errors import UnsupportedError
 from ts_wire.protocol.methods import operation_named
+from ts_wire.rules.states import REVISION_1, REVISIONS
 from ts_wire.testing.engine import SimulatedEngine
 from ts_wire.text import counted
 
@@ -39,6 +40,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default=0.001,
         metavar="S",
         help="the time between two tokens (0.001)",
+    )
+    parser.add_argument(
+        "--revision",
+        choices=list(REVISIONS),
+        default=REVISION_1.name,
+        help=f"whose rules to keep ({REVISION_1.name})",
     )
     faults = parser.add_argument_group(
         "faults", "OP is a method name or a tag. OP@RANK strikes one rank. Each flag may repeat."
@@ -73,7 +80,7 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _engine(arguments: argparse.Namespace) -> tuple[SimulatedEngine, str]:
-    names = ("ranks", "vocab_size", "max_model_len", "step_seconds")
+    names = ("ranks", "vocab_size", "max_model_len", "step_seconds", "revision")
     options = {name: getattr(arguments, name) for name in names} | {"start": False}
     handshake = link_options.handshake_of(arguments)
     if handshake is not None:

@@ -72,11 +72,16 @@ def outcome_in_fields(reply: object) -> Outcome:
 def refusal_of(reply_type: type, message: str) -> Any:
     """Return a reply of this class that says no, or None if no such reply can be made up."""
     given = dict.fromkeys(_OUTCOME_FIELDS, False) | {"message": message}
-    reply = filled(reply_type, given)
+    reply = _filled(reply_type, given)
     return None if outcome_of(reply).success else reply
 
 
-def filled(cls: Any, given: dict[str, Any]) -> Any:
+def success_of(reply_type: type, message: object) -> Any:
+    """Return a reply of this class that says yes."""
+    return _filled(reply_type, dict.fromkeys(_OUTCOME_FIELDS, True) | {"message": message})
+
+
+def _filled(cls: Any, given: dict[str, Any]) -> Any:
     """Build a struct from those of `given` that it has. Other required fields are left blank."""
     values = {
         field.attribute: given[field.name] if field.name in given else _blank(field.node)
@@ -101,5 +106,5 @@ def _blank(node: Node) -> Any:
             return TensorHandle(dtype="uint8", shape=(0,), data=b"")
         case Kind.STRUCT | Kind.TAGGED:
             declared = node.declarations[0]
-            return filled(next(iter(declared.variants.values()), declared).cls, {})
+            return _filled(next(iter(declared.variants.values()), declared).cls, {})
     return _BLANKS[node.kind]()

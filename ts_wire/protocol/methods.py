@@ -121,6 +121,14 @@ def request_of(call: ControlCall) -> ControlRequest[Any]:
     raise faults.placed(EncodeError, [tag], "args must be empty, or one map of fields")
 
 
+def timeout_in(call: ControlCall) -> float:
+    """Return the seconds that stand in place of a call's body, or 0."""
+    match call.args:
+        case [int() | float() as seconds] if seconds > 0:
+            return float(seconds)
+    return 0.0
+
+
 def request_named(name: str, body: Mapping[Any, Any]) -> ControlRequest[Any]:
     """Read a body as an engine does. Nil counts as absent.
 

@@ -71,18 +71,23 @@ def _finish_type(detail: dict[Any, Any]) -> str:
 
 
 def encode_rows(
-    rows: Sequence[OutputRow], engine_index: int | None, limits: Limits = DEFAULT_LIMITS
+    rows: Sequence[OutputRow],
+    engine_index: int | None,
+    limits: Limits = DEFAULT_LIMITS,
+    **load: int,
 ) -> list[bytes]:
     """Return the frames of one step: for that engine of the gateway link, or the internal link's.
 
     Raises:
         EncodeError: A row's field is invalid.
     """
-    batch = full_batch(rows) if engine_index is None else slim_batch(rows, engine_index)
+    batch = full_batch(rows) if engine_index is None else slim_batch(rows, engine_index, **load)
     return list(map(bytes, batch.encode_frames(limits=limits)))
 
 
-def slim_batch(rows: Sequence[OutputRow], engine_index: int = 0) -> BatchTokenIDOutSlim:
+def slim_batch(
+    rows: Sequence[OutputRow], engine_index: int = 0, **load: int
+) -> BatchTokenIDOutSlim:
     """Join rows for the gateway link."""
     columns: dict[str, Any] = backends.active.join_rows(_SENT, rows)
     for name, column_name in COLUMN_NAMES.items():
@@ -90,7 +95,7 @@ def slim_batch(rows: Sequence[OutputRow], engine_index: int = 0) -> BatchTokenID
     for name in _OUTPUT_LOGPROBS:
         # The gateway drops a batch in which these are empty.
         columns[name] = columns[name] or [[] for _ in rows]
-    return BatchTokenIDOutSlim(engine_index=engine_index, **columns)
+    return BatchTokenIDOutSlim(engine_index=engine_index, **columns | load)
 
 
 def full_batch(rows: Sequence[OutputRow]) -> BatchTokenIDOut:

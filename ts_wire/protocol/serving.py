@@ -1,16 +1,16 @@
 """The engine's side of either link: typed requests in, and an answer to all that can have one."""
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, Generic, TypeAlias, final
 
 import msgpack
 
 from ts_wire.codec.json_form import to_json
+from ts_wire.codec.limits import Limits
 from ts_wire.errors import DecodeError, WireError
-from ts_wire.frames import ADD, CONTROL, Abort, decode_request
+from ts_wire.frames import ABORT, ADD, CONTROL, Abort, decode_request
 from ts_wire.messages import conventions
 from ts_wire.messages.bases import TaggedControlRequest
 from ts_wire.messages.calls import ControlCall, ControlReplySlim
@@ -21,10 +21,12 @@ from ts_wire.messages.internal import AbortReq
 from ts_wire.messages.multimodal import EncodeRequest
 from ts_wire.messages.outputs import OutputRow
 from ts_wire.protocol.errors import MisuseError, UnsupportedError
-from ts_wire.protocol.methods import request_of
+from ts_wire.protocol.generation import encodable
+from ts_wire.protocol.methods import request_of, timeout_in
 from ts_wire.protocol.pending import Frames, snapshot
-from ts_wire.protocol.rows import full_batch, slim_batch
+from ts_wire.protocol.rows import encode_rows
 from ts_wire.protocol.salvage import first_two
+from ts_wire.rules.requests import seed_of, wants_logprobs
 from ts_wire.wire import Message
 
 
@@ -48,6 +50,7 @@ class Operation(Generic[Reply_co]):
         self.request = request
         self.method = None if call is None else call.method
         self._call_id = None if call is None else call.call_id
+        self._timeout = 0.0 if call is None else timeout_in(call)
         self._responder = responder
         self._owed = responder.ranks
 
@@ -60,15 +63,23 @@ class Operation(Generic[Reply_co]):
         frames = snapshot(reply.encode_frames())
         if self._call_id is not None:
             success, message = reply.outcome()
-            frames = self._responder.answer(self._call_id, success, message or _findings(reply))
+            frames = self._responder.answer(self._call_id, success, message or _contents(reply))
         self._send(frames)
 
     def refuse(self, message: str) -> None:
-        """Answer with a failure. A tagged query's reply cannot fail, so it stays unanswered."""
+        """Answer with a failure.
+
+        A tagged query's reply cannot fail. It stays unanswered, and `problems` says so.
+        """
         if self._call_id is not None:
             self._send(self._responder.answer(self._call_id, False, message))
-        else:
-            self._send(_failure(self.request.reply_type(), message))
+            return
+        reply_type = self.request.reply_type()
+        refusal = reply_type.refusal(encodable(message))
+        self._send(None if refusal is None else [refusal.encode()])
+        if refusal is None:
+            reason = f"{reply_type.tag()} has no way to say no, so nothing was sent: {message}"
+            self._responder.report(UnsupportedError(reason))
 
     def _send(self, frames: Frames | None) -> None:
         if not self._owed:
@@ -89,52 +100,62 @@ Incoming: TypeAlias = (
 )
 
 
-@dataclass(slots=True)
-class Responder:
-    """Reads and answers one frontend's requests.
+@dataclass(frozen=True, slots=True)
+class Intake:
+    """How an endpoint reads requests.
 
     Attributes:
         index: The engine's index on the gateway link. None on the internal link.
         ranks: How many replies each control request gets.
+        is_deaf: Control and malformed requests get no answer, as from 0.1.1 on the gateway link.
     """
 
     index: int | None
     ranks: int
-    send: Callable[[Frames], None]
-    report: Callable[[WireError], None]
+    limits: Limits
+    token_arrays: bool = False
+    is_deaf: bool = False
+
+
+class Responder:
+    """Reads and answers one frontend's requests."""
+
+    def __init__(
+        self, intake: Intake, send: Callable[[Frames], None], report: Callable[[WireError], None]
+    ) -> None:
+        if not isinstance(intake.limits, Limits):
+            raise MisuseError(f"limits must be a Limits, not {type(intake.limits).__name__}")
+        self.index, self.ranks = intake.index, intake.ranks
+        self.send, self.report = send, report
+        self._intake = intake
 
     def read(self, frames: Frames) -> Incoming | None:
         """Return the request, or None if it is not one. Then its sender is told, if possible."""
+        intake = self._intake
+        decode = Message.decode_frames if self.index is None else decode_request
         try:
-            if self.index is None:
-                return self._typed(Message.decode_frames(frames))
-            return self._typed(decode_request(frames))
+            if intake.is_deaf and frames[:1] not in ([ADD], [ABORT]):
+                raise UnsupportedError("dropped a request: this engine takes only jobs and aborts")
+            return self._typed(decode(frames, limits=intake.limits))
         except WireError as error:
             self.report(error)
             if self.index is None:
                 return self._salvage(frames, error)
-            if frames[:1] in ([ADD], [CONTROL]):
+            if frames[:1] in ([ADD], [CONTROL]) and not intake.is_deaf:
                 return self._salvage(frames[1:], error)
             return None
-
-    def batch(self, rows: Sequence[OutputRow]) -> Message:
-        if self.index is None:
-            return full_batch(rows)
-        batch = slim_batch(rows)
-        batch.engine_index = self.index
-        return batch
 
     def answer(self, call_id: int, success: bool, message: str) -> Frames:
         reply = ControlReplySlim(
             call_id=call_id,
             success=success,
-            message=_encodable(message) or None,
+            message=encodable(message) or None,
             engine_index=self.index or 0,
         )
         return [reply.encode()]
 
     def abort(self, rid: str, reason: str) -> None:
-        self.send([self.batch([aborted_row(rid, _encodable(reason))]).encode()])
+        self.send(encode_rows([aborted_row(rid, reason)], self.index))
 
     def _typed(self, request: object) -> Incoming:
         match request:
@@ -144,7 +165,12 @@ class Responder:
                 return Operation(self, request_of(request), request)
             case AbortReq(rid=rid):
                 return Abort([rid] if isinstance(rid, str) else rid or [])
-            case TokenizedGenerateReqInput(rid=str()) | Abort() | EncodeRequest():
+            case Abort() | EncodeRequest():
+                return request
+            case TokenizedGenerateReqInput(rid=str(rid), sampling_params=params):
+                # The gateway leaves these two to the engine.
+                params.seed = seed_of(rid) if params.seed is None else params.seed
+                request.return_logprob = wants_logprobs(request)
                 return request
             case TokenizedGenerateReqInput():
                 raise DecodeError("TokenizedGenerateReqInput.rid: expected one request id")
@@ -162,43 +188,35 @@ class Responder:
         return None
 
     def _refuse_tag(self, tag: str, reason: str) -> Incoming | None:
-        reply_tag = tag.removesuffix("Input") + "Output"
-        failure = None
+        reason, reply_tag = encodable(reason), conventions.reply_name(tag)
+        refusal = None
         if TaggedControlRequest.knows(tag):
             cls: Any = TaggedControlRequest.__wire__.variants[tag].cls
-            failure = _failure(cls.reply_type(), reason)
-            if failure is None and tag in STRUCTS:
+            refusal = cls.reply_type().refusal(reason)
+            if refusal is None and tag in STRUCTS:
                 # A query has no arguments to get wrong, and its reply has no way to fail.
                 return Operation(self, cls())
-        elif reply_tag in STRUCTS:
-            failure = _failure(STRUCTS[reply_tag], reason)
-        elif tag not in STRUCTS and tag.endswith(("Req", "ReqInput")):
-            # A newer frontend's operation. Nearly every reply is named and laid out like this.
-            failure = [msgpack.packb([reply_tag, None, None, False, reason])]
-        for _ in range(self.ranks if failure else 0):
-            self.send(failure or [])
+        elif reply_tag in STRUCTS and tag != ControlCall.tag():
+            refusal = conventions.refusal_of(STRUCTS[reply_tag], reason)
+        payload = None if refusal is None else refusal.encode()
+        if reply_tag is not None and tag not in STRUCTS and not TaggedControlRequest.knows(tag):
+            # A newer frontend's operation. Nearly every reply is laid out like this.
+            payload = payload or msgpack.packb([reply_tag, None, None, False, reason])
+        if payload is not None:
+            for _ in range(self.ranks):
+                self.send([payload])
         return None
 
 
 def aborted_row(rid: str, message: str) -> OutputRow:
-    return OutputRow(rid, [], "abort", 0, 0, 0, [], [], {"type": "abort", "message": message})
+    detail = {"type": "abort", "message": encodable(message)}
+    return OutputRow(rid, [], "abort", 0, 0, 0, [], [], detail)
 
 
-def _failure(cls: Any, message: str) -> Frames | None:
-    """Return a reply of this class that says no, or None if the class cannot."""
-    build = getattr(cls, "refusal", None) or partial(conventions.refusal_of, cls)
-    refusal = build(_encodable(message))
-    return None if refusal is None else [refusal.encode()]
-
-
-def _findings(reply: ControlOutput) -> str:
+def _contents(reply: ControlOutput) -> str:
     """A `ControlReplySlim` has only its message in which to carry a query's answer."""
     if hasattr(reply, "success"):
         return ""
     data = to_json(reply.decode(reply.encode()))
     hidden = ("_tag", "rid", "http_worker_ipc")
     return json.dumps({name: value for name, value in data.items() if name not in hidden})
-
-
-def _encodable(text: str) -> str:
-    return str(text).encode(errors="backslashreplace").decode()

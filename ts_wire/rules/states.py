@@ -116,10 +116,13 @@ class Revision:
 
     Attributes:
         refusals: For each operation, the reasons to refuse it, in the order in which they count.
+        unsupported: The operations that it always refuses.
         takes_gateway_control: Control operations travel on the gateway link too.
         takes_gateway_stop_strings: Jobs on the gateway link may have stop strings.
         takes_sessions: A job may name a session.
         any_wake_resumes: Waking memory ends a pause even if nothing slept.
+        ends_held_at_once: An `abort` pause sends the rows of held requests too, not the resume.
+        early_abort_seconds: For this long, an abort of an unknown id ends a job that comes later.
         reserved_positions: How many of `max_model_len` neither prompt nor output may fill.
         fewest_tokens: What a request gets that has room for none.
         length_wins: A stop token that is also the last one allowed ends with `length`.
@@ -129,10 +132,13 @@ class Revision:
     name: str
     regions: frozenset[str]
     refusals: Mapping[type, tuple[Refusal, ...]]
+    unsupported: frozenset[type]
     takes_gateway_control: bool
     takes_gateway_stop_strings: bool
     takes_sessions: bool
     any_wake_resumes: bool
+    ends_held_at_once: bool
+    early_abort_seconds: float
     reserved_positions: int
     fewest_tokens: int
     length_wins: bool
@@ -151,6 +157,8 @@ def decide(
     Args:
         is_cache_pinned: A request that runs, or is frozen, has filled a page of the cache.
     """
+    if type(request) in revision.unsupported:
+        return Decision(state, f"{revision.name} does not support {request.tag()}")
     case = Case(revision, state, request, is_cache_pinned)
     for refusal in revision.refusals.get(type(request), ()):
         if (reason := refusal(case)) is not None:
@@ -236,10 +244,6 @@ def _starts_profile(request: control.ProfileReq) -> bool:
 # The reasons to refuse. Each returns its sentence if it applies.
 
 
-def _unsupported(case: Case) -> str | None:
-    return f"{case.revision.name} does not support {case.request.tag()}"
-
-
 def _draining(case: Case) -> str | None:
     return "another pause or release is still draining" if case.state.drain else None
 
@@ -306,15 +310,21 @@ RELEASE = Revision(
         control.FlushCacheReqInput: (_cache_pinned,),
         control.UpdateWeightsFromDistributedReqInput: (_cache_pinned, _no_group, _bad_tensors),
         control.UpdateWeightsFromMooncakeReqInput: (_cache_pinned,),
-        control.UpdateWeightFromDiskReqInput: (_unsupported,),
-        control.UpdateWeightsFromTensorReqInput: (_unsupported,),
-        control.SetInternalStateReq: (_unsupported,),
         control.ProfileReq: (_profiler_is_so,),
     },
+    unsupported=frozenset(
+        {
+            control.UpdateWeightFromDiskReqInput,
+            control.UpdateWeightsFromTensorReqInput,
+            control.SetInternalStateReq,
+        }
+    ),
     takes_gateway_control=False,
     takes_gateway_stop_strings=True,
     takes_sessions=False,
     any_wake_resumes=True,
+    ends_held_at_once=False,
+    early_abort_seconds=300,
     reserved_positions=RESERVED_POSITIONS,
     fewest_tokens=1,
     length_wins=True,
@@ -335,11 +345,15 @@ REVISION_1 = Revision(
         ),
         control.UpdateWeightsFromMooncakeReqInput: (_weights_released, _cache_pinned),
         control.UpdateWeightFromDiskReqInput: (_weights_released, _cache_pinned),
+        control.UpdateWeightsFromTensorReqInput: (_weights_released, _cache_pinned),
     },
+    unsupported=RELEASE.unsupported - {control.UpdateWeightFromDiskReqInput},
     takes_gateway_control=True,
     takes_gateway_stop_strings=False,
     takes_sessions=True,
     any_wake_resumes=False,
+    ends_held_at_once=True,
+    early_abort_seconds=0,
     reserved_positions=0,
     fewest_tokens=0,
     length_wins=False,

@@ -7,14 +7,19 @@ import threading
 from collections.abc import Callable, Mapping
 from typing import Any, final
 
+from ts_wire.codec.limits import DEFAULT_LIMITS
 from ts_wire.messages.control_families import ControlRequest
 from ts_wire.messages.handshake import EngineCoreReadyResponse
 from ts_wire.protocol.errors import MisuseError
-from ts_wire.protocol.handshake import MOST_ENGINES
+from ts_wire.protocol.handshake import MOST_ENGINES, declared
 from ts_wire.protocol.methods import operation_named
+from ts_wire.protocol.scheduler import PAGE_TOKENS
+from ts_wire.protocol.serving import Intake
 from ts_wire.protocol.submissions import integer, seconds
-from ts_wire.testing.process import Fault, Journal, Process, Target
-from ts_wire.testing.scheduler import Model
+from ts_wire.rules.states import REVISION_1, REVISIONS
+from ts_wire.testing.process import Journal, Mishap, Process, Target
+from ts_wire.testing.rank import MOST_RUNNING, Settings
+from ts_wire.text import quoted
 from ts_wire.transport.endpoint import EngineEndpoint
 
 
@@ -22,13 +27,13 @@ from ts_wire.transport.endpoint import EngineEndpoint
 class SimulatedEngine:
     """Stands in for an engine, to test a frontend without a GPU. It runs in a thread of its own.
 
-    Tokens depend only on the prompt, their position and the weight version. A fault's `operation`
-    is a request class, a tag or a method name; it strikes `times` times (None: always) on `rank`
-    (None: on each).
+    It keeps the rules of its `revision`: "revision-1" or "release-0.1.1". Tokens depend only on the
+    prompt, their position and the weight version. A fault's `operation` is a request class, a tag
+    or a method name; it strikes `times` times (None: always) on `rank` (None: on each).
     """
 
     def __init__(
-        self, endpoints: Mapping[range, EngineEndpoint], model: Model, start: bool
+        self, endpoints: Mapping[range, EngineEndpoint], settings: Settings, start: bool
     ) -> None:
         self._journal = Journal()
         self._changed = self._journal.changed
@@ -36,7 +41,7 @@ class SimulatedEngine:
         self._loop = asyncio.SelectorEventLoop()
         tasks = []
         for ranks, endpoint in endpoints.items():
-            process = Process(endpoint, ranks, model, self._journal)
+            process = Process(endpoint, ranks, settings, self._journal)
             self._process_of.update(dict.fromkeys(ranks, process))
             tasks.append(process.start(self._loop))
         self._thread = threading.Thread(
@@ -56,18 +61,21 @@ class SimulatedEngine:
         max_model_len: int = 4096,
         step_seconds: float = 0.001,
         start: bool = True,
+        revision: str = REVISION_1.name,
     ) -> "SimulatedEngine":
         """Connect `ranks` engines to the gateway link, numbered from `first_index`."""
-        model = _model(ranks, vocab_size, max_model_len, step_seconds, is_on_gateway_link=True)
+        settings = _settings(revision, ranks, vocab_size, max_model_len, step_seconds)
         first = integer("first_index", first_index, 0, MOST_ENGINES - ranks)
         endpoints = {}
         with contextlib.ExitStack() as undo:
             for index in range(first, first + ranks):
-                registration = _registration(model, index - first, ranks)
-                endpoint = EngineEndpoint.gateway(handshake or "", registration, index=index)
+                registration = _registration(settings, index - first, ranks)
+                is_deaf = not settings.revision.takes_gateway_control
+                intake = Intake(index, 1, DEFAULT_LIMITS, is_deaf=is_deaf)
+                endpoint = EngineEndpoint._registering(handshake or "", registration, intake)
                 endpoints[range(index, index + 1)] = undo.enter_context(endpoint)
             undo.pop_all()
-        return cls(endpoints, model, start)
+        return cls(endpoints, settings, start)
 
     @classmethod
     def internal(
@@ -80,11 +88,12 @@ class SimulatedEngine:
         max_model_len: int = 4096,
         step_seconds: float = 0.001,
         start: bool = True,
+        revision: str = REVISION_1.name,
     ) -> "SimulatedEngine":
         """Connect a controller with `ranks` ranks to the internal link."""
-        model = _model(ranks, vocab_size, max_model_len, step_seconds, is_on_gateway_link=False)
+        settings = _settings(revision, ranks, vocab_size, max_model_len, step_seconds)
         endpoint = EngineEndpoint.internal(input=input, output=output, ranks=ranks)
-        return cls({range(ranks): endpoint}, model, start)
+        return cls({range(ranks): endpoint}, settings, start)
 
     def start(self) -> None:
         """Begin to serve. With `start=False`, faults can be set before the first request."""
@@ -140,7 +149,7 @@ class SimulatedEngine:
         """Return what `GetInternalStateReq` would: requests, pause, memory and weight version."""
         self._ranks(rank)
         with self._changed:
-            return self._process_of[rank].schedulers[rank].state()
+            return self._process_of[rank].ranks[rank].state()
 
     @property
     def received(self) -> list[tuple[int, object]]:
@@ -184,7 +193,7 @@ class SimulatedEngine:
         count = math.inf if times is None else integer("times", times, 1, 1 << 62)
         with self._changed:
             for each in self._ranks(rank):
-                self._process_of[each].faults[each].append(Fault(kind, target, count, **details))
+                self._process_of[each].mishaps[each].append(Mishap(kind, target, count, **details))
 
     def _work(self, tasks: "list[asyncio.Task[None]]") -> None:
         with contextlib.closing(self._loop):
@@ -195,27 +204,30 @@ def _delay(given: float) -> float:
     return seconds(given, 0, "seconds")
 
 
-def _model(
-    ranks: int, vocab_size: int, max_model_len: int, step: float, *, is_on_gateway_link: bool
-) -> Model:
+def _settings(
+    revision: str, ranks: int, vocab_size: int, max_model_len: int, step_seconds: float
+) -> Settings:
     integer("ranks", ranks, 1, MOST_ENGINES)
-    return Model(
+    if not isinstance(revision, str) or revision not in REVISIONS:
+        raise MisuseError(f"revision is {' or '.join(REVISIONS)}, not {quoted(revision)}")
+    return Settings(
+        REVISIONS[revision],
         integer("vocab_size", vocab_size, 1, 1 << 31),
         integer("max_model_len", max_model_len, 2, 1 << 31),
-        seconds(step, 0, "step_seconds"),
-        is_on_gateway_link,
+        seconds(step_seconds, 0, "step_seconds"),
     )
 
 
-def _registration(model: Model, rank: int, ranks: int) -> EngineCoreReadyResponse:
-    return EngineCoreReadyResponse(
-        max_model_len=model.max_model_len,
+def _registration(settings: Settings, rank: int, ranks: int) -> EngineCoreReadyResponse:
+    registration = EngineCoreReadyResponse(
+        max_model_len=settings.max_model_len,
         num_gpu_blocks=1024,
-        prefix_granularity=64,
+        prefix_granularity=PAGE_TOKENS,
         vllm_version="ts-wire-simulated",
         world_size=ranks,
         data_parallel_size=ranks,
         data_parallel_rank=rank,
-        max_num_seqs=1024,
+        max_num_seqs=MOST_RUNNING,
         instance_id="simulated",
     )
+    return declared(registration) if settings.revision.takes_gateway_control else registration

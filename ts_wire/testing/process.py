@@ -7,23 +7,25 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from time import monotonic
 from typing import Any, Literal, TypeAlias
 
-from ts_wire.frames import Abort
-from ts_wire.messages.control_families import ControlRequest
+from ts_wire.messages.control_families import ControlOutput, ControlRequest
 from ts_wire.messages.generate import TokenizedGenerateReqInput
 from ts_wire.protocol.methods import is_named
 from ts_wire.protocol.serving import FrontendLost, Incoming, Operation
-from ts_wire.testing.scheduler import Model, Scheduler
+from ts_wire.testing.rank import Rank, Settings
 from ts_wire.transport.endpoint import EngineEndpoint
+from ts_wire.transport.server import REQUESTS_BETWEEN_STEPS, hand_over
 
 Target: TypeAlias = type[ControlRequest[Any]] | str
 _REQUESTS_KEPT = 10_000
-_REQUESTS_AT_ONCE = 64
 
 
 @dataclass(slots=True)
-class Fault:
+class Mishap:
+    """A fault that a test has asked for, and how many more times it strikes."""
+
     kind: Literal["delay", "refuse", "drop", "die", "exit"]
     target: Target
     times: float
@@ -50,18 +52,37 @@ class Journal:
                 self.delayed.pop(key)()
 
 
+class _LateOperation:
+    """Stands in for an operation whose answer is delayed or dropped."""
+
+    def __init__(self, operation: Operation[Any], put_off: Callable[[Callable[[], None]], None]):
+        self.request, self.method = operation.request, operation.method
+        self._timeout = operation._timeout
+        self._operation, self._put_off = operation, put_off
+
+    def reply(self, reply: ControlOutput) -> None:
+        self._put_off(partial(self._operation.reply, reply))
+
+    def refuse(self, message: str) -> None:
+        self._put_off(partial(self._operation.refuse, message))
+
+
 class Process:
     def __init__(
-        self, endpoint: EngineEndpoint, ranks: Sequence[int], model: Model, journal: Journal
+        self, endpoint: EngineEndpoint, indexes: Sequence[int], settings: Settings, journal: Journal
     ) -> None:
-        self.schedulers = {rank: Scheduler(rank, model, endpoint.send_rows) for rank in ranks}
-        self.faults: dict[int, list[Fault]] = {rank: [] for rank in ranks}
+        self.ranks = {index: Rank(index, settings, endpoint) for index in indexes}
+        self.mishaps: dict[int, list[Mishap]] = {index: [] for index in indexes}
         self.is_alive = True
-        self._endpoint, self._ranks, self._journal = endpoint, ranks, journal
-        self._step_seconds = model.step_seconds
+        self._schedulers = [rank.scheduler for rank in self.ranks.values()]
+        for scheduler in self._schedulers:
+            scheduler.fleet = self._schedulers
+        self._endpoint, self._indexes, self._journal = endpoint, indexes, journal
+        self._step_seconds = settings.step_seconds
         self._turn = 0
         self._announces_end: bool | None = None
         self._stepper: asyncio.TimerHandle | None = None
+        self._settler: asyncio.TimerHandle | None = None
 
     def start(self, loop: asyncio.AbstractEventLoop) -> "asyncio.Task[None]":
         self._loop, self._task = loop, loop.create_task(self._serve())
@@ -75,7 +96,7 @@ class Process:
 
     async def _serve(self) -> None:
         while True:
-            for _ in range(_REQUESTS_AT_ONCE):
+            for _ in range(REQUESTS_BETWEEN_STEPS):
                 incoming = await self._endpoint.receive_async()
                 with self._journal.changed:
                     self._handle(incoming)
@@ -85,68 +106,79 @@ class Process:
             await asyncio.sleep(0)
 
     def _handle(self, incoming: Incoming) -> None:
-        ranks = self._ranks
+        indexes = self._indexes
         if isinstance(incoming, TokenizedGenerateReqInput):
-            pinned = incoming.data_parallel_rank
-            ranks = [ranks[(self._turn if pinned is None else pinned) % len(ranks)]]
-            self._turn += pinned is None
-        for rank in ranks:
-            scheduler = self.schedulers[rank]
-            if isinstance(incoming, FrontendLost):
-                scheduler.abort(None)
-                continue
-            request = incoming.request if isinstance(incoming, Operation) else incoming
-            self._journal.received.append((rank, request))
+            indexes = [indexes[self._place(incoming.data_parallel_rank)]]
+        for index in indexes:
             if isinstance(incoming, Operation):
-                self._operate(scheduler, incoming)
-            elif isinstance(incoming, Abort):
-                scheduler.abort(incoming.rids)
-            elif isinstance(incoming, TokenizedGenerateReqInput):
-                scheduler.add(incoming)
+                self._journal.received.append((index, incoming.request))
+                self._operate(index, incoming)
+                continue
+            if not isinstance(incoming, FrontendLost):
+                self._journal.received.append((index, incoming))
+            hand_over(self.ranks[index].scheduler, incoming)
 
-    def _operate(self, scheduler: Scheduler, operation: Operation[Any]) -> None:
-        fault = self._take_fault(scheduler.rank, operation.request)
+    def _place(self, pinned: int | None) -> int:
+        """Like the real controller, take turns unless the request names a rank that exists."""
+        if pinned is not None and 0 <= pinned < len(self._indexes):
+            return pinned
+        self._turn += 1
+        return (self._turn - 1) % len(self._indexes)
 
-        def say(words: Callable[[Any], None], what: object) -> None:
-            if fault is None:
-                words(what)
-            elif fault.kind == "delay":
-                key = object()
-                self._journal.delayed[key] = partial(words, what)
-                if fault.seconds < math.inf:
-                    self._loop.call_later(fault.seconds, self._journal.send_delayed, key)
-
-        if fault is not None and fault.kind in ("die", "exit"):
-            self._announces_end = fault.kind == "exit"
-        elif fault is not None and fault.kind == "refuse":
-            operation.refuse(fault.message)
+    def _operate(self, index: int, operation: Operation[Any]) -> None:
+        mishap, scheduler = self._take_mishap(index, operation.request), self.ranks[index].scheduler
+        if mishap is None:
+            scheduler.operate(operation, monotonic())
+        elif mishap.kind in ("die", "exit"):
+            self._announces_end = mishap.kind == "exit"
+        elif mishap.kind == "refuse":
+            operation.refuse(mishap.message)
         else:
-            refusal = scheduler.operate(operation.request, partial(say, operation.reply))
-            if refusal is not None:
-                say(operation.refuse, refusal)
+            scheduler.operate(
+                _LateOperation(operation, partial(self._put_off, mishap)), monotonic()
+            )
 
-    def _take_fault(self, rank: int, request: object) -> Fault | None:
-        for position, fault in enumerate(self.faults[rank]):
-            if fault.hits(request):
-                fault.times -= 1
-                return fault if fault.times else self.faults[rank].pop(position)
+    def _put_off(self, mishap: Mishap, answer: Callable[[], None]) -> None:
+        if mishap.kind == "delay":
+            key = object()
+            self._journal.delayed[key] = answer
+            if mishap.seconds < math.inf:
+                self._loop.call_later(mishap.seconds, self._journal.send_delayed, key)
+
+    def _take_mishap(self, index: int, request: object) -> Mishap | None:
+        for position, mishap in enumerate(self.mishaps[index]):
+            if mishap.hits(request):
+                mishap.times -= 1
+                return mishap if mishap.times else self.mishaps[index].pop(position)
         return None
 
     def _keep_stepping(self) -> None:
-        if self._stepper is None and any(each.has_work for each in self.schedulers.values()):
+        if self._stepper is None and any(each.has_work for each in self._schedulers):
             self._stepper = self._loop.call_later(self._step_seconds, self._step)
+        deadlines = [each.deadline for each in self._schedulers if each.deadline is not None]
+        if self._settler is not None:
+            self._settler.cancel()
+        if deadlines:
+            self._settler = self._loop.call_at(min(deadlines), self._settle)
         self._journal.changed.notify_all()
 
     def _step(self) -> None:
         with self._journal.changed:
             self._stepper = None
-            for scheduler in self.schedulers.values():
-                scheduler.step()
+            for scheduler in self._schedulers:
+                scheduler.step(monotonic())
+            self._keep_stepping()
+
+    def _settle(self) -> None:
+        with self._journal.changed:
+            for scheduler in self._schedulers:
+                scheduler.settle(monotonic())
             self._keep_stepping()
 
     def _bury(self, task: "asyncio.Task[None]") -> None:
-        if self._stepper is not None:
-            self._stepper.cancel()
+        for timer in self._stepper, self._settler:
+            if timer is not None:
+                timer.cancel()
         self._endpoint.close(announce=self._announces_end is not False)
         with self._journal.changed:
             self.is_alive = False

@@ -15,6 +15,7 @@ from ts_wire.protocol.errors import (
     UnexpectedMessageError,
     UnsupportedError,
 )
+from ts_wire.protocol.generation import Generation
 from ts_wire.protocol.jobs import InferenceJob, InferenceJobBuilder, ReadyJobBuilder
 from ts_wire.protocol.pending import CallResult
 from ts_wire.protocol.serving import FrontendLost, Operation
@@ -22,6 +23,7 @@ from ts_wire.transport.client import AsyncClient, Client
 from ts_wire.transport.endpoint import EngineEndpoint
 from ts_wire.transport.handles import ExecutionHandle, TokenStream
 from ts_wire.transport.links import Addresses
+from ts_wire.transport.server import EngineServer
 from ts_wire.transport.sockets import gateway_handshake_address
 
 __all__ = [
@@ -37,8 +39,10 @@ __all__ = [
     "ClosedError",
     "EngineDeadError",
     "EngineEndpoint",
+    "EngineServer",
     "ExecutionHandle",
     "FrontendLost",
+    "Generation",
     "InferenceJob",
     "InferenceJobBuilder",
     "InvalidJobError",

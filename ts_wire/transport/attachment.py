@@ -15,7 +15,7 @@ from ts_wire.messages.outputs import BatchTokenIDOutSlim
 from ts_wire.protocol import handshake
 from ts_wire.protocol.errors import QueueFullError
 from ts_wire.protocol.pending import Frames
-from ts_wire.protocol.serving import Incoming, Responder
+from ts_wire.protocol.serving import Incoming, Intake, Responder
 from ts_wire.transport.monitor import Monitor
 from ts_wire.transport.problems import Problems
 from ts_wire.transport.sockets import POLLOUT, Socket, Sockets, receive, send
@@ -34,11 +34,9 @@ class Attachment(ABC):
         has_served: A request has been handed over.
     """
 
-    def __init__(
-        self, sockets: Sockets, problems: Problems, address: str, index: int | None, ranks: int
-    ) -> None:
+    def __init__(self, sockets: Sockets, problems: Problems, address: str, intake: Intake) -> None:
         self.address = address
-        self.responder = Responder(index, ranks, self.send, problems.report)
+        self.responder = Responder(intake, self.send, problems.report)
         self.is_lost = self.has_served = False
         self._sockets = sockets
         self._output: Socket | None = None
@@ -121,9 +119,9 @@ class Attachment(ABC):
 
 class InternalAttachment(Attachment):
     def __init__(
-        self, sockets: Sockets, problems: Problems, input: str, output: str, ranks: int
+        self, sockets: Sockets, problems: Problems, input: str, output: str, intake: Intake
     ) -> None:
-        super().__init__(sockets, problems, input, None, ranks)
+        super().__init__(sockets, problems, input, intake)
         self._output = self._open_output(output)
         self._listen(zmq.PULL, input)
 
@@ -137,10 +135,15 @@ class InternalAttachment(Attachment):
 
 class GatewayAttachment(Attachment):
     def __init__(
-        self, sockets: Sockets, problems: Problems, address: str, index: int, registration: bytes
+        self,
+        sockets: Sockets,
+        problems: Problems,
+        address: str,
+        intake: Intake,
+        registration: bytes,
     ) -> None:
-        super().__init__(sockets, problems, address, index, 1)
-        self._identity, self._registration = handshake.identity_of(index), registration
+        super().__init__(sockets, problems, address, intake)
+        self._identity, self._registration = handshake.identity_of(intake.index or 0), registration
         self._listen(zmq.DEALER, address, self._identity)
         send(self._listener, [handshake.step("HELLO")])
 

@@ -11,6 +11,7 @@ from typing import Any, final
 
 import zmq
 
+from ts_wire.codec.limits import DEFAULT_LIMITS, Limits
 from ts_wire.errors import WireError
 from ts_wire.messages.generate import TokenizedGenerateReqInput
 from ts_wire.messages.handshake import EngineCoreReadyResponse
@@ -18,7 +19,8 @@ from ts_wire.messages.outputs import BatchTokenIDOutSlim, OutputRow
 from ts_wire.protocol.errors import CallTimeoutError, ClosedError, UnsupportedError
 from ts_wire.protocol.handshake import MOST_ENGINES, declared
 from ts_wire.protocol.pending import snapshot
-from ts_wire.protocol.serving import FrontendLost, Incoming, Operation
+from ts_wire.protocol.rows import encode_rows
+from ts_wire.protocol.serving import FrontendLost, Incoming, Intake, Operation, Responder
 from ts_wire.protocol.submissions import STARTUP_SECONDS, integer, seconds
 from ts_wire.transport.attachment import Attachment, GatewayAttachment, InternalAttachment
 from ts_wire.transport.problems import Problems
@@ -49,21 +51,42 @@ class EngineEndpoint:
 
     @classmethod
     def gateway(
-        cls, handshake: str, registration: EngineCoreReadyResponse, *, index: int = 0
+        cls,
+        handshake: str,
+        registration: EngineCoreReadyResponse,
+        *,
+        index: int = 0,
+        limits: Limits = DEFAULT_LIMITS,
+        token_arrays: bool = False,
     ) -> "EngineEndpoint":
         """Join the gateway link as engine `index`.
 
-        Capabilities and layouts are added to the registration, unless it has its own.
+        Capabilities and layouts are added to the registration, unless it has its own. A request
+        past `limits` is refused. With `token_arrays`, prompts come as `array.array("i")`.
         """
-        index = integer("index", index, 0, MOST_ENGINES - 1)
-        payload = declared(registration).encode()
-        return cls(partial(GatewayAttachment, address=handshake, index=index, registration=payload))
+        intake = Intake(integer("index", index, 0, MOST_ENGINES - 1), 1, limits, token_arrays)
+        return cls._registering(handshake, declared(registration), intake)
 
     @classmethod
-    def internal(cls, *, input: str, output: str, ranks: int = 1) -> "EngineEndpoint":
+    def internal(
+        cls,
+        *,
+        input: str,
+        output: str,
+        ranks: int = 1,
+        limits: Limits = DEFAULT_LIMITS,
+        token_arrays: bool = False,
+    ) -> "EngineEndpoint":
         """Join the internal link. Each operation takes one reply for each of `ranks`."""
-        ranks = integer("ranks", ranks, 1, MOST_ENGINES)
-        return cls(partial(InternalAttachment, input=input, output=output, ranks=ranks))
+        intake = Intake(None, integer("ranks", ranks, 1, MOST_ENGINES), limits, token_arrays)
+        return cls(partial(InternalAttachment, input=input, output=output, intake=intake))
+
+    @classmethod
+    def _registering(
+        cls, address: str, registration: EngineCoreReadyResponse, intake: Intake
+    ) -> "EngineEndpoint":
+        payload = registration.encode()
+        return cls(partial(GatewayAttachment, address=address, intake=intake, registration=payload))
 
     @property
     def problems(self) -> list[WireError]:
@@ -136,10 +159,30 @@ class EngineEndpoint:
             self._turn_down(incoming, problem)
         return True
 
-    def send_rows(self, rows: Sequence[OutputRow]) -> None:
-        """Send one step's tokens, as the batch that this link takes."""
+    def send_rows(
+        self,
+        rows: Sequence[OutputRow],
+        *,
+        num_running: int = 0,
+        num_waiting: int = 0,
+        kv_active_pages: int = 0,
+        kv_total_pages: int = 0,
+    ) -> None:
+        """Send one step's tokens, as the batch that this link takes.
+
+        The numbers are the engine's load, which only the gateway link carries.
+        """
         if rows:
-            self.send(self._attachment.responder.batch(rows))
+            attachment = self._current()
+            frames = encode_rows(
+                rows,
+                attachment.responder.index,
+                num_running=num_running,
+                num_waiting=num_waiting,
+                kv_active_pages=kv_active_pages,
+                kv_total_pages=kv_total_pages,
+            )
+            attachment.send(frames)
 
     def send(self, output: Message) -> None:
         """Send any output as it is. It is dropped if there is no frontend.
@@ -167,6 +210,15 @@ class EngineEndpoint:
 
     def __exit__(self, *error: object) -> None:
         self.close()
+
+    @property
+    def _responder(self) -> Responder:
+        return self._attachment.responder
+
+    def _has_frontend(self) -> bool:
+        with self._lock:
+            self._current().advance()
+            return self._attachment.is_connected
 
     def _current(self) -> Attachment:
         if self._is_closed:
@@ -202,4 +254,4 @@ class EngineEndpoint:
         if isinstance(incoming, Operation):
             incoming.refuse(str(problem))
         elif isinstance(incoming, TokenizedGenerateReqInput):
-            self._attachment.responder.abort(str(incoming.rid), str(problem))
+            self._responder.abort(str(incoming.rid), str(problem))
