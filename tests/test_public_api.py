@@ -17,7 +17,8 @@ PROTOCOLS |= {"__array__", "__dlpack__"}
 # Only the library calls these constructors.
 MADE_BY_US = {
     *("AsyncClient", "Client", "EngineEndpoint", "SimulatedEngine", "ExecutionHandle"),
-    *("TokenStream", "Operation", "Generation", "ReadyJobBuilder", "InferenceJob", "Entry", "Finding", "Schema"),
+    *("TokenStream", "Operation", "ReadyJobBuilder", "InferenceJob", "Entry", "Finding", "Schema"),
+    "Generation",
 }
 # A schema's model is internal: its file is the stable form.
 SCHEMA_MODEL = {"enums", "find", "messages", "request_types", "unions"}
