@@ -1,6 +1,7 @@
 """The endpoint, against a frontend of bare sockets."""
 
 import contextlib
+from dataclasses import dataclass, fields
 
 import msgpack
 import pytest
@@ -13,16 +14,16 @@ from ts_wire.schema import compare_registration
 
 
 class Frontend(Bare):
-    def __init__(self, link):
+    def __init__(self, link, **options):
         super().__init__()
         self.is_gateway = link == "gateway"
         self.input, input = self.bound(zmq.ROUTER if self.is_gateway else zmq.PUSH)
         self.output, output = self.bound(zmq.PULL)
         if not self.is_gateway:
-            self.endpoint = t.EngineEndpoint.internal(input=input, output=output)
+            self.endpoint = t.EngineEndpoint.internal(input=input, output=output, **options)
             return
         door, address = self.bound(zmq.ROUTER)
-        self.endpoint = t.EngineEndpoint.gateway(address, REGISTRATION, index=258)
+        self.endpoint = t.EngineEndpoint.gateway(address, REGISTRATION, index=258, **options)
         identity, hello = door.recv_multipart()
         assert (identity, msgpack.unpackb(hello)["status"]) == (b"\x02\x01", "HELLO")
         nowhere = {"addresses": {"inputs": ["nowhere"], "outputs": [output]}}
@@ -64,7 +65,7 @@ gateway_only = pytest.mark.parametrize("link", ["gateway"])
 def test_it_declares_itself_and_says_when_it_exits(frontend):
     registration = frontend.registration
     assert registration.capabilities.request_types == ["add", "abort", "control"]
-    assert len(registration.capabilities.output_columns) == 22
+    assert len(registration.capabilities.output_columns) == len(fields(w.BatchTokenIDOutSlim)) - 1
     assert "ControlReplySlim" in registration.positional_layouts
     assert compare_registration(registration) == []
     frontend.endpoint.close()
@@ -172,3 +173,47 @@ def test_waiting_for_a_frontend_times_out(short_directory):
         pytest.raises(t.CallTimeoutError, match="no frontend answered"),
     ):
         endpoint.wait_ready(0.01)
+
+
+@dataclass(slots=True, kw_only=True)
+class Counted(w.ControlOutput):
+    success: bool
+    counts: dict[str, int]
+    where: w.SessionParams
+    message: str
+
+
+@dataclass(slots=True, kw_only=True)
+class Count(w.ControlRequest[Counted]):
+    pass
+
+
+def test_any_reply_that_can_fail_is_refused(frontend):
+    frontend.send(Count())
+    frontend.send(w.IsSleepingReqInput())
+    for _ in range(2):
+        frontend.endpoint.receive(PATIENCE).refuse("busy")
+    assert Counted.decode(frontend.output.recv()).outcome() == (False, "busy")
+    assert "no way to say no" in str(frontend.endpoint.problems[-1])
+
+
+def test_a_missing_seed_is_filled_in(frontend):
+    params = w.SamplingParams(is_normalized=True, logprobs=0)
+    frontend.send(w.TokenizedGenerateReqInput(rid="abc", sampling_params=params), b"\x00")
+    request = frontend.endpoint.receive(PATIENCE)
+    assert (request.sampling_params.seed, request.return_logprob) == (0x352441C2, True)
+
+
+def test_a_request_past_the_limits_is_aborted(link):
+    with contextlib.closing(Frontend(link, limits=w.Limits(max_values=500))) as frontend:
+        for size in 1000, 3:
+            frontend.send(job(range(size), rid=str(size)).request, b"\x00")
+        assert frontend.endpoint.receive(PATIENCE).rid == "3"
+        assert frontend.read()[1] == ["1000"]
+        assert isinstance(frontend.endpoint.problems[-1], w.LimitError)
+
+
+@gateway_only
+def test_rows_carry_the_load(frontend):
+    frontend.endpoint.send_rows([w.OutputRow("r", [9], "", 2, 1, 0, [], [])], num_waiting=4)
+    assert w.decode_output([frontend.output.recv()]).num_waiting == 4

@@ -147,3 +147,31 @@ def test_the_next_frontend_finds_the_engine_but_no_old_answer(link, short_direct
             engine.send_delayed()
             assert second.submit(load("new")).wait().message == "loaded version new"
             assert second.problems == []
+
+
+def test_a_full_page_pins_the_cache(client, engine, ask):
+    with client.submit(job(range(16))):
+        assert ask(pause("keep"))
+        assert not ask(w.FlushCacheReqInput())
+        assert "cannot be flushed" in ask(load("2")).message
+        assert ask(pause("abort"))
+    assert ask(w.FlushCacheReqInput()) and ask(load("2"))
+
+
+@pytest.mark.parametrize("link", ["gateway"])
+def test_a_flush_by_name_waits_for_the_cache(client, engine, ask):
+    with client.submit(job(range(16))):
+        flush = client.call("flush_cache", PATIENCE * 10.0)
+        assert not ask(w.FlushCacheReqInput()) and not flush.done()
+    assert flush.wait()
+
+
+@pytest.mark.parametrize("link", ["gateway"])
+def test_the_release_takes_no_control_on_the_gateway_link(client):
+    with simulate(client.addresses, revision="release-0.1.1"):
+        client.wait_ready(PATIENCE)
+        assert len(tokens(client.submit(job(max_new_tokens=0)))) == 1
+        with pytest.raises(t.UnsupportedError):
+            client.submit(w.FlushCacheReqInput()).wait()
+    with pytest.raises(t.MisuseError, match="revision-1"):
+        simulate(client.addresses, revision="2")

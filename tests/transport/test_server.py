@@ -1,0 +1,135 @@
+"""A server with a toy model, seen through a client on both links."""
+
+import contextlib
+import threading
+
+import pytest
+
+import ts_wire as w
+from tests.transport.support import PATIENCE, job, load, loaded, tokens
+from ts_wire import transport as t
+
+POISON, END = 13, 50
+
+
+def count_up(running):
+    for each in running:
+        each.state = each.state or each.tokens[0]
+        if each.state == POISON:
+            raise RuntimeError("out of memory")
+        each.add((each.tokens[-1] + 1) % 100, -0.25)
+
+
+@pytest.fixture
+def server():
+    return t.EngineServer(
+        count_up,
+        vocab_size=100,
+        max_model_len=1 << 20,
+        eos_token_ids=[END],
+        max_running=2,
+        decode=lambda ids: "".join(f"<{each}>" for each in ids),
+    )
+
+
+@contextlib.contextmanager
+def serving(server, link):
+    with getattr(t.Client, link)() as client:
+        at = client.addresses
+        if at.handshake:
+            endpoint = t.EngineEndpoint.gateway(at.handshake, server.registration)
+        else:
+            endpoint = t.EngineEndpoint.internal(input=at.input, output=at.output)
+        thread = threading.Thread(target=server.serve, args=[endpoint])
+        thread.start()
+        try:
+            yield client, lambda request: client.submit(request, timeout=PATIENCE).wait()
+        finally:
+            endpoint.close()
+            thread.join()
+
+
+def ending(stream):
+    rows = list(stream)
+    return [token for row in rows for token in row.output_ids], rows[-1].finish_reason_detail
+
+
+def test_what_ends_a_request(server, link):
+    with serving(server, link) as (client, _):
+        for prompt, sampling, expected, kind in [
+            ([1], {"max_new_tokens": 3}, [2, 3, 4], "length"),
+            ([47], {}, [48, 49, END], "stop"),
+            ([48], {"ignore_eos": True, "max_new_tokens": 3}, [49, END, 51], "length"),
+            ([1], {"stop_token_ids": [2, 4], "min_new_tokens": 2}, [2, 3, 4], "stop"),
+            ([100], {}, [], "abort"),
+        ]:
+            got, detail = ending(client.submit(job(prompt, **sampling)))
+            assert (got, detail["type"]) == (expected, kind)
+
+
+def test_a_stop_string_across_tokens(server):
+    with serving(server, "internal") as (client, _):
+        got, detail = ending(client.submit(job([1], stop=["3><4"])))
+        assert (got, detail) == ([2, 3, 4], {"type": "stop", "matched": "3><4"})
+
+
+def test_a_step_that_raises_fails_only_its_request(server, link):
+    with serving(server, link) as (client, ask):
+        assert ask(w.PauseSchedulerReqInput(mode="keep"))
+        bad, *good = [client.submit(job([each], max_new_tokens=2)) for each in (POISON, 1, 5)]
+        assert ask(w.ResumeSchedulerReqInput())
+        assert "out of memory" in ending(bad)[1]["message"]
+        assert list(map(tokens, good)) == [[2, 3], [6, 7]]
+
+
+@pytest.mark.parametrize(
+    ("token", "logprob", "reason"),
+    [(7, None, "log probabilities"), (7, float("nan"), "nan"), (-1, 0.0, "no token id")],
+)
+def test_a_token_that_breaks_the_rules_is_never_sent(token, logprob, reason):
+    server = t.EngineServer(lambda all: all[0].add(token, logprob), vocab_size=9, max_model_len=9)
+    with serving(server, "gateway") as (client, _):
+        got, detail = ending(client.submit(job(logprobs=0)))
+        assert got == [] and reason in detail["message"]
+
+
+def test_handlers_and_their_absence(server, link):
+    calls = []
+
+    def from_disk(request):
+        calls.append(request.weight_version)
+        answers = {"said": "done", "whole": loaded("no such file", False), "wrong": 5, "2": None}
+        return answers[request.weight_version]
+
+    server.on(w.UpdateWeightFromDiskReqInput, from_disk)
+    server.on(w.FlushCacheReqInput, lambda _: calls.append("flush"))
+    with serving(server, link) as (_, ask):
+        assert ask(load("said")).message == "done" and calls == ["flush", "said"]
+        assert ask(load("2"))
+        for version, reason in ("whole", "no such"), ("wrong", "expected str"), ("x", "KeyError"):
+            result = ask(load(version))
+            assert not result.success and reason in result.message
+        assert ask(w.GetInternalStateReq()).replies[0].internal_state["weight_version"] == "2"
+        assert "does not support" in ask(w.ReleaseMemoryOccupationReqInput()).message
+        assert not ask(w.IsSchedulerPausedReqInput()).replies[0].is_paused
+    with pytest.raises(t.MisuseError, match="by itself"):
+        server.on(w.PauseSchedulerReqInput, print)
+
+
+def test_memory_handlers_get_the_regions(server):
+    seen = []
+
+    def release(request):
+        seen.append(request.tags)
+        if len(seen) == 1:
+            raise OSError("busy")
+
+    server.on(w.ReleaseMemoryOccupationReqInput, release)
+    server.on(w.ResumeMemoryOccupationReqInput, lambda request: seen.append(request.tags))
+    with serving(server, "internal") as (client, ask):
+        assert not ask(w.ReleaseMemoryOccupationReqInput(tags=["weights"]))
+        assert tokens(client.submit(job([1], max_new_tokens=1))) == [2]
+        assert ask(w.ReleaseMemoryOccupationReqInput())
+        assert ask(w.ResumeMemoryOccupationReqInput(tags=["weights"]))
+        assert ask(w.ResumeMemoryOccupationReqInput())
+    assert seen == [["weights"], ["kv_cache", "weights"], ["weights"], ["kv_cache"]]
