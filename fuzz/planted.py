@@ -49,7 +49,7 @@ BUGS = [
     Bug(
         "repeated TCP bytes kept",
         "streams",
-        "ts_wire/capture/tcp.py",
+        "ts_wire/capture/formats/pcap/tcp.py",
         "data[repeated:]",
         "data",
     ),

@@ -155,9 +155,18 @@ def test_unrelated_traffic_is_skipped_in_silence():
         *b.stream(1, 80, b"GET / HTTP/1.1\r\n\r\n" + framed(FLUSHED)),
         *b.stream(2, 443, b"\x16\x03\x01" + noise),
         *b.stream(3, 22, noise, noise)[1:],
-        *b.stream(4, 9000, PUSHING, framed(b'{"a": 1}'), framed(pickle.dumps([1])), framed(b"")),
     ]
     assert analyse(pcap_of(others + STUCK)) == analyse(pcap_of(STUCK))
+
+
+@pytest.mark.parametrize("is_late", [False, True])
+def test_zmtp_that_is_no_engines_is_counted(is_late):
+    payloads = [b"\x82\xa1a\x01\xa1b\x02", pickle.dumps([1])] * 20
+    other = b.stream(4, 9000, PUSHING, *map(framed, payloads))
+    entries, findings = analyse(pcap_of((other[2:] if is_late else other) + STUCK))
+    assert [entry.message.frames for entry in entries] == frames_in(pcap_of(STUCK))
+    (text,) = [finding.text for finding in findings if finding.rule == "unread-traffic"]
+    assert f":9000 has 40 ZMTP messages ({sum(map(len, payloads))} bytes)" in text
 
 
 def test_garbage_and_pickles_on_our_sockets_are_shown():

@@ -39,10 +39,9 @@ def test_round_trip(messages):
     assert list(Capture(recorded(messages))) == messages
 
 
-def test_version_1_opens_and_is_what_we_write():
+def test_version_1_opens():
     fixture = CAPTURES / "version_1.tswire"
     assert list(Capture(fixture)) == list(Capture(CAPTURES / "stuck_weight_update.pcap"))
-    assert recorded(Capture(fixture)) == fixture.read_bytes()
 
 
 def test_each_message_is_on_disk_before_the_writer_closes(tmp_path):
@@ -71,8 +70,8 @@ def test_a_damaged_record_is_a_fault_and_the_rest_is_read():
 
 
 def test_a_newer_version_is_refused():
-    with pytest.raises(CaptureError, match=r"version 2.*upgrade ts_wire"):
-        list(Capture(recorded([])[:8] + b"\x02\x00"))
+    with pytest.raises(CaptureError, match=r"version 3.*upgrade ts_wire"):
+        list(Capture(recorded([])[:8] + b"\x03\x00"))
 
 
 @pytest.mark.parametrize(

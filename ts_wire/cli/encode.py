@@ -61,9 +61,7 @@ def _values(source: inputs.Input) -> Iterator[tuple[int, Any]]:
     if source.text is not None and not source.text.lstrip().startswith((b"{", b"[")):
         raise status.UsageError(f"{source.name} is neither a file nor a JSON object")
     with source.open() as stream:
-        head = binary.read_up_to(stream, 4)
-        encoding = binary.text_encoding(head) or "utf-8"
-        yield from json_values(binary.text_lines(binary.rewound(head, stream), encoding))
+        yield from json_values(binary.text_lines(stream))
 
 
 def _encoded(value: Any, catalog: Catalog, arguments: argparse.Namespace) -> str:

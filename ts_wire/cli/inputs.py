@@ -7,7 +7,7 @@ import os
 import re
 import sys
 from collections.abc import Iterator, Mapping, Sequence
-from typing import BinaryIO, NamedTuple
+from typing import BinaryIO, NamedTuple, cast
 
 from ts_wire.capture import Capture, CaptureError
 from ts_wire.capture.dialects.decoding import Catalog
@@ -22,16 +22,27 @@ _FILE_NAME = re.compile(r"[^\s'\"\[{]*\.[A-Za-z]\w{0,8}|[./~][^\s'\"\[{]*")
 
 
 class Input(NamedTuple):
-    """A file, text from the command line, or standard input if it has neither."""
+    """A file, text from the command line, or standard input if it has neither.
+
+    Attributes:
+        sequels: The files that continue the one at `path`, if a capture was rotated.
+    """
 
     name: str
     path: str | None = None
     text: bytes | None = None
+    sequels: tuple[str, ...] = ()
 
     @contextlib.contextmanager
     def open(self, with_progress: bool = False) -> Iterator[BinaryIO]:
         if self.path is None:
             yield sys.stdin.buffer if self.text is None else io.BytesIO(self.text)
+            return
+        if self.sequels:
+            from ts_wire.capture.formats.pcap.rotation import JoinedFiles
+
+            with JoinedFiles([self.path, *self.sequels]) as joined:
+                yield cast(BinaryIO, joined)
             return
         with open(self.path, "rb") as stream:
             size = os.fstat(stream.fileno()).st_size
@@ -64,6 +75,20 @@ def inputs_of(words: Sequence[str]) -> list[Input]:
             inputs[-1] = inputs[-1]._replace(text=text)
         else:
             inputs.append(Input(repr(clipped(word, 40)), text=os.fsencode(word)))
+    return _with_rotations_joined(inputs)
+
+
+def _with_rotations_joined(inputs: list[Input]) -> list[Input]:
+    paths = [each.path for each in inputs if each.path is not None]
+    if len(paths) < 2:
+        return inputs
+    from ts_wire.capture.formats.pcap.rotation import rotations
+
+    for first, *sequels in rotations(paths):
+        name = f"{printable(first)} to {printable(sequels[-1])}"
+        joined = Input(name, first, sequels=tuple(sequels))
+        kept = (each for each in inputs if each.path not in joined.sequels)
+        inputs = [joined if each.path == first else each for each in kept]
     return inputs
 
 
@@ -78,6 +103,10 @@ def add_format_option(parser: argparse.ArgumentParser) -> None:
 
 def add_type_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--type", metavar="NAME", help="the struct, for one that has no tag")
+    add_schema_option(parser)
+
+
+def add_schema_option(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--schema",
         metavar="FILE",
@@ -91,11 +120,12 @@ def classes_of(arguments: argparse.Namespace) -> Mapping[str, type[Wire]] | None
     try:
         if arguments.schema is not None:
             from ts_wire import schema
+            from ts_wire.schema.file import shipped
 
             name = arguments.schema
-            is_known = name in schema.REVISIONS and not os.path.exists(name)
+            is_known = name in shipped.NAMES and not os.path.exists(name)
             classes = (schema.revision(name) if is_known else schema.load(name)).classes()
-        if arguments.type is not None:
+        if getattr(arguments, "type", None) is not None:
             Catalog(classes).node_named(arguments.type)
     except WireError as error:
         raise UsageError(printable(str(error))) from None

@@ -16,11 +16,13 @@ COMMANDS = {
     "encode": "turn JSON lines into wire bytes",
     "diff": "compare two messages field by field",
     "call": "send one control operation to engines",
+    "record": "attach to a running frontend or gateway, and show and record its traffic",
     "tap": "watch and record the traffic between a frontend and its engines",
     "engine": "run simulated engines",
     "schema": "show, export and check descriptions of the protocol",
     "sample": "print a seeded corpus of messages",
 }
+_OUT_OF_MEMORY = -1
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -35,9 +37,15 @@ def main(argv: Sequence[str] | None = None) -> int:
         return status.FINE
     except KeyboardInterrupt:
         return status.INTERRUPTED
+    except MemoryError:
+        # Say so only after leaving this block, which lets go of the frames and all that they hold.
+        result = _OUT_OF_MEMORY
     except (status.UsageError, OSError, ts_wire.WireError) as error:
         print(f"ts-wire: {error}", file=sys.stderr)
         return status.FAULTS if isinstance(error, ts_wire.WireError) else status.WRONG_USAGE
+    if result == _OUT_OF_MEMORY:
+        print("ts-wire: out of memory: this input needs more than is allowed here", file=sys.stderr)
+        return status.WRONG_USAGE
     return result
 
 

@@ -1,17 +1,15 @@
 """Sit between a frontend and its engines, forward every frame, and show and record the traffic.
 
 Name the frontend's addresses, and point the engines at the tap's. It runs until Ctrl-C, then prints
-its findings. This is the only way to see ipc:// traffic.
+its findings. To see engines that are already running, use `ts-wire record`.
 """
 
 import argparse
 import contextlib
-import sys
-from collections.abc import Iterator
+import threading
 
-from ts_wire.capture import CapturedMessage, RecordingWriter, Timeline
-from ts_wire.cli import link_options, status
-from ts_wire.cli.terminal import Terminal
+from ts_wire.capture import Timeline
+from ts_wire.cli import link_options, live, status
 from ts_wire.transport.links import Addresses
 from ts_wire.transport.sockets import LOOPBACK
 from ts_wire.transport.tap import GatewayTap, InternalTap, Observer, Tap
@@ -31,58 +29,22 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--listen-input", metavar="ADDRESS", help="internal link: requests")
     group.add_argument("--listen-output", metavar="ADDRESS", help="internal link: outputs")
     parser.add_argument("--record", metavar="FILE", help="write a recording to this new file")
-    parser.add_argument(
-        "--engines", type=int, metavar="N", help="how many ranks answer each control request"
-    )
-    parser.add_argument("--quiet", action="store_true", help="print only the findings")
+    live.add_arguments(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
-    if arguments.engines is not None and arguments.engines < 1:
-        raise status.UsageError("--engines must be at least 1")
-    timeline, terminal = Timeline(engines=arguments.engines), Terminal(sys.stdout)
-    observers: list[Observer] = []
-
-    def show(message: CapturedMessage) -> None:
-        entry = timeline.feed(message)
-        if not arguments.quiet:
-            terminal.entry(entry)
-            sys.stdout.flush()
-
-    def observe(message: CapturedMessage) -> None:
-        # A full disk or a closed pager must not cut the frontend off from its engines.
-        for observer in list(observers):
-            try:
-                observer(message)
-            except OSError as error:
-                observers.remove(observer)
-                what = "showing" if observer is show else "recording"
-                link_options.note(f"stopped {what}, still forwarding: {error}")
-
-    with contextlib.ExitStack() as stack:
-        stack.enter_context(link_options.as_a_command())
-        stop = stack.enter_context(link_options.stop_signal())
-        tap, where = _open(arguments, observe)
-        stack.callback(tap.close)
-        if arguments.record is not None:
-            observers.append(stack.enter_context(_recording(arguments.record)).write)
-        observers.append(show)
-        link_options.note(f"engines connect to {where}")
-        while not stop.is_set():
-            tap.relay(0.1)
-        tap.relay(0)
-    return terminal.findings(timeline.findings())
-
-
-@contextlib.contextmanager
-def _recording(path: str) -> Iterator[RecordingWriter]:
-    file = open(path, "xb")  # noqa: SIM115
-    try:
-        yield RecordingWriter(file)
-    finally:
-        # What a full disk left in the buffer has been reported already.
-        with contextlib.suppress(OSError):
-            file.close()
+    timeline, stop = Timeline(engines=live.engines_of(arguments)), threading.Event()
+    with link_options.as_a_command(), live.stopped_by_signal(stop.set):
+        with live.Watcher(timeline, arguments.quiet, "still forwarding") as watcher:
+            tap, where = _open(arguments, watcher.observe)
+            with contextlib.closing(tap):
+                if arguments.record is not None:
+                    watcher.record_to(arguments.record)
+                link_options.note(f"engines connect to {where}")
+                while not stop.is_set():
+                    tap.relay(0.1)
+                tap.relay(0)
+        return watcher.terminal.findings(timeline.findings())
 
 
 def _open(arguments: argparse.Namespace, observe: Observer) -> tuple[Tap, str]:

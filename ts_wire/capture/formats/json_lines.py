@@ -9,13 +9,17 @@ from typing import Any, get_args
 
 from ts_wire.capture.dialects.decoding import Catalog
 from ts_wire.capture.display import notation
-from ts_wire.capture.findings import Coverage
+from ts_wire.capture.formats.format import Fit, Format, Sample, Source
+from ts_wire.capture.formats.limits import Extent
 from ts_wire.capture.message import CapturedMessage, CaptureError, Sender, Socket
 from ts_wire.errors import WireError
 from ts_wire.text import quoted
 
 _ENGINE_IN_NOTE = re.compile(r"\(engine\s(\d{1,5})\)$")
 _FRONTENDS = ("frontend", "gateway", "client")
+_TELLING_KEY = re.compile(
+    r'(?:^|[{,])[ \t]{0,80}"(?:frames|_tag|_raw)"\s*:|\A\s*\[\s*"[0-9a-f]*"\s*[,\]]', re.M
+)
 _BETWEEN_VALUES = re.compile(r"[\s,]*")
 
 
@@ -25,14 +29,16 @@ def json_values(lines: Iterable[str]) -> Iterator[tuple[int, Any]]:
     A value may be indented over several lines, and an array of objects stands for its objects.
     """
     parts: list[str] = []
-    first = 0
+    first, extent = 0, Extent(0)
     for number, line in enumerate(lines, 1):
         if parts and line.startswith("{") and not parts[0].startswith("["):
             yield from _parsed(first, parts)
             parts = []
         if not parts and (not line.strip() or line.lstrip().startswith(("#", "//", "```"))):
             continue
-        first = first if parts else number
+        if not parts:
+            first, extent = number, Extent(number)
+        extent.add(line)
         parts.append(line if parts else line.lstrip())
         is_whole = len(parts) == 1 and _is_closed(parts[0].rstrip())
         if is_whole or line.startswith(("}", "]")) or not parts[0].startswith(("{", "[")):
@@ -74,10 +80,13 @@ def _parsed(first: int, parts: list[str]) -> Iterator[tuple[int, Any]]:
         at = next(_BETWEEN_VALUES.finditer(text, at)).end()
 
 
-def read_json_lines(
-    lines: Iterable[str], coverage: Coverage, catalog: Catalog
-) -> Iterator[CapturedMessage]:
-    for number, value in json_values(lines):
+def _fit(sample: Sample) -> Fit:
+    return Fit.DISTINCTIVE if _TELLING_KEY.search(sample.text) else Fit.NONE
+
+
+def _read(source: Source) -> Iterator[CapturedMessage]:
+    coverage, catalog = source.coverage, source.catalog
+    for number, value in json_values(source.lines()):
         try:
             if isinstance(value, CaptureError):
                 raise value
@@ -85,6 +94,9 @@ def read_json_lines(
         except WireError as error:
             coverage.has_gaps = True
             coverage.findings.fault("unreadable", f"line {number}: {error}")
+
+
+JSON_LINES = Format("jsonl", _fit, _read)
 
 
 def context_of(data: dict[str, Any], frames: list[bytes], prefix: str = "") -> CapturedMessage:

@@ -11,7 +11,7 @@ from typing import Any, BinaryIO, NamedTuple, TypeAlias
 import dpkt
 
 from ts_wire.capture.findings import Coverage
-from ts_wire.capture.formats.binary import read_some, read_up_to
+from ts_wire.capture.formats.binary import read_up_to, refilled
 from ts_wire.capture.message import CaptureError
 
 # Time, link type, a buffer, where the packet starts and ends in it, and its length on the wire.
@@ -23,6 +23,7 @@ _PCAP_KINDS = {0xA1B2C3D4: (1e6, 16), 0xA1B23C4D: (1e9, 16), 0xA1B2CD34: (1e6, 2
 _SECTION, _INTERFACE = dpkt.pcapng.PCAPNG_BT_SHB, dpkt.pcapng.PCAPNG_BT_IDB
 _ENHANCED, _SIMPLE, _OBSOLETE = 6, 3, 2
 _SMALLEST_BLOCK = 12
+_FILE_HEADER = 24
 DPKT_ERRORS = (dpkt.Error, struct.error, ValueError, IndexError, AttributeError, RecursionError)
 
 
@@ -34,28 +35,23 @@ class _Interface(NamedTuple):
 
 def read_packets(stream: BinaryIO, coverage: Coverage) -> Iterator[Packet]:
     """Raises CaptureError if the file does not start with a header of either format."""
-    head = read_up_to(stream, 24)
+    head = read_up_to(stream, _FILE_HEADER)
     if int.from_bytes(head[:4], "big") == _SECTION:
         return _read_pcapng(stream, head, coverage)
     for order, header_type in ("<", dpkt.pcap.LEFileHdr), (">", dpkt.pcap.FileHdr):
-        header = header_type(head) if len(head) == 24 else None
+        header = header_type(head) if len(head) == _FILE_HEADER else None
         if header is not None and header.magic in _PCAP_KINDS:
             link = header.linktype & 0xFFFF
             return _read_pcap(stream, order, *_PCAP_KINDS[header.magic], link, coverage)
     raise CaptureError("this is no pcap or pcapng file: its header is missing or cut off")
 
 
-def _refill(stream: BinaryIO, rest: bytes, needed: int) -> bytes:
-    data = rest + read_some(stream)
-    return data + read_up_to(stream, needed - len(data)) if len(data) < needed else data
-
-
 def _read_pcap(
     stream: BinaryIO, order: str, ticks: float, skip: int, link: int, coverage: Coverage
 ) -> Iterator[Packet]:
     unpack = struct.Struct(order + "IIII").unpack_from
-    data, at, offset, needed = b"", 0, 24, skip
-    while len(data := _refill(stream, data[at:], needed)) >= needed:
+    data, at, offset, needed = b"", 0, _FILE_HEADER, skip
+    while len(data := refilled(stream, data[at:], needed)) >= needed:
         at, size, needed = 0, len(data), skip
         while at + skip <= size:
             seconds, fraction, captured, length = unpack(data, at)
@@ -63,6 +59,17 @@ def _read_pcap(
             if end > size:
                 needed = end - at
                 break
+            if not captured:
+                # No packet is empty. The header of a file that was appended to this one looks so.
+                if seconds not in _PCAP_KINDS:
+                    return _no_packet(coverage, offset + at, data[at:])
+                if at + _FILE_HEADER > size:
+                    needed = _FILE_HEADER
+                    break
+                ticks, skip = _PCAP_KINDS[seconds]
+                link = struct.unpack_from(order + "I", data, at + 20)[0] & 0xFFFF
+                at, needed = at + _FILE_HEADER, skip
+                continue
             yield seconds + fraction / ticks, link, data, at + skip, end, length
             at = end
         offset += at
@@ -76,7 +83,7 @@ def _read_pcapng(stream: BinaryIO, data: bytes, coverage: Coverage) -> Iterator[
     interfaces: list[_Interface] = []
     order, at, offset, needed = "<", 0, 0, _SMALLEST_BLOCK
     block_head, enhanced = _block_readers(order)
-    while len(data := _refill(stream, data[at:], needed)) >= needed:
+    while len(data := refilled(stream, data[at:], needed)) >= needed:
         at, size, needed = 0, len(data), _SMALLEST_BLOCK
         while at + _SMALLEST_BLOCK <= size:
             kind, length = block_head(data, at)
@@ -135,6 +142,12 @@ def _interface(block: bytes, order: str) -> _Interface:
         elif option.code == pcapng.PCAPNG_OPT_IF_TSOFFSET:
             (epoch,) = struct.unpack(order + "q", option.data)
     return _Interface(description.linktype, ticks, epoch)
+
+
+def _no_packet(coverage: Coverage, offset: int, rest: bytes) -> None:
+    if rest.strip(b"\0"):
+        return _damaged(coverage, offset)
+    coverage.findings.remark("cut-off", f"the packets end at byte {offset:,}, and zeros follow")
 
 
 def _damaged(coverage: Coverage, offset: int) -> None:

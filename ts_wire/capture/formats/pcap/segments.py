@@ -1,9 +1,10 @@
 """Finds the TCP segment in a packet.
 
 Plain IPv4 and IPv6 take one `struct` call. dpkt unwraps the rest: VLAN tags, MPLS, IP options and
-extension headers.
+extension headers. A tunnel's packet is read again, from the link header inside it.
 """
 
+import functools
 import ipaddress
 import struct
 from collections.abc import Callable
@@ -12,6 +13,7 @@ from typing import TypeAlias
 import dpkt
 
 from ts_wire.capture.formats.pcap.packet_files import DPKT_ERRORS
+from ts_wire.capture.formats.pcap.tunnels import ETHERNET, RAW_IP, inside
 
 # The flow's key (both addresses, then both ports), seq, ack, flags, the payload as captured,
 # and the number of payload bytes that the snap length cut off.
@@ -23,11 +25,12 @@ _TCP = 6
 _IPV4, _IPV6 = b"\x08\x00", b"\x86\xdd"
 _WRAPPERS = {b"\x81\x00", b"\x88\xa8", b"\x91\x00", b"\x88\x47"}
 _FRAGMENT_BITS = 0x3FFF
-_ETHERNET, _COOKED_V1, _COOKED_V2 = 1, 113, 276
-_LOOPBACK, _RAW_IP = (0, 108), (12, 14, 101, 228, 229)
+_COOKED_V1, _COOKED_V2 = 113, 276
+_LOOPBACK, _RAW_IP = (0, 108), (12, 14, RAW_IP, 228, 229)
+_DEEPEST_TUNNEL = 4
 # Each link header as a struct format whose one field is the EtherType, empty if it has none.
 _LINK_HEADERS = {
-    _ETHERNET: "12x2s",
+    ETHERNET: "12x2s",
     _COOKED_V1: "14x2s",
     _COOKED_V2: "2s18x",
     **dict.fromkeys(_LOOPBACK, "4x0s"),
@@ -35,7 +38,8 @@ _LINK_HEADERS = {
 }
 
 
-def segment_reader(link: int) -> SegmentReader | None:
+@functools.lru_cache(maxsize=64)
+def segment_reader(link: int, depth: int = 0) -> SegmentReader | None:
     """Return the reader for a link type, or None if we do not know it."""
     header = _LINK_HEADERS.get(link)
     if header is None:
@@ -43,7 +47,8 @@ def segment_reader(link: int) -> SegmentReader | None:
     skipped = struct.calcsize("!" + header)
     ipv4 = struct.Struct(f"!{header}BxH2xHxB2x12sIIBB")
     ipv6 = struct.Struct(f"!{header}4xHBx36sIIBB")
-    unpack_ipv4, ipv4_size, ipv4_type = ipv4.unpack_from, ipv4.size, _IPV4 * ("2s" in header)
+    unpack_ipv4, ipv4_size = ipv4.unpack_from, ipv4.size
+    ipv4_type = _IPV4 if "2s" in header else b""
 
     def read(data: bytes, start: int, end: int, length: int) -> Segment | None:
         if end - start < ipv4_size:
@@ -52,19 +57,22 @@ def segment_reader(link: int) -> SegmentReader | None:
             data, start
         )
         if version == 0x45 and kind == ipv4_type:
-            if protocol != _TCP or fragment & _FRAGMENT_BITS:
+            if fragment & _FRAGMENT_BITS:
                 return None
+            if protocol != _TCP:
+                body = start + skipped + 20
+                return _through_tunnel(protocol, data[body:end], start + length - body, depth)
             body = start + skipped + 20 + (words >> 4 << 2)
             # With segmentation offload, the IP header may give no length.
             stop = start + skipped + size if size else start + length
         elif version >> 4 == 6 and kind in (_IPV6, b"") and end - start >= ipv6.size:
             _, size, protocol, key, seq, ack, words, flags = ipv6.unpack_from(data, start)
             if protocol != _TCP:
-                return _unwrap(kind or _IPV6, data[start + skipped : end])
+                return _unwrap(kind or _IPV6, data[start + skipped : end], depth)
             body = start + skipped + 40 + (words >> 4 << 2)
             stop = start + skipped + 40 + size if size else start + length
         else:
-            return _unwrap(kind or _IPV4, data[start + skipped : end])
+            return _unwrap(kind or _IPV4, data[start + skipped : end], depth)
         if stop <= end:
             return key, seq, ack, flags, data[body:stop], 0
         return key, seq, ack, flags, data[body:end], max(0, stop - max(body, end))
@@ -72,14 +80,24 @@ def segment_reader(link: int) -> SegmentReader | None:
     return read
 
 
-def _unwrap(ether_type: bytes, data: bytes) -> Segment | None:
+def _through_tunnel(protocol: int, payload: bytes, length: int, depth: int) -> Segment | None:
+    found = inside(protocol, payload) if depth < _DEEPEST_TUNNEL else None
+    read = found and segment_reader(found.link, depth + 1)
+    return (
+        read(payload, found.start, len(payload), length - found.start) if found and read else None
+    )
+
+
+def _unwrap(ether_type: bytes, data: bytes, depth: int) -> Segment | None:
     if ether_type not in (_IPV4, _IPV6, *_WRAPPERS):
         return None
     try:
         packet = dpkt.ethernet.Ethernet(bytes(12) + ether_type + data).data
         tcp = packet.data
-        if not isinstance(tcp, dpkt.tcp.TCP) or getattr(packet, "mf", False):
+        if getattr(packet, "mf", False) or getattr(packet, "offset", 0):
             return None
+        if not isinstance(tcp, dpkt.tcp.TCP):
+            return _through_tunnel(packet.p, bytes(tcp), len(tcp), depth)
         announced = packet.len if isinstance(packet, dpkt.ip.IP) else 40 + packet.plen
         headers = sum(map(len, getattr(packet, "all_extension_headers", ())))
         headers += 4 * packet.hl if isinstance(packet, dpkt.ip.IP) else 40

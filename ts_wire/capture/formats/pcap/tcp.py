@@ -4,8 +4,12 @@ import heapq
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from ts_wire.capture.formats.flow import Flow
+from ts_wire.capture.formats.pcap.segments import end_text, ends_of
+
 SEQ_MASK = (1 << 32) - 1
 _HALF = 1 << 31
+_LARGEST_WINDOW = 1 << 24
 
 
 class Piece(NamedTuple):
@@ -76,3 +80,30 @@ class Reassembler:
         if time is not None and not_before is not None:
             time = max(time, not_before)
         return Piece(time, lost, data[repeated:], min(cut, advance))
+
+
+class TcpFlow(Flow):
+    """A flow in packets.
+
+    Attributes:
+        last_seq: That of its last empty segment, as is `last_ack`. They show losses at the end.
+    """
+
+    def __init__(self, key: bytes, first_seq: int, from_start: bool) -> None:
+        source, target = map(end_text, ends_of(key))
+        super().__init__(source, target, from_start)
+        self.first_seq, self.tcp = first_seq, Reassembler(first_seq)
+        self.last_seq: int | None = None
+        self.last_ack: int | None = None
+
+    def lost_at_end(self) -> int:
+        reverse = self.reverse
+        reached = [self.last_seq, reverse.last_ack if isinstance(reverse, TcpFlow) else None]
+        ahead = max((distance(s, self.tcp.next_seq) for s in reached if s is not None), default=0)
+        # A FIN takes one sequence number, and one that is far ahead is an old one that wrapped.
+        if not 1 < ahead < _LARGEST_WINDOW:
+            return 0
+        return ahead - 1 if self.is_closed else ahead
+
+    def worth(self) -> int:
+        return 2 if self.tcp.held else super().worth()

@@ -3,9 +3,13 @@
 import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
+from itertools import chain, islice
 
 from ts_wire.capture.dialects import recognition
-from ts_wire.capture.message import CaptureError
+from ts_wire.capture.formats.format import Fit, Format, Sample, Source, plain
+from ts_wire.capture.formats.limits import UNFRAMED_BYTES, Extent
+from ts_wire.capture.formats.text.literals import unsigned
+from ts_wire.capture.message import CapturedMessage, CaptureError
 
 _ROW = re.compile(r"\s*(?:0x)?([0-9a-fA-F]{4,16})(:?)(\s.*)?")
 _FIRST_ROW = re.compile(
@@ -14,7 +18,7 @@ _FIRST_ROW = re.compile(
 )
 _CHARACTER_COLUMN = re.compile(r"  +[|>].*[|<]\s*$")
 _ESCAPES = {"\\" + name: code for name, code in zip("0abtnvfr", (0, *range(7, 14)), strict=True)}
-_MOST_REPEATED = 1 << 28
+_MOST_BARE_ROWS = 1 << 13
 
 
 @dataclass(slots=True)
@@ -27,15 +31,31 @@ class _Row:
 
 @dataclass(slots=True)
 class _Dump:
-    line: int
+    extent: Extent
     rows: list[_Row] = field(default_factory=list)
 
 
-def looks_like_dump(head: str) -> bool:
-    return _FIRST_ROW.search(head) is not None
+def _fit(sample: Sample) -> Fit:
+    text = sample.text
+    if _FIRST_ROW.search(text):
+        return Fit.LIKELY
+    is_indented = sample.is_whole and text.lstrip("\n").startswith(" ")
+    return Fit.LIKELY if is_indented and _read_bare_dump(text.splitlines()) else Fit.NONE
 
 
-def read_dumps(lines: Iterable[str]) -> Iterator[bytes]:
+def _read(source: Source) -> Iterator[CapturedMessage]:
+    lines = map(plain, source.lines())
+    head = list(islice(lines, _MOST_BARE_ROWS))
+    is_indented = next(filter(None, head), "").startswith(" ")
+    bare = _read_bare_dump(head) if is_indented and len(head) < _MOST_BARE_ROWS else None
+    for data in [bare] if bare else _read_dumps(chain(head, lines)):
+        yield from source.read_bytes(data)
+
+
+DUMP = Format("dump", _fit, _read)
+
+
+def _read_dumps(lines: Iterable[str]) -> Iterator[bytes]:
     """Yield the bytes of each dump. A new one starts where the offset is 0 again.
 
     Raises:
@@ -48,7 +68,8 @@ def read_dumps(lines: Iterable[str]) -> Iterator[bytes]:
             if dump is not None and not match[1].strip("0"):
                 yield _bytes_of(dump)
                 dump = None
-            dump = dump or _Dump(number)
+            dump = dump or _Dump(Extent(number))
+            dump.extent.add(line)
             dump.rows.append(_Row(match[1], bool(match[2]), match[3] or ""))
         elif line.strip() == "*" and dump is not None:
             dump.rows[-1].repeats = True
@@ -56,11 +77,11 @@ def read_dumps(lines: Iterable[str]) -> Iterator[bytes]:
         yield _bytes_of(dump)
 
 
-def read_bare_dump(text: str) -> bytes | None:
+def _read_bare_dump(lines: list[str]) -> bytes | None:
     """Read what `od -An` prints in a notation other than hex bytes, if that gives a message."""
     for notation in _NOTATIONS:
         try:
-            data = b"".join(notation(_Row("", False, line)) for line in text.splitlines())
+            data = b"".join(notation(_Row("", False, line)) for line in lines)
         except (ValueError, OverflowError):
             continue
         # Words are padded with zeros, and no offset says where the bytes end.
@@ -103,7 +124,7 @@ def _words(radix: int, sizes: dict[int, int]) -> Callable[[_Row], bytes]:
 
 
 def _decimal(row: _Row) -> bytes:
-    return bytes(value + 256 * (-128 <= value < 0) for value in map(int, _cells(row)))
+    return bytes(map(unsigned, map(int, _cells(row))))
 
 
 def _characters(row: _Row) -> bytes:
@@ -126,7 +147,11 @@ _NOTATIONS = (
 
 
 def _bytes_of(dump: _Dump) -> bytes:
-    """No dump names its notation. Take one that fits the offsets, and best one that fits us."""
+    """A dump does not name its notation, so try each.
+
+    The rows have to add up to the offsets. If they do in several notations, the first that gives a
+    message is taken.
+    """
     fitting = None
     for notation in _NOTATIONS:
         try:
@@ -140,7 +165,7 @@ def _bytes_of(dump: _Dump) -> bytes:
             fitting = fitting or data
     if not fitting:
         raise CaptureError(
-            f"line {dump.line}: the rows of this dump do not add up to its offsets; "
+            f"line {dump.extent.first_line}: the rows of this dump do not add up to its offsets; "
             "a line may be missing or wrapped"
         )
     return fitting
@@ -156,7 +181,7 @@ def _joined(rows: list[_Row], contents: list[bytes], radix: int) -> bytes | None
         size = offsets[index + 1] - offsets[index]
         if rows[index].repeats and content and size > 0:
             repeated += size
-            if repeated > _MOST_REPEATED:
+            if repeated > UNFRAMED_BYTES:
                 return None
             content = (content * (size // len(content) + 1))[:size]
         # The last row of a dump is padded, and the final offset says by how much.
