@@ -115,6 +115,21 @@ def test_dlpack_shares_writable_bytes():
     assert np.from_dlpack(w.TensorHandle(">i2", [1], b"\1\2")).tolist() == [258]
 
 
+@pytest.mark.parametrize("dtype", ["<f4", "bfloat16"])
+@pytest.mark.parametrize(
+    ("data", "obstacle"), [(bytes(8), "read-only"), (memoryview(bytearray(9))[1:], "unaligned")]
+)
+def test_dlpack_refuses_to_copy_when_told_not_to(dtype, data, obstacle):
+    handle = w.TensorHandle(dtype, [2 if dtype == "<f4" else 4], data)
+    with pytest.raises(BufferError, match=obstacle):
+        handle.__dlpack__(copy=False)
+
+
+def test_dlpack_copies_unaligned_bytes_if_it_may():
+    array = np.from_dlpack(w.TensorHandle("<i2", [2], memoryview(bytearray(b"-\1\0\2\0"))[1:]))
+    assert (array.tolist(), array.flags.aligned) == ([1, 2], True)
+
+
 @pytest.mark.parametrize(
     ("arguments", "text"),
     [

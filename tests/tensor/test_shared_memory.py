@@ -1,4 +1,5 @@
 import dataclasses
+import os
 import subprocess
 import sys
 
@@ -74,3 +75,18 @@ def test_a_segment_outlives_its_producer_and_readers_without_a_warning():
         assert handle.attach().data == b"a"
     finally:
         handle.unlink()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_attached_tensors_keep_no_descriptor_and_are_unmapped_when_dropped(publish):
+    def mappings():
+        with open("/proc/self/maps") as lines:
+            return sum(handle.shm_name in line for line in lines)
+
+    handle = publish(np.arange(5000))
+    before = len(os.listdir("/proc/self/fd"))
+    attached = [handle.attach() for _ in range(50)]
+    assert len(os.listdir("/proc/self/fd")) <= before
+    assert (mappings(), attached[-1].to_numpy()[-1]) == (50, 4999)
+    del attached
+    assert mappings() == 0

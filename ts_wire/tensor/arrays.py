@@ -94,6 +94,13 @@ def as_torch(dtype: DType, shape: tuple[int, ...], data: memoryview) -> Any:
     return flat.view(torch_dtype).view(shape)
 
 
+def address_of(data: memoryview) -> int:
+    """Return where bytes lie in memory. They must be writable, and at least one."""
+    import ctypes
+
+    return ctypes.addressof(ctypes.c_char.from_buffer(data))
+
+
 def little_endian_bytes(dtype: DType, data: memoryview) -> memoryview:
     return _take_numpy_apart(as_numpy(dtype, (-1,), data))[2] if dtype.big_endian else data
 

@@ -8,7 +8,7 @@ from typing import Any, final
 from ts_wire.buffers import Buffer, byte_view
 from ts_wire.errors import TensorError
 from ts_wire.tensor import arrays
-from ts_wire.tensor.dtypes import find_dtype
+from ts_wire.tensor.dtypes import DType, find_dtype
 from ts_wire.text import counted, quoted
 
 MAX_DIMENSIONS = 64
@@ -129,16 +129,25 @@ class TensorHandle:
 
     def __dlpack__(self, **options: Any) -> Any:
         dtype = find_dtype(self._dtype)
-        # Some consumers ignore DLPack's read-only flag, so such bytes go out as a copy.
-        must_copy = self._data.readonly or dtype.big_endian
-        if must_copy and options.get("copy") is False:
-            raise BufferError("read-only or big-endian bytes can only be exported as a copy")
+        obstacle = self._obstacle_to_sharing(dtype)
+        if obstacle and options.get("copy") is False:
+            raise BufferError(f"these bytes are {obstacle}, so they can only be exported as a copy")
         if dtype.numpy_code is None:
             return self.to_torch().__dlpack__(**options)
         array = self.to_numpy()
-        if must_copy or not array.flags.aligned:
+        if obstacle or not self.nbytes:
             array = array.astype(array.dtype.newbyteorder("="))
         return array.__dlpack__(**options)
+
+    def _obstacle_to_sharing(self, dtype: DType) -> str | None:
+        # Some consumers ignore DLPack's read-only flag, and all assume aligned elements.
+        if not self.nbytes:
+            return None
+        if self._data.readonly:
+            return "read-only"
+        if dtype.big_endian:
+            return "big-endian"
+        return "unaligned" if arrays.address_of(self._data) % dtype.itemsize else None
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return _DLPACK_CPU

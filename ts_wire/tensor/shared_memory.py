@@ -10,7 +10,11 @@ import os
 from typing import Any
 
 from ts_wire.errors import TensorError
+from ts_wire.tensor.arrays import address_of
 from ts_wire.text import counted, quoted
+
+# The same on Linux, macOS and the BSDs. The mmap module does not name it.
+_MAP_FIXED = 0x10
 
 
 def create_segment(data: memoryview) -> str:
@@ -49,7 +53,7 @@ def map_segment(name: str, size: int) -> memoryview:
                     f"shared-memory segment {quoted(name)} is too short: it has "
                     f"{counted(available, 'byte')}, and the tensor takes {size:,}"
                 )
-            return memoryview(mmap.mmap(descriptor, size, access=mmap.ACCESS_COPY) if size else b"")
+            return memoryview(_map_privately(descriptor, size) if size else b"")
         finally:
             os.close(descriptor)
     except FileNotFoundError:
@@ -61,6 +65,24 @@ def map_segment(name: str, size: int) -> memoryview:
         raise TensorError(
             f"cannot open shared-memory segment {quoted(name)}: {error.strerror}"
         ) from error
+
+
+def _map_privately(descriptor: int, size: int) -> mmap.mmap:
+    """Map a file without keeping a descriptor open, as `mmap.mmap` does before Python 3.13.
+
+    The file takes the place of an anonymous mapping, whose object then owns and unmaps it.
+    """
+    import ctypes
+
+    libc = ctypes.CDLL(None, use_errno=True)
+    libc.mmap.restype = ctypes.c_void_p
+    libc.mmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_long]
+    mapping = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
+    address = address_of(memoryview(mapping))
+    protection, flags = mmap.PROT_READ | mmap.PROT_WRITE, mmap.MAP_PRIVATE | _MAP_FIXED
+    if libc.mmap(address, size, protection, flags, descriptor, 0) != address:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return mapping
 
 
 def unlink_segment(name: str) -> None:
