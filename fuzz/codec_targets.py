@@ -1,6 +1,5 @@
 """Targets for the codec. An input is two option bytes, then frames with SEPARATOR between them."""
 
-import array
 import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -8,6 +7,7 @@ from typing import Any, Literal
 
 import ts_wire
 from fuzz import differential
+from fuzz.differential import exact_buffer
 from ts_wire.codec.annotations import struct_of
 from ts_wire.codec.limits import DEFAULT_LIMITS
 from ts_wire.messages.catalog import STRUCTS
@@ -38,6 +38,7 @@ _LIMITS = [
     *(ts_wire.Limits(max_depth=depth) for depth in (1, 2, 3)),
     *(ts_wire.Limits(max_values=count) for count in (12, 40)),
     ts_wire.Limits(max_bytes=400),
+    *(ts_wire.Limits(max_memory=size) for size in (1500, 6000)),
 ]
 
 
@@ -47,18 +48,12 @@ def _parts(data: bytes) -> tuple[type[ts_wire.Wire], ts_wire.Limits, list[bytes]
     return CLASSES[kind % len(CLASSES)], limits, data[2:].split(SEPARATOR)
 
 
-def exact_buffer(frame: bytes) -> "array.array[int]":
-    """A bytes object ends in a spare zero, which would hide a read of one byte too many."""
-    buffer = array.array("B", [0]) * len(frame)
-    memoryview(buffer)[:] = frame
-    return buffer
-
-
 def decoder(data: bytes) -> None:
     """The native core alone, for speed: whatever decodes must encode, and do so stably."""
     cls, limits, frames = _parts(data)
+    buffers, token_arrays = [exact_buffer(frame) for frame in frames], len(data) % 2 == 1
     try:
-        message = cls.decode_frames([exact_buffer(frame) for frame in frames], limits=limits)
+        message = cls.decode_frames(buffers, limits=limits, token_arrays=token_arrays)
     except ts_wire.DecodeError:
         return
     written = message.encode_frames(limits=_LIMITS[1])
@@ -72,7 +67,7 @@ def backends(data: bytes) -> None:
     if not isinstance(message, differential.Refusal):
         # Coverage cannot steer towards a limit, which changes no path until it is hit.
         tight = _LIMITS[2 + sum(data) % (len(_LIMITS) - 2)]
-        differential.check_decode(cls, frames, tight)
+        differential.check_decode(cls, frames, tight, token_arrays=True)
         differential.check_encode(message, tight)
         fields = struct_of(message.__wire__).fields
         one, other = (fields[index % len(fields)].attribute for index in divmod(data[1], 16))
@@ -95,3 +90,6 @@ def codec_seeds() -> Iterator[bytes]:
     for number, (message, frames) in enumerate(seed_messages()):
         kind = 0 if isinstance(message, ts_wire.Message) else CLASSES.index(type(message))
         yield bytes([kind, 0 if number % 2 else number % 256]) + SEPARATOR.join(frames)
+    for keys in range(50), [(key, 0.5) for key in range(50)]:
+        state = ts_wire.SetInternalStateReq(server_args={"": dict.fromkeys(keys)})
+        yield bytes(2) + state.encode()

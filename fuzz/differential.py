@@ -1,11 +1,13 @@
 """The native core against the reference: the same values, bytes and errors."""
 
-from collections.abc import Callable, Sequence
+import array
+import os
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from ts_wire import DecodeError, EncodeError, Limits, Wire
-from ts_wire.codec import payloads, reference
+from ts_wire.codec import backends, payloads, reference
 from ts_wire.codec.json_form import to_json
 from ts_wire.codec.limits import DEFAULT_LIMITS
 
@@ -32,11 +34,42 @@ def attempt(
         return Refusal(type(error), str(error), repr(error.path), error.offset)
 
 
-def check_decode(cls: type[Wire], frames: Sequence[bytes], limits: Limits = DEFAULT_LIMITS) -> Any:
+def each_kernel() -> Iterator[str]:
+    """Put each pair of kernels that this CPU runs to use in turn, or just those that are forced."""
+    core: Any = backends.active
+    if core is reference or os.environ.get("TS_WIRE_KERNELS"):
+        yield "as chosen"
+        return
+    chosen = core.kernels_in_use()
+    try:
+        for name in core.kernel_names():
+            core.use_kernels(name)
+            yield name
+    finally:
+        core.use_kernels(chosen)
+
+
+def exact_buffer(frame: bytes) -> "array.array[int]":
+    """A bytes object ends in a spare zero, which would hide a read of one byte too many."""
+    buffer = array.array("B", [0]) * len(frame)
+    memoryview(buffer)[:] = frame
+    return buffer
+
+
+def check_decode(
+    cls: type[Wire],
+    frames: Sequence[Any],
+    limits: Limits = DEFAULT_LIMITS,
+    token_arrays: bool = False,
+) -> Any:
     """Decode through the public method, and return the value or Refusal that both agree on."""
     node = cls.__wire__.node
-    ours = attempt(DecodeError, cls.decode_frames, list(frames), limits=limits)
-    theirs = attempt(DecodeError, payloads.decode_frames, reference, node, frames, limits)
+    ours = attempt(
+        DecodeError, cls.decode_frames, list(frames), limits=limits, token_arrays=token_arrays
+    )
+    theirs = attempt(
+        DecodeError, payloads.decode_frames, reference, node, frames, limits, token_arrays
+    )
     # A repr tells 1 from 1.0 and True, and lets NaN equal itself; the JSON form has tensors' bytes.
     assert repr(ours) == repr(theirs)
     if not isinstance(ours, Refusal):

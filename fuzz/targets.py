@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from fuzz import capture_targets as capture
 from fuzz import codec_targets as codec
-from fuzz import link_targets, schema_targets
+from fuzz import kernel_targets, link_targets, schema_targets
 
 
 class Target(NamedTuple):
@@ -17,6 +17,7 @@ class Target(NamedTuple):
 TARGETS = {
     "decoder": Target(codec.decoder, codec.codec_seeds, longest_input=1200),
     "backends": Target(codec.backends, codec.codec_seeds),
+    "kernels": Target(kernel_targets.kernels, kernel_targets.kernel_seeds, longest_input=1500),
     "framing": Target(link_targets.framing, link_targets.framing_seeds),
     "text": Target(capture.text, capture.text_seeds),
     "recording": Target(capture.recording, capture.recording_seeds),

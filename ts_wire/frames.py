@@ -71,8 +71,12 @@ def encode_request(
     return frames
 
 
-def decode_request(frames: Sequence[Buffer], *, limits: Limits = DEFAULT_LIMITS) -> Request:
+def decode_request(
+    frames: Sequence[Buffer], *, limits: Limits = DEFAULT_LIMITS, token_arrays: bool = False
+) -> Request:
     """Read `[type byte, payload, tensor frames...]`, as an engine receives it.
+
+    With `token_arrays`, a prompt is an `array.array("i")`, unless an id needs more bits.
 
     Raises:
         DecodeError: The frames are not one request.
@@ -88,7 +92,9 @@ def decode_request(frames: Sequence[Buffer], *, limits: Limits = DEFAULT_LIMITS)
         raise faults.placed(DecodeError, ["request"], reason)
     request: Any
     if type_byte == ADD:
-        request = TokenizedGenerateReqInput.decode_frames(rest, limits=limits)
+        request = TokenizedGenerateReqInput.decode_frames(
+            rest, limits=limits, token_arrays=token_arrays
+        )
     elif type_byte == CONTROL:
         cls = ControlCall if _is_call(rest[0]) else TaggedControlRequest
         request = cls.decode_frames(rest, limits=limits)

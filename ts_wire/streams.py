@@ -38,11 +38,14 @@ class Encoder:
 
 @final
 class Decoder:
-    """Reads the values of one buffer, one at a time. `limits` applies to each value."""
+    """Reads the values of one buffer, one at a time. The options are those of `Wire.decode`."""
 
-    def __init__(self, data: Buffer, *, limits: Limits = DEFAULT_LIMITS) -> None:
+    def __init__(
+        self, data: Buffer, *, limits: Limits = DEFAULT_LIMITS, token_arrays: bool = False
+    ) -> None:
         self._data = payloads.input_view("Decoder", data)
         self._limits = limits
+        self._token_arrays = token_arrays
         self._offset = 0
 
     @property
@@ -68,7 +71,9 @@ class Decoder:
         node, start, limits = node_of(as_type), self._offset, self._limits
         window = self._data[: start + limits.max_bytes]
         try:
-            value, self._offset = backends.active.decode(node, window, start, None, limits)
+            value, self._offset = backends.active.decode(
+                node, window, start, None, limits, self._token_arrays
+            )
         except TruncatedError:
             if len(window) == len(self._data):
                 raise

@@ -76,25 +76,37 @@ class Wire:
         return payloads.encode_frames(backends.active, self.__wire__.node, self, limits)
 
     @classmethod
-    def decode(cls, data: Buffer, *, limits: Limits = DEFAULT_LIMITS) -> "Self":
+    def decode(
+        cls, data: Buffer, *, limits: Limits = DEFAULT_LIMITS, token_arrays: bool = False
+    ) -> "Self":
         """Read one payload from any buffer. A tagged class picks the variant by its tag.
+
+        With `token_arrays`, a prompt is an `array.array("i")`, unless an id needs more bits.
 
         Raises:
             DecodeError: The bytes are not one such message.
         """
         value: Self = payloads.decode_payload(
-            backends.active, cls.__wire__.node, data, None, limits
+            backends.active, cls.__wire__.node, data, None, limits, token_arrays
         )
         return value
 
     @classmethod
-    def decode_frames(cls, frames: Sequence[Buffer], *, limits: Limits = DEFAULT_LIMITS) -> "Self":
+    def decode_frames(
+        cls,
+        frames: Sequence[Buffer],
+        *,
+        limits: Limits = DEFAULT_LIMITS,
+        token_arrays: bool = False,
+    ) -> "Self":
         """Read a payload and its tensor frames. Tensors share the frames' memory.
 
         Raises:
             DecodeError: The frames are not one such message.
         """
-        value: Self = payloads.decode_frames(backends.active, cls.__wire__.node, frames, limits)
+        value: Self = payloads.decode_frames(
+            backends.active, cls.__wire__.node, frames, limits, token_arrays
+        )
         return value
 
     @reprlib.recursive_repr()

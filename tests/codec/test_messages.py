@@ -70,7 +70,11 @@ def test_messages_behave_like_dataclasses():
 def test_the_methods_behave_like_python_methods():
     message = w.AbortReq(rid="a")
     assert list(inspect.signature(message.encode).parameters) == ["limits"]
-    assert list(inspect.signature(w.Message.decode).parameters) == ["data", "limits"]
+    assert list(inspect.signature(w.Message.decode).parameters) == [
+        "data",
+        "limits",
+        "token_arrays",
+    ]
     assert message.encode.__doc__.startswith("Return the payload")
     assert w.Message.decode.__doc__.startswith("Read one payload")
     encode, decode = pickle.loads(pickle.dumps((message.encode, w.Message.decode)))

@@ -57,7 +57,7 @@ def adapt(node: Node, value: Any, limits: Limits) -> tuple[Node, Any]:
     except TensorError as error:
         raise Fault(str(error)) from error
     except Exception as error:
-        raise Fault(f"reading this {type(value).__name__} raised {error!r}") from error
+        raise faults.raised(f"reading this {type(value).__name__}", error) from error
     if adapted is None:
         raise Fault(f"expected {faults.expectation(node)}, got {_describe(value)}")
     return adapted

@@ -19,6 +19,8 @@ from ts_wire.tensor.handle import TensorHandle
 
 # In `Annotated[list[X], UNORDERED]`: order means nothing, so a set may be given for the list.
 UNORDERED = "ts_wire.unordered"
+# In `Annotated[list[int], PROMPT]`: decoding with `token_arrays=True` gives an array for the list.
+PROMPT = "ts_wire.prompt"
 # In a dataclass field's metadata: the field's name on the wire, where Python cannot spell it.
 WIRE_NAME = "wire_name"
 RESERVED_NAMES = frozenset({"encode", "encode_frames", "decode", "decode_frames", "tag", "knows"})
@@ -149,6 +151,9 @@ def _build_node(annotation: Any) -> Node:
         node = node_of(arguments[0])
         if node.kind is Kind.LIST and any(mark is UNORDERED for mark in arguments[1:]):
             return Node(Kind.LIST, node.name, node.items, unordered=True).accepting(Format.ARRAY)
+        holds_ints = node.kind is Kind.LIST and node.items[0] is plan.INT
+        if holds_ints and any(mark is PROMPT for mark in arguments[1:]):
+            return Node(Kind.LIST, node.name, node.items, holds_prompt=True).accepting(Format.ARRAY)
         return node
     if origin is Union or origin is types.UnionType:
         return _union([node_of(member) for member in arguments])

@@ -1,8 +1,12 @@
-"""Chooses the back end: the native core if it was built, unless TS_WIRE_BACKEND says otherwise."""
+"""Chooses the back end: the native core if it was built, unless TS_WIRE_BACKEND says otherwise.
+
+The native core runs the fastest kernels for token ids that the CPU has, or those that
+TS_WIRE_KERNELS names.
+"""
 
 import importlib
 import os
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 from ts_wire.codec.payloads import Backend
 
@@ -22,7 +26,7 @@ def _choose() -> BackendName:
     if forced not in ("", "native"):
         raise ImportError(f"TS_WIRE_BACKEND must be 'native' or 'python', not {forced!r}")
     try:
-        load("native")
+        core = load("native")
     except ImportError as error:
         if forced:
             raise ImportError(
@@ -30,7 +34,16 @@ def _choose() -> BackendName:
                 "reinstall ts_wire with a C compiler and Python's headers"
             ) from error
         return "python"
+    _force_kernels(core, os.environ.get("TS_WIRE_KERNELS", ""))
     return "native"
+
+
+def _force_kernels(core: Any, name: str) -> None:
+    if name in core.kernel_names():
+        core.use_kernels(name)
+    elif name:
+        usable = ", ".join(core.kernel_names())
+        raise ImportError(f"TS_WIRE_KERNELS is {name!r}, but this CPU runs only these: {usable}")
 
 
 BACKEND = _choose()

@@ -6,9 +6,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import TypeAlias, TypeVar
 
-import msgpack
-
-from ts_wire.codec.formats import Format, is_pickle, read_head
+from ts_wire.codec.formats import Format, is_pickle, read_head, read_number
 from ts_wire.codec.limits import Limits
 from ts_wire.codec.plan import Kind, Node
 from ts_wire.errors import DecodeError, LimitError, TruncatedError, UnknownTagError, WireError
@@ -17,6 +15,7 @@ from ts_wire.text import counted, quoted
 _Error = TypeVar("_Error", bound=WireError)
 _STEPS_SHOWN = 12
 _PREVIEW_BYTES = 256
+_LONGEST_CAUSE = 400
 
 
 @dataclass(frozen=True, slots=True)
@@ -111,7 +110,7 @@ def describe_bytes(data: memoryview, offset: int) -> str:
         return f"bytes {quoted(preview)}"
     if len(preview) < length:
         return f"{format.name.lower()} that is cut off"
-    return f"{format.name.lower()} {msgpack.unpackb(data[offset : body + length])}"
+    return f"{format.name.lower()} {read_number(data, offset)}"
 
 
 def cut_off(data: memoryview, offset: int) -> Fault:
@@ -174,6 +173,17 @@ def unknown_tag(node: Node, tag: str) -> Fault:
     return Fault(reason, UnknownTagError, tag)
 
 
+def raised(action: str, error: BaseException) -> Fault:
+    """Word an error from a program's own code, in a bounded text."""
+    # That code may have decoded in its turn, and so on. The innermost error has the reason.
+    while isinstance(error, WireError) and isinstance(error.__cause__, WireError):
+        error = error.__cause__
+    text = f"{type(error).__name__}: {error}" if isinstance(error, WireError) else repr(error)
+    if len(text) > _LONGEST_CAUSE:
+        text = f"{text[: _LONGEST_CAUSE // 2]} ... {text[-_LONGEST_CAUSE // 2 :]}"
+    return Fault(f"{action} raised {text}")
+
+
 def changed() -> Fault:
     return Fault("its size changed while it was being encoded")
 
@@ -188,6 +198,15 @@ def too_deep_to_encode(limits: Limits) -> Fault:
 
 def out_of_stack() -> Fault:
     return Fault("nested deeper than Python's recursion limit allows here", LimitError)
+
+
+def out_of_thread_stack() -> Fault:
+    return Fault("nested deeper than this thread's stack allows (threading.stack_size)", LimitError)
+
+
+def too_much_memory(limits: Limits) -> Fault:
+    reason = f"decoding would take more than {limits.max_memory:,} bytes (Limits.max_memory)"
+    return Fault(reason, LimitError)
 
 
 def too_many_values(limits: Limits) -> Fault:

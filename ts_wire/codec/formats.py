@@ -1,5 +1,6 @@
 """msgpack's formats: what a value's first bytes say about its kind and extent."""
 
+import struct
 from enum import IntEnum
 from typing import NamedTuple
 
@@ -64,6 +65,22 @@ def read_head(data: memoryview | bytes, offset: int) -> Head | None:
     if width:
         length = int.from_bytes(data[offset + 1 : offset + 1 + width], "big")
     return Head(format, body, length)
+
+
+_CONSTANTS = {0xC0: None, 0xC2: False, 0xC3: True}
+_NUMBERS = {0xCA + index: struct.Struct(f">x{code}") for index, code in enumerate("fdBHIQbhiq")}
+
+
+def read_number(data: memoryview | bytes, offset: int) -> int | float | None:
+    """Return the whole int, float, bool or nil at `offset`.
+
+    `msgpack.unpackb` would do, but it takes 40 KB of the thread's stack.
+    """
+    first = data[offset]
+    if first in _NUMBERS:
+        number: int | float = _NUMBERS[first].unpack_from(data, offset)[0]
+        return number
+    return _CONSTANTS.get(first, first if first < 0x80 else first - 256)
 
 
 def read_first_item(data: memoryview | bytes, fewest_items: int = 1) -> Head | None:

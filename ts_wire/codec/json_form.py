@@ -1,5 +1,6 @@
 """Values as JSON data, and back. `$` keys hold what JSON cannot; `_` keys are not fields."""
 
+import array
 import math
 from dataclasses import MISSING
 from enum import Enum
@@ -49,7 +50,7 @@ def _to_json(value: Any, frames: dict[str, str]) -> Any:
         return value
     if isinstance(value, float):
         return value if math.isfinite(value) else {"$float": repr(value)}
-    if isinstance(value, (list, tuple)):
+    if isinstance(value, (list, tuple, array.array)):
         return [item if type(item) is int else _to_json(item, frames) for item in value]
     if isinstance(value, dict):
         if all(isinstance(key, str) and not key.startswith(("$", "_")) for key in value):

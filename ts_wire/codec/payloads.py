@@ -21,7 +21,13 @@ class Backend(Protocol):
     ) -> bytes: ...
 
     def decode(
-        self, node: Node, data: memoryview, start: int, frames: FrameReader | None, limits: Limits
+        self,
+        node: Node,
+        data: memoryview,
+        start: int,
+        frames: FrameReader | None,
+        limits: Limits,
+        token_arrays: bool = False,
     ) -> tuple[Any, int]: ...
 
     def split_columns(self, plan: RowPlan, columns: Sequence[Any]) -> list[Any] | None: ...
@@ -65,12 +71,17 @@ def check_frames(name: str, frames: Sequence[Buffer]) -> None:
 
 
 def decode_payload(
-    backend: Backend, node: Node, data: Buffer, frames: FrameReader | None, limits: Limits
+    backend: Backend,
+    node: Node,
+    data: Buffer,
+    frames: FrameReader | None,
+    limits: Limits,
+    token_arrays: bool = False,
 ) -> Any:
     view = input_view(node.name, data)
     if len(view) > limits.max_bytes:
         raise faults.placed_in_input(faults.too_large(limits), [node.name], view, 0)
-    value, end = backend.decode(node, view, 0, frames, limits)
+    value, end = backend.decode(node, view, 0, frames, limits, token_arrays)
     if end != len(view):
         raise trailing_bytes_error(node, value, view, end)
     return value
@@ -82,11 +93,17 @@ def trailing_bytes_error(node: Node, value: object, data: memoryview, end: int) 
     return faults.placed_in_input(faults.trailing_bytes(len(data) - end), [name], data, end)
 
 
-def decode_frames(backend: Backend, node: Node, frames: Sequence[Buffer], limits: Limits) -> Any:
+def decode_frames(
+    backend: Backend,
+    node: Node,
+    frames: Sequence[Buffer],
+    limits: Limits,
+    token_arrays: bool = False,
+) -> Any:
     check_frames(node.name, frames)
     views = [input_view(node.name, frame) for frame in frames]
     reader = FrameReader(views) if len(views) > 1 else None
-    value = decode_payload(backend, node, views[0], reader, limits)
+    value = decode_payload(backend, node, views[0], reader, limits, token_arrays)
     unclaimed = [] if reader is None else reader.unclaimed()
     if unclaimed:
         if declaration_of(type(value)) is None:

@@ -48,6 +48,7 @@ class Node:
         enum: The class of a CHOICE that is an enum.
         declarations: A STRUCT's one class, or the classes whose variants a TAGGED node reads.
         unordered: A LIST that may be given as a set.
+        holds_prompt: A LIST of token ids, which `token_arrays=True` decodes to an array.
         native: The native core's compiled form, once it has one.
     """
 
@@ -59,6 +60,7 @@ class Node:
     enum: type[Enum] | None = None
     declarations: tuple["Declaration", ...] = ()
     unordered: bool = False
+    holds_prompt: bool = False
     native: object = None
 
     def accepting(self, *formats: Format) -> "Node":

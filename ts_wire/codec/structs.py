@@ -6,7 +6,7 @@ from typing import Any
 
 import msgpack
 
-from ts_wire.codec.faults import Fault
+from ts_wire.codec.faults import Fault, raised
 from ts_wire.codec.frame_table import FrameWriter, keep_frame
 from ts_wire.codec.plan import UNKNOWN_FIELDS, Field, Struct
 from ts_wire.codec.values import FrameRef, UnknownFields
@@ -46,7 +46,7 @@ def field_values(struct: Struct, instance: object) -> list[Any]:
     except RecursionError:
         raise
     except Exception as error:
-        raise Fault(f"reading its fields raised {error!r}") from error
+        raise raised("reading its fields", error) from error
 
 
 def unknown_entries(
@@ -83,7 +83,7 @@ def default_of(field: Field) -> Any:
     except RecursionError:
         raise
     except Exception as error:
-        raise Fault(f"its default_factory raised {error!r}") from error
+        raise raised("its default_factory", error) from error
 
 
 def build(struct: Struct, values: Sequence[Any]) -> Any:
@@ -96,4 +96,4 @@ def build(struct: Struct, values: Sequence[Any]) -> Any:
     except RecursionError:
         raise
     except Exception as error:
-        raise Fault(f"{struct.cls.__name__}() raised {error!r}") from error
+        raise raised(f"{struct.cls.__name__}()", error) from error

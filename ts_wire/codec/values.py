@@ -1,5 +1,6 @@
-"""Values for the parts of a message that no declaration describes."""
+"""Values that decoding gives beside the declared types."""
 
+import array
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import Any, final
@@ -51,3 +52,11 @@ class UnknownFields:
     trailing: list[Any] = field(default_factory=list)
     named: dict[Hashable, Any] = field(default_factory=dict)
     frames: list[FrameRef] = field(default_factory=list)
+
+
+def as_token_array(ids: list[int]) -> "array.array[int] | list[int]":
+    """Return the ids as 32-bit integers, or the list itself if one of them does not fit."""
+    try:
+        return array.array("i", ids)
+    except OverflowError:
+        return ids

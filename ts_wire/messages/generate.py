@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Annotated, Any
 
-from ts_wire.codec.annotations import UNORDERED
+from ts_wire.codec.annotations import PROMPT, UNORDERED
 from ts_wire.messages.bases import Routed
 from ts_wire.messages.multimodal import MultimodalInputs
 from ts_wire.wire import Wire
@@ -75,7 +75,7 @@ class TokenizedGenerateReqInput(Routed):
     """
 
     input_text: str | None = None
-    input_ids: list[int] | None = None
+    input_ids: Annotated[list[int], PROMPT] | None = None
     sampling_params: SamplingParams
     return_logprob: bool = False
     logprob_start_len: int = -1
@@ -92,7 +92,7 @@ class TokenizedGenerateReqInput(Routed):
     bootstrap_room: int | None = None
     input_multi_ids: list[list[int]] | None = None
     input_extra_infos: list[dict[Any, Any]] | None = None
-    input_ids_unpadded: list[int] | None = None
+    input_ids_unpadded: Annotated[list[int], PROMPT] | None = None
     multimodal_inputs: MultimodalInputs | None = None
     validation_error: str | None = None
     data_parallel_rank: int | None = None

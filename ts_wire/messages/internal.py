@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import Any
+from typing import Annotated, Any
 
+from ts_wire.codec.annotations import PROMPT
 from ts_wire.messages.bases import Batch, Routed
 from ts_wire.messages.generate import SamplingParams
 from ts_wire.wire import Message
@@ -21,7 +22,7 @@ class TokenizedEmbeddingReqInput(Routed):
     """Asks for the embedding of a prompt."""
 
     input_text: str | None = None
-    input_ids: list[int] | None = None
+    input_ids: Annotated[list[int], PROMPT] | None = None
     sampling_params: SamplingParams
     created_time: float = 0.0
 

@@ -57,7 +57,7 @@ def rows_of(batch: BatchTokenIDOut) -> list[OutputRow]:
         reasons = [""] * len(details)
     else:
         reasons = ["" if detail is None else _finish_type(detail) for detail in details]
-    columns = [rids, batch.output_ids, reasons]
+    columns: list[Any] = [rids, batch.output_ids, reasons]
     for name in _OPTIONAL_INTERNAL_COLUMNS:
         column = getattr(batch, name)
         # The engine fills some columns only for the requests that use them, without saying which.

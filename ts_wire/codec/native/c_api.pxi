@@ -1,8 +1,10 @@
 # C declarations. References are raw pointers here, so that Cython adds no counting of its own.
 
-from cpython.buffer cimport PyBUF_C_CONTIGUOUS, PyBuffer_Release, PyObject_GetBuffer
+from cpython.buffer cimport (
+    PyBUF_C_CONTIGUOUS, PyBUF_FORMAT, PyBUF_WRITABLE, PyBuffer_Release, PyObject_GetBuffer,
+)
 from cpython.mem cimport PyMem_Calloc, PyMem_Free, PyMem_Realloc
-from cpython.object cimport PyObject, PyTypeObject
+from cpython.object cimport Py_TPFLAGS_HEAPTYPE, PyObject, PyTypeObject
 from libc.stdint cimport (
     int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t, uintptr_t,
 )
@@ -16,18 +18,22 @@ cdef extern from "Python.h":
     PyObject* Py_False
     PyTypeObject* type_of "Py_TYPE"(PyObject*)
     Py_ssize_t size_of "Py_SIZE"(PyObject*)
-    void set_size "Py_SET_SIZE"(PyObject*, Py_ssize_t)
     void retain "Py_INCREF"(PyObject*)
     void release "Py_DECREF"(PyObject*)
     void release_if_set "Py_XDECREF"(PyObject*)
     PyObject* new_reference "Py_NewRef"(PyObject*)
     bint PyType_IsSubtype(PyTypeObject*, PyTypeObject*)
     int PyGC_Enable()
+    void hide "PyObject_GC_UnTrack"(PyObject*)
+    void show "PyObject_GC_Track"(PyObject*)
+    bint PyObject_GC_IsTracked(PyObject*)
+    bint PyType_IS_GC(PyTypeObject*)
     bint likely(bint)
     bint unlikely(bint)
 
     PyObject** items_of "PySequence_Fast_ITEMS"(PyObject*)
     PyObject* PyList_New(Py_ssize_t) except NULL
+    object PyList_AsTuple(object)
     Py_ssize_t PyDict_GET_SIZE(PyObject*)
     bint PyDict_Next(PyObject*, Py_ssize_t*, PyObject**, PyObject**)
     int PyDict_SetItem(PyObject*, PyObject*, PyObject*) except -1
@@ -64,43 +70,74 @@ cdef extern from "primitives.h":
     bint same_bytes(const uint8_t*, const uint8_t*, Py_ssize_t)
     uint64_t hash_bytes(const uint8_t*, Py_ssize_t)
     bint is_ascii(const uint8_t*, Py_ssize_t)
-    const uint8_t* ascii_body(PyObject*)
     void prefetch(const void*)
-    PyObject** tuple_items(PyObject*)
+
+cdef extern from "internals.h":
+    bint HAS_INTERNALS "USES_INTERNALS"
+    const uint8_t* ascii_body(PyObject*)
+    Py_ssize_t ascii_length(PyObject*)
     PyObject* new_row(Py_ssize_t) except NULL
+    void close_row(PyObject*, Py_ssize_t)
     PyObject* new_dict(Py_ssize_t) except NULL
+    Py_ssize_t slot_offset(object, object)
     unsigned int type_version(PyObject*)
     void set_constructor(PyObject*, void*)
-    PyObject* call_type(PyObject*, object, object) except NULL
     void make_fast_method_type(object, Py_ssize_t)
-    Py_ssize_t ascii_length(PyObject*)
+
+cdef extern from "objects.h":
     PyObject* new_ascii(const uint8_t*, Py_ssize_t) except NULL
-    int64_t small_natural(PyObject*)
     PyObject** slot_at(void*, Py_ssize_t)
-    Py_ssize_t slot_offset(object, object)
     PyObject* allocate_instance(object) except NULL
-    PyObject** list_items(PyObject*)
-    bint get_plain_bytes(object, Py_buffer*)
+    PyObject* call_type(PyObject*, object, object) except NULL
     bint pause_collector()
+    bint get_plain_bytes(object, Py_buffer*)
+
+cdef extern from "stack.h":
+    uintptr_t stack_end()
+    bint is_stack_low(uintptr_t)
+    void keep_out_of_line(void*)
+
+cdef extern from "naturals.h":
+    enum:
+        SLACK
+    const uint8_t natural_sizes[256]
+    void start_naturals()
+    uint64_t natural_at(const uint8_t*)
+    uint8_t* store_natural(uint8_t*, uint64_t)
 
 cdef extern from "stores.h":
     enum:
-        SLACK, LONG_VALUE, PLAIN_ROOM
+        LONG_VALUE, PLAIN_ROOM
         TAKES_NIL, TAKES_BOOL, TAKES_INT, TAKES_FLOAT, TAKES_STR, TAKES_BYTES
-    void start_natural_forms()
-    uint8_t* store_natural(uint8_t*, uint64_t)
-    uint8_t* store_four_naturals(uint8_t*, PyObject**)
     uint8_t* store_wide(uint8_t*, uint8_t, uint64_t)
     uint8_t* store_short_str(uint8_t*, const uint8_t*, Py_ssize_t)
     uint8_t* store_plain(uint8_t*, int, PyObject*)
 
 cdef extern from "int_table.h":
-    enum:
-        INT_TABLE_SIZE
     int start_int_table() except -1
-    PyObject* int_table_entry(uint64_t)
+    PyObject* natural_object(uint64_t) except NULL
+    int64_t natural_of(PyObject*)
     void prefetch_int(uint64_t)
-    PyObject* claim_int(PyObject*) except NULL
+
+cdef extern from "id_kernels.h":
+    ctypedef struct IdKernels:
+        const char* name
+    IdKernels id_kernels
+    IdKernels usable_kernels[3]
+    int usable_kernel_count
+    void start_id_kernels()
+    Py_ssize_t load_ids(const uint8_t**, const uint8_t*, int32_t*, Py_ssize_t)
+    Py_ssize_t store_ids(uint8_t**, const uint8_t*, Py_ssize_t)
+
+cdef extern from "id_lists.h":
+    enum:
+        IDS_AT_ONCE, LOOK_AHEAD
+    Py_ssize_t load_id_list(const uint8_t**, const uint8_t*, PyObject**, Py_ssize_t) except -1
+    Py_ssize_t store_id_list(uint8_t**, PyObject**, Py_ssize_t)
+
+start_naturals()
+start_int_table()
+USES_INTERNALS = HAS_INTERNALS
 
 
 cdef inline object adopt(PyObject* owned):
@@ -115,10 +152,10 @@ cdef inline PyObject* owned(object value) noexcept:
 
 
 cdef void* allocate_zeroed(Py_ssize_t count, size_t size) except NULL:
-    cdef void* memory = PyMem_Calloc(count or 1, size)
-    if memory == NULL:
+    cdef void* block = PyMem_Calloc(count or 1, size)
+    if block == NULL:
         raise MemoryError
-    return memory
+    return block
 
 
 cdef tuple call_arguments(PyObject** arguments, Py_ssize_t count, PyObject* names):

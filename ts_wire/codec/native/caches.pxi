@@ -25,12 +25,3 @@ cdef inline PyObject* cached_ascii(
     place[0] = new_ascii(text, size)
     release_if_set(cached)
     return new_reference(place[0])
-
-
-start_int_table()
-
-
-cdef inline PyObject* natural_object(uint64_t value) except NULL:
-    if likely(value < INT_TABLE_SIZE):
-        return claim_int(int_table_entry(value))
-    return PyLong_FromLongLong(value)

@@ -22,7 +22,9 @@ cdef PyObject* construct(
     elif likely(positional == 0 and shape.version):
         instance = adopt(allocate_instance(<object>cls))
         if likely(store_keywords(shape, <PyObject*>instance, arguments, names)):
+            hide(<PyObject*>instance)  # a default's factory may be any Python code
             store_defaults(shape, <PyObject*>instance)
+            show(<PyObject*>instance)
             return owned(instance)
     values, options = call_arguments(arguments, positional, names)
     return call_type(cls, values, options)
@@ -37,7 +39,7 @@ cdef inline bint store_keywords(
     for given in range(0 if names == NULL else size_of(names)):
         # Keywords mostly come in declared order, so the search goes on from the last one.
         for tries in range(shape.count):
-            if shape.slots[index].attribute == tuple_items(names)[given]:
+            if shape.slots[index].attribute == items_of(names)[given]:
                 break
             index = index + 1 if index + 1 < shape.count else 0
         else:

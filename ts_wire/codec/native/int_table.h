@@ -1,26 +1,30 @@
 /* One shared int object for each token id, so that decoding a prompt allocates only its list.
  *
- * The objects lie in one array, like CPython's own small ints: an id's address needs no lookup and
- * can be prefetched. Pages are touched only as ids turn up, 8 MB at most. The table holds a
- * reference to each object, so none is ever freed.
+ * The objects lie in one array, like CPython's own small ints. So an id's address needs no lookup
+ * and can be prefetched, and an object's address tells its id without a load. Pages are touched
+ * only as ids turn up, 8 MB at most.
+ *
+ * This relies on two internals of CPython, and so is compiled only where internals.h allows:
+ *   1. An int of one digit holds no pointer to itself and needs no allocator's header, so a copy of
+ *      its bytes is an int too.
+ *   2. An object with the reference count of a small int is never freed. (From Python 3.12 on,
+ *      that count marks it as immortal.)
+ * Elsewhere there is no table, and each id is an ordinary new int.
  */
 #pragma once
-#include "primitives.h"
+#include "internals.h"
+
+#if USES_INTERNALS
 #ifdef __linux__
 #include <sys/mman.h>
 #endif
 
-#ifdef Py_TRACE_REFS
-#define INT_TABLE_SIZE 257 /* this build keeps records for each object, so none can be copied */
-#else
 #define INT_TABLE_SIZE (1 << 18)
-#endif
 #define LARGEST_SMALL_INT 256
-
 #define HUGE_PAGE ((uintptr_t)2 << 20)
 
 static PyLongObject *int_table;
-static PyObject *small_ints[LARGEST_SMALL_INT + 2];
+static PyObject *small_ints[LARGEST_SMALL_INT + 1];
 
 static int start_int_table(void) {
     size_t size = INT_TABLE_SIZE * sizeof(PyLongObject);
@@ -40,28 +44,45 @@ static int start_int_table(void) {
     return 0;
 }
 
-/* Where the object for `value` is, or will be. Chooses without a branch: small ids come mixed in. */
-static inline PyObject *int_table_entry(uint64_t value) {
-    uintptr_t is_small = -(uintptr_t)(value <= LARGEST_SMALL_INT);
-    uintptr_t small = (uintptr_t)small_ints[value & is_small];
-    return (PyObject *)((small & is_small) | ((uintptr_t)&int_table[value] & ~is_small));
-}
-
-static inline void prefetch_int(uint64_t value) { prefetch(&int_table[value % INT_TABLE_SIZE]); }
-
-static PyObject *fill_int_table_entry(PyObject *entry) {
+NEVER_INLINE PyObject *fill_int_table_entry(PyObject *entry) {
     /* CPython lays the object out, so that nothing here depends on how it does. */
     PyObject *model = PyLong_FromLong((long)((PyLongObject *)entry - int_table));
     if (model == NULL) return NULL;
     memcpy(entry, model, PyLong_Type.tp_basicsize + PyLong_Type.tp_itemsize);
     Py_DECREF(model);
-    /* As long-lived as the small ints: from Python 3.12 on, that count means immortal. */
     Py_SET_REFCNT(entry, Py_REFCNT(small_ints[0]));
     return Py_NewRef(entry);
 }
 
-/* Returns a new reference to an entry, making its object on first use. */
-static inline PyObject *claim_int(PyObject *entry) {
-    if (Py_TYPE(entry) == NULL) return fill_int_table_entry(entry);
-    return Py_NewRef(entry);
+/* Returns a new reference to the int. */
+ALWAYS_INLINE PyObject *natural_object(uint64_t value) {
+    if (value >= INT_TABLE_SIZE) return PyLong_FromLongLong((long long)value);
+    /* No branch chooses between the two, since small ids come mixed in. */
+    uintptr_t is_small = -(uintptr_t)(value <= LARGEST_SMALL_INT);
+    uintptr_t small = (uintptr_t)small_ints[value & is_small];
+    PyObject *entry = (PyObject *)((small & is_small) | ((uintptr_t)&int_table[value] & ~is_small));
+    return Py_TYPE(entry) == NULL ? fill_int_table_entry(entry) : Py_NewRef(entry);
+}
+
+static inline void prefetch_int(uint64_t value) { prefetch(&int_table[value % INT_TABLE_SIZE]); }
+
+/* An object's place in the table, which is its value, or INT_TABLE_SIZE or more if it lies elsewhere. */
+static inline uintptr_t int_table_place(PyObject *object) {
+    return ((uintptr_t)object - (uintptr_t)int_table) / sizeof(PyLongObject);
+}
+
+#else
+#define INT_TABLE_SIZE 0
+static int start_int_table(void) { return 0; }
+static inline PyObject *natural_object(uint64_t value) { return PyLong_FromLongLong((long long)value); }
+static inline void prefetch_int(uint64_t value) {}
+static inline uintptr_t int_table_place(PyObject *object) { return 0; }
+#endif
+
+static inline int is_shared_int(PyObject *object) { return int_table_place(object) < INT_TABLE_SIZE; }
+
+/* For any object: its value if it is an exact int from 0 to 2**30 - 1, else something negative. */
+ALWAYS_INLINE int64_t natural_of(PyObject *object) {
+    if (is_shared_int(object)) return (int64_t)int_table_place(object);
+    return Py_IS_TYPE(object, &PyLong_Type) ? small_natural(object) : -1;
 }

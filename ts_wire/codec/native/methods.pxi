@@ -2,7 +2,6 @@
 # They take the common calls, and pass any other to the Python method of the same name.
 
 cdef dict python_methods = {}
-cdef object limits_type = Limits
 
 
 cdef inline PyObject* given_limits(PyObject** arguments, Py_ssize_t count, PyObject* names) noexcept:
@@ -15,6 +14,25 @@ cdef inline PyObject* given_limits(PyObject** arguments, Py_ssize_t count, PyObj
         if <PyObject*>type_of(arguments[count]) == <PyObject*>limits_type:
             return arguments[count]
     return NULL
+
+
+cdef inline Options given_options(PyObject** arguments, Py_ssize_t count, PyObject* names) noexcept:
+    """Like given_limits, for decoding: the limits are NULL if the arguments are not the usual ones."""
+    cdef Options options = Options(<PyObject*>default_limits, False)
+    cdef PyObject* name
+    cdef PyObject* value
+    cdef Py_ssize_t index
+    if unlikely(count != 1):
+        return Options(NULL, False)
+    for index in range(0 if likely(names == NULL) else size_of(names)):
+        name, value = items_of(names)[index], arguments[1 + index]
+        if name == <PyObject*>"limits" and <PyObject*>type_of(value) == <PyObject*>limits_type:
+            options.limits = value
+        elif name == <PyObject*>"token_arrays" and type_of(value) == &PyBool_Type:
+            options.token_arrays = value == Py_True
+        else:
+            return Options(NULL, False)
+    return options
 
 
 cdef PyObject* call_python(
@@ -34,7 +52,7 @@ cdef inline PyObject* write_message(Writer* w, PyObject* message, PyObject* limi
         payload = write_flat(entry.shape, message)
         if likely(payload != NULL):
             return payload
-    return write_payload(w, entry.root, entry.shape, message, limits)
+    return write_payload(w, entry.root, message, limits)
 
 
 cdef PyObject* encode_method(
@@ -70,23 +88,24 @@ cdef PyObject* encode_frames_method(
 
 
 cdef inline PyObject* read_payload(
-    PyObject* cls, PyObject* source, const void* data, Py_ssize_t size, PyObject* limits
+    PyObject* cls, PyObject* source, const void* data, Py_ssize_t size, Options options
 ) except NULL:
     cdef ClassEntry entry = entry_of(cls)
     cdef PyObject* value = NULL
-    if likely(limits == <PyObject*>default_limits):
+    if likely(options.limits == <PyObject*>default_limits):
         value = read_flat(entry.root.op.tags, <const uint8_t*>data, size)
-    return value if value != NULL else walk_payload(entry, source, data, size, limits)
+    return value if value != NULL else walk_payload(entry, source, data, size, options)
 
 
 cdef PyObject* walk_payload(
-    ClassEntry entry, PyObject* source, const void* data, Py_ssize_t size, PyObject* limits
+    ClassEntry entry, PyObject* source, const void* data, Py_ssize_t size, Options options
 ) except NULL:
     cdef Op* op = &entry.root.op
     cdef Reader r
-    start_reader(&r, entry.root, source, data, size, limits)
+    start_reader(&r, entry.root, source, data, size, options)
     if unlikely(size > r.walk.bounds.max_bytes):
-        fail(&r.walk, faults.too_large(<object>limits), 0)
+        fail(&r.walk, faults.too_large(<object>options.limits), 0)
+    check_memory(&r)
     if unlikely(op.by_format[next_format(&r)] == NULL):
         unexpected(&r, op, r.at)
     cdef PyObject* value
@@ -101,18 +120,19 @@ cdef PyObject* walk_payload(
     return value
 
 
-cdef inline PyObject* read_message(PyObject* cls, PyObject* source, PyObject* limits) except NULL:
+cdef inline PyObject* read_message(PyObject* cls, PyObject* source, Options options) except NULL:
     if likely(type_of(source) == &PyBytes_Type):
-        return read_payload(cls, source, PyBytes_AS_STRING(source), size_of(source), limits)
-    return read_buffer(<object>cls, <object>source, limits)
+        return read_payload(cls, source, PyBytes_AS_STRING(source), size_of(source), options)
+    return read_buffer(<object>cls, <object>source, options)
 
 
-cdef PyObject* read_buffer(cls, source, PyObject* limits) except NULL:
+cdef PyObject* read_buffer(cls, source, Options options) except NULL:
     cdef Py_buffer view
     if not get_plain_bytes(source, &view):
-        return owned(python_methods["decode"](cls, source, limits=<object>limits))
+        limits, decode_in_python = <object>options.limits, python_methods["decode"]
+        return owned(decode_in_python(cls, source, limits=limits, token_arrays=options.token_arrays))
     try:
-        return read_payload(<PyObject*>cls, <PyObject*>source, view.buf, view.len, limits)
+        return read_payload(<PyObject*>cls, <PyObject*>source, view.buf, view.len, options)
     finally:
         PyBuffer_Release(&view)
 
@@ -120,20 +140,20 @@ cdef PyObject* read_buffer(cls, source, PyObject* limits) except NULL:
 cdef PyObject* decode_method(
     PyObject* cls, PyObject** arguments, Py_ssize_t count, PyObject* names
 ) except NULL:
-    cdef PyObject* limits = given_limits(arguments, count, names)
-    if unlikely(limits == NULL):
+    cdef Options options = given_options(arguments, count, names)
+    if unlikely(options.limits == NULL):
         return call_python("decode", cls, arguments, count, names)
-    return read_message(cls, arguments[0], limits)
+    return read_message(cls, arguments[0], options)
 
 
 cdef PyObject* decode_frames_method(
     PyObject* cls, PyObject** arguments, Py_ssize_t count, PyObject* names
 ) except NULL:
-    cdef PyObject* limits = given_limits(arguments, count, names)
-    if limits == NULL or type_of(arguments[0]) != &PyList_Type or size_of(arguments[0]) != 1:
+    cdef Options options = given_options(arguments, count, names)
+    if options.limits == NULL or type_of(arguments[0]) != &PyList_Type or size_of(arguments[0]) != 1:
         return call_python("decode_frames", cls, arguments, count, names)
-    payload = <object>list_items(arguments[0])[0]
-    return read_message(cls, <PyObject*>payload, limits)
+    payload = <object>items_of(arguments[0])[0]
+    return read_message(cls, <PyObject*>payload, options)
 
 
 cdef PyMethodDef decode_definition = PyMethodDef(
@@ -202,7 +222,8 @@ def methods_for(dict methods):
         if isinstance(method, classmethod):
             descriptor = ClassMethod()
             (<ClassMethod>descriptor).takes_frames = uses_frames
-            signature = f"{name}($cls, /, {function.__code__.co_varnames[1]}, *, limits=...)"
+            source = function.__code__.co_varnames[1]
+            signature = f"{name}($cls, /, {source}, *, limits=..., token_arrays=False)"
             text = f"{signature}\n--\n\n{function.__doc__ or ''}"
             docstring = <bytes>docstrings.setdefault(name, text.encode())
             definition = &decode_frames_definition if uses_frames else &decode_definition

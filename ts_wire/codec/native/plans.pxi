@@ -26,6 +26,7 @@ cdef struct Op:
     int kind
     int takes
     int run
+    bint holds_prompt
     Op* item
     Op* by_format[FORMAT_COUNT]
     Op** items
@@ -75,6 +76,7 @@ cdef Compiled compile_node(node, dict fresh):
     result.children = []
     cdef Op* op = &result.op
     op.kind, op.node, op.owner = node.kind, <PyObject*>node, <PyObject*>result
+    op.holds_prompt = node.holds_prompt
     if op.kind == K_TAGGED:
         op.tags, result.variants = <TagTable*>allocate_zeroed(1, sizeof(TagTable)), []
     items = tuple(node.items)

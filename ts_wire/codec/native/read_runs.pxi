@@ -2,14 +2,14 @@
 # first that needs the general path, or that lies too near the end to be loaded as a whole word.
 
 cdef enum:
-    IDS_AT_ONCE = 128
+    MOST_PREFETCHED = 128
     # After this many new strings in a row, the rest of a list is taken to be new as well.
     MOST_MISSES = 16
 
 
-cdef inline Py_ssize_t read_run(Reader* r, Op* op, PyObject** items, Py_ssize_t count) except -1:
+cdef Py_ssize_t read_run(Reader* r, Op* op, PyObject** items, Py_ssize_t count) except -1:
     if op.run == INT_RUN:
-        return read_ids(r, items, count) if count > 16 else load_ints(&r.at, r.end, items, count)
+        return read_ids(r, items, count)
     if op.run == STR_RUN:
         return read_strs(r, items, count)
     if op.run == FLOAT_RUN:
@@ -17,29 +17,6 @@ cdef inline Py_ssize_t read_run(Reader* r, Op* op, PyObject** items, Py_ssize_t 
     if op.run == ROW_RUN:
         return read_rows(r, op.item.run, items, count)
     return 0
-
-
-# By first byte: the size of an unsigned int of up to 32 bits, and how to cut its value from a word.
-cdef uint8_t natural_sizes[256]
-cdef uint8_t natural_shifts[256]
-cdef uint32_t natural_masks[256]
-
-
-cdef void load_natural_tables() noexcept:
-    cdef int byte, width
-    for byte in range(0x80):
-        natural_sizes[byte], natural_shifts[byte], natural_masks[byte] = 1, 56, 0x7F
-    for byte in range(0xCC, 0xCF):
-        width = first_bytes[byte].length
-        natural_sizes[byte], natural_shifts[byte] = 1 + width, 56 - 8 * width
-        natural_masks[byte] = (1ULL << 8 * width) - 1
-
-
-load_natural_tables()
-
-
-cdef inline uint64_t natural_at(const uint8_t* at) noexcept:
-    return load_big_endian(at) >> natural_shifts[at[0]] & natural_masks[at[0]]
 
 
 cdef inline Py_ssize_t load_ints(
@@ -58,28 +35,9 @@ cdef inline Py_ssize_t load_ints(
     return index
 
 
-cdef Py_ssize_t read_ids(Reader* r, PyObject** items, Py_ssize_t count) except -1:
-    """Like load_ints, but fetch a batch of table entries into the CPU's cache before using any."""
-    cdef PyObject* entries[IDS_AT_ONCE]
-    cdef const uint8_t* at = r.at
-    cdef Py_ssize_t done = 0, batch, found, index, size
-    cdef uint64_t value
-    while True:
-        batch, found = min(count - done, IDS_AT_ONCE, (r.end - at - 3) // 5), 0
-        while found < batch:
-            size, value = natural_sizes[at[0]], natural_at(at)
-            if unlikely(size == 0 or value >= INT_TABLE_SIZE):
-                break
-            entries[found] = int_table_entry(value)
-            prefetch_int(value)
-            at += size
-            found += 1
-        for index in range(found):
-            items[done + index] = claim_int(entries[index])
-        done += found
-        if found < IDS_AT_ONCE:
-            r.at = at
-            return done + load_ints(&r.at, r.end, items + done, count - done)
+cdef inline Py_ssize_t read_ids(Reader* r, PyObject** items, Py_ssize_t count) except -1:
+    cdef Py_ssize_t done = load_id_list(&r.at, r.end, items, count) if count > FEWEST_BATCHED_IDS else 0
+    return done + load_ints(&r.at, r.end, items + done, count - done)
 
 
 cdef inline Py_ssize_t load_floats(
@@ -129,7 +87,7 @@ cdef inline const uint8_t* prefetch_rows(const uint8_t* at, const uint8_t* end, 
     A longer row's loads overlap each other without help.
     """
     cdef Py_ssize_t size, _item
-    for _item in range(min(2 * rows, IDS_AT_ONCE, (end - at - 3) // 5)):
+    for _item in range(min(2 * rows, MOST_PREFETCHED, (end - at - 3) // 5)):
         size = natural_sizes[at[0]]
         if size == 0 and at[0] | 1 != 0x91:
             break
@@ -156,10 +114,10 @@ cdef Py_ssize_t read_rows(Reader* r, int run, PyObject** rows, Py_ssize_t count)
             fetched = prefetch_rows(at, end, count - index)
         rows[index] = new_row(size)
         if run == INT_RUN:
-            filled = load_ints(&row_end, end, list_items(rows[index]), size)
+            filled = load_ints(&row_end, end, items_of(rows[index]), size)
         else:
-            filled = load_floats(&row_end, end, list_items(rows[index]), size)
-        set_size(rows[index], filled)
+            filled = load_floats(&row_end, end, items_of(rows[index]), size)
+        close_row(rows[index], filled)
         if unlikely(filled < size):
             release(rows[index])
             rows[index] = NULL

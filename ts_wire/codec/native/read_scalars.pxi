@@ -6,6 +6,7 @@ cdef struct Reader:
     const uint8_t* start
     Py_ssize_t size  # from the value's first byte to the end
     PyObject* frames  # NULL if the payload came alone
+    bint token_arrays
     int collector
     Walk walk
 
@@ -95,7 +96,7 @@ cdef inline int64_t signed_body(const uint8_t* body, Py_ssize_t width) noexcept:
     return <int64_t>((load_number(body, width) ^ sign) - sign)
 
 
-cdef inline PyObject* read_int(Reader* r) except NULL:
+cdef PyObject* read_int(Reader* r, Op* op) except NULL:
     cdef uint8_t first = r.at[0]
     cdef const uint8_t* body = skip_scalar(r, 0)
     if first < 0x80:
@@ -109,16 +110,16 @@ cdef inline PyObject* read_int(Reader* r) except NULL:
     return PyLong_FromLongLong(signed_body(body, r.at - body))
 
 
-cdef inline PyObject* read_float(Reader* r) except NULL:
+cdef PyObject* read_float(Reader* r, Op* op) except NULL:
     cdef uint8_t first = r.at[0]
     if likely(first == 0xCB):
         return PyFloat_FromDouble(double_of_bits(load_big_endian(skip_scalar(r, 0))))
     if first == 0xCA:
         return PyFloat_FromDouble(float_of_bits(<uint32_t>load_number(skip_scalar(r, 0), 4)))
-    return owned(float(adopt(read_int(r))))
+    return owned(float(adopt(read_int(r, op))))
 
 
-cdef inline PyObject* read_str(Reader* r) except NULL:
+cdef PyObject* read_str(Reader* r, Op* op) except NULL:
     cdef const uint8_t* at = r.at
     cdef const uint8_t* body = skip_scalar(r, 0)
     if likely(r.at - body <= LONGEST_CACHED_STRING and is_ascii(body, r.at - body)):
@@ -126,7 +127,7 @@ cdef inline PyObject* read_str(Reader* r) except NULL:
     return decode_utf8(r, at, body)
 
 
-cdef inline PyObject* read_key(Reader* r, Op* op) except NULL:
+cdef PyObject* read_key(Reader* r, Op* op) except NULL:
     """Read a map's key. A cached str has its hash already."""
     cdef Py_ssize_t misses = 0
     cdef const uint8_t* at = r.at
@@ -147,12 +148,12 @@ cdef PyObject* decode_utf8(Reader* r, const uint8_t* at, const uint8_t* body) ex
         fail(&r.walk, faults.invalid_utf8(error, body - r.start), at - r.start)
 
 
-cdef PyObject* read_bytes(Reader* r) except NULL:
+cdef PyObject* read_bytes(Reader* r, Op* op) except NULL:
     cdef const uint8_t* body = skip_scalar(r, 0)
     return PyBytes_FromStringAndSize(<const char*>body, r.at - body)
 
 
-cdef PyObject* read_ext(Reader* r) except NULL:
+cdef PyObject* read_ext(Reader* r, Op* op) except NULL:
     cdef const uint8_t* body = skip_scalar(r, 1)
     leave_c(r)
     return owned(Ext(<int8_t>body[-1], (<const char*>body)[: r.at - body]))
@@ -160,7 +161,7 @@ cdef PyObject* read_ext(Reader* r) except NULL:
 
 cdef PyObject* read_choice(Reader* r, Op* op) except NULL:
     cdef const uint8_t* at = r.at
-    value = adopt(read_str(r) if first_bytes[at[0]].format == F_STR else read_int(r))
+    value = adopt(read_str(r, op) if first_bytes[at[0]].format == F_STR else read_int(r, op))
     choice = (<Compiled>op.owner).choices.get(value, missing)
     if choice is missing:
         unexpected(r, op, at)

@@ -18,11 +18,13 @@ cdef struct Bounds:
     int max_depth
     Py_ssize_t max_values
     Py_ssize_t max_bytes
+    Py_ssize_t max_memory
 
 cdef struct Walk:
     int depth
     Py_ssize_t values
     Bounds bounds
+    uintptr_t stack_end
     PyObject* limits
     PyObject* root
     PyObject* source  # what is being decoded, or NULL when encoding
@@ -33,21 +35,51 @@ cdef int read_bounds(Bounds* bounds, limits) except -1:
     bounds.max_depth = min(limits.max_depth, MAX_DEPTH)
     bounds.max_values = min(limits.max_values, sys.maxsize)
     bounds.max_bytes = min(limits.max_bytes, sys.maxsize)
+    bounds.max_memory = min(limits.max_memory, sys.maxsize)
     return 0
 
 
 cdef object default_limits = DEFAULT_LIMITS
-cdef Bounds default_bounds
-read_bounds(&default_bounds, default_limits)
+cdef object limits_type = Limits
+# A program passes the same limits again and again, and they are frozen.
+cdef object last_limits = default_limits
+cdef Bounds last_bounds
+read_bounds(&last_bounds, last_limits)
 
 
 cdef inline int start_walk(Walk* walk, Compiled root, PyObject* limits, PyObject* source) except -1:
+    global last_limits, last_bounds
     walk.depth = walk.values = 0
     walk.root, walk.limits, walk.source = <PyObject*>root.name, limits, source
-    if likely(limits == <PyObject*>default_limits):
-        walk.bounds = default_bounds
+    walk.stack_end = stack_end()
+    if likely(limits == <PyObject*>last_limits):
+        walk.bounds = last_bounds
         return 0
-    return read_bounds(&walk.bounds, <object>limits)
+    read_bounds(&walk.bounds, <object>limits)
+    if <PyObject*>type_of(limits) == <PyObject*>limits_type:
+        last_bounds, last_limits = walk.bounds, <object>limits
+    return 0
+
+
+cdef inline bint may_not_descend(Walk* walk) noexcept:
+    return (
+        walk.values > walk.bounds.max_values
+        or walk.depth >= walk.bounds.max_depth
+        or is_stack_low(walk.stack_end)
+    )
+
+
+cdef int refuse_descent(Walk* walk, Py_ssize_t offset) except -1:
+    limits = <object>walk.limits
+    if walk.values > walk.bounds.max_values:
+        fault = faults.too_many_values(limits)
+    elif walk.depth < walk.bounds.max_depth:
+        fault = faults.out_of_thread_stack()
+    elif walk.source == NULL:
+        fault = faults.too_deep_to_encode(limits)
+    else:
+        fault = faults.too_deep(limits)
+    return fail(walk, fault, offset)
 
 
 cdef inline Step* descend(Walk* walk) noexcept:

@@ -12,8 +12,6 @@ cdef struct Writer:
     PyObject* frames  # owned; made when the first tensor turns up
     Walk walk
 
-start_natural_forms()
-
 # One buffer is kept between calls. A writer takes it away, so threads and re-entry get their own.
 cdef uint8_t* spare_buffer = NULL
 cdef Py_ssize_t spare_capacity = 0

@@ -6,25 +6,39 @@ from typing import Any
 
 import msgpack
 
-from ts_wire.codec import faults, plan, structs
+from ts_wire.codec import faults, memory, plan, structs
 from ts_wire.codec.annotations import struct_of
+from ts_wire.codec.collisions import UNWATCHED_KEYS, CollisionWatch
 from ts_wire.codec.faults import Fault, Key
-from ts_wire.codec.formats import FIRST_BYTES, TENSOR_EXT_CODE, Format, read_head
+from ts_wire.codec.formats import FIRST_BYTES, TENSOR_EXT_CODE, Format, read_head, read_number
 from ts_wire.codec.frame_table import FrameReader, make_tensor
 from ts_wire.codec.limits import Limits
 from ts_wire.codec.plan import Kind, Node, Struct
-from ts_wire.codec.values import Ext, UnknownFields
+from ts_wire.codec.values import Ext, UnknownFields, as_token_array
 
-_FEWEST_BULK_INTS = 8
-_WIDEST_INT = 9
+_FEWEST_IN_BULK = 8
+_WIDEST_NUMBER = 9
+# By an item's kind, the types that it takes just as msgpack gives them.
+_BULK_TYPES: dict[Kind, set[type]] = {
+    Kind.INT: {int},
+    Kind.FLOAT: {float},
+    Kind.ANY: {type(None), bool, int, float, str, bytes},
+}
 
 
 def decode(
-    node: Node, data: memoryview, start: int, frames: FrameReader | None, limits: Limits
+    node: Node,
+    data: memoryview,
+    start: int,
+    frames: FrameReader | None,
+    limits: Limits,
+    token_arrays: bool = False,
 ) -> tuple[Any, int]:
     """Return the value that begins at `start`, and the offset after it."""
-    reader = _Reader(node, data, start, frames, limits)
+    reader = _Reader(node, data, start, frames, limits, token_arrays)
     try:
+        if memory.exceeds(data, start, limits):
+            raise faults.too_much_memory(limits)
         return reader.read(node), reader.offset
     except Fault as fault:
         raise faults.placed_in_input(fault, reader.path, data, reader.blame) from fault.__cause__
@@ -36,7 +50,13 @@ def decode(
 
 class _Reader:
     def __init__(
-        self, node: Node, data: memoryview, start: int, frames: FrameReader | None, limits: Limits
+        self,
+        node: Node,
+        data: memoryview,
+        start: int,
+        frames: FrameReader | None,
+        limits: Limits,
+        token_arrays: bool,
     ) -> None:
         self.offset = start
         # Where a fault would be: a step for each open container, and the offset of the value.
@@ -46,6 +66,7 @@ class _Reader:
         self._size = len(data) - start
         self._frames = frames
         self._limits = limits
+        self._token_arrays = token_arrays
         self._values = 0
 
     def read(self, node: Node) -> Any:
@@ -91,8 +112,13 @@ class _Reader:
 
     def _read_scalar(self) -> Any:
         start, body = self.offset, self._skip_scalar()
+        format = FIRST_BYTES[self._data[start]][0]
+        if format is Format.BIN:
+            return bytes(self._data[body : self.offset])
+        if format is not Format.STR:
+            return read_number(self._data, start)
         try:
-            return msgpack.unpackb(self._data[start : self.offset])
+            return str(self._data[body : self.offset], "utf-8")
         except UnicodeDecodeError as error:
             raise faults.invalid_utf8(error, body) from None
 
@@ -124,40 +150,55 @@ class _Reader:
         is_fixed = node.kind is Kind.TUPLE
         if is_fixed and count != len(node.items):
             raise faults.unexpected(node, self._data, start)
-        items = self._read_ints(count) if not is_fixed and node.items[0] is plan.INT else []
+        items = [] if is_fixed else self._read_in_bulk(node.items[0], count)
         for index in range(len(items), count):
             self.path[-1] = index
             items.append(self.read(node.items[index if is_fixed else 0]))
         self.path.pop()
         if count == 3 and self._frames is not None and node.items[0] is plan.ANY:
             self._frames.link_tensor(items)
+        if node.holds_prompt and self._token_arrays:
+            return as_token_array(items)
         return items if node.kind is Kind.LIST else tuple(items)
 
-    def _read_ints(self, count: int) -> list[Any]:
-        """Read token ids in one call to msgpack. If that fails, read none."""
-        if count < _FEWEST_BULK_INTS:
+    def _read_in_bulk(self, item: Node, count: int) -> list[Any]:
+        """Read a list of short scalars in one call to msgpack. If that fails, read none."""
+        if count < _FEWEST_IN_BULK or item.kind not in _BULK_TYPES:
             return []
-        window = self._data[self.offset : self.offset + count * _WIDEST_INT]
-        unpacker = msgpack.Unpacker(max_buffer_size=len(window), max_array_len=0, max_map_len=0)
+        window = self._data[self.offset : self.offset + count * _WIDEST_NUMBER]
+        unpacker = msgpack.Unpacker(
+            max_buffer_size=len(window), max_array_len=0, max_map_len=0, max_ext_len=0
+        )
         unpacker.feed(window)
         try:
             items = list(islice(unpacker, count))
         except (ValueError, msgpack.UnpackException):
             return []
-        if len(items) < count or set(map(type, items)) != {int}:
+        if len(items) < count or not set(map(type, items)) <= _BULK_TYPES[item.kind]:
             return []
         self.offset += unpacker.tell()
         return items
 
     def _read_dict(self, node: Node) -> dict[Any, Any]:
-        entries = {}
-        for _ in range(self._open()):
-            self.path[-1] = None
+        entries: dict[Any, Any] = {}
+        count, watch = self._open(), None
+        for _ in range(count):
+            self.path[-1], start = None, self.offset
             key = self.read(node.items[0])
+            if count > UNWATCHED_KEYS:
+                watch = self._watch_key(watch, entries, key, start)
             self.path[-1] = Key(key)
             entries[key] = self.read(node.items[1])
         self.path.pop()
         return entries
+
+    def _watch_key(
+        self, watch: CollisionWatch | None, entries: dict[Any, Any], key: Any, start: int
+    ) -> CollisionWatch | None:
+        if watch is not None or type(key) is not str:
+            watch, self.blame = watch or CollisionWatch(), start
+            watch.admit(entries, key)
+        return watch
 
     def _read_tensor(self) -> Any:
         start = self.offset
@@ -227,12 +268,15 @@ class _Reader:
     def _read_named_fields(
         self, struct: Struct, count: int, values: list[Any]
     ) -> UnknownFields | None:
-        named = {}
+        named: dict[Any, Any] = {}
+        watch = None
         for _ in range(count):
-            self.path[-1] = None
+            self.path[-1], start = None, self.offset
             key = self.read(plan.ANY_KEY)
             position = struct.positions.get(key)
             if position is None:
+                if count > UNWATCHED_KEYS:
+                    watch = self._watch_key(watch, named, key, start)
                 self.path[-1] = Key(key)
                 named[key] = self.read(plan.ANY)
             else:

@@ -1,0 +1,37 @@
+/* Small steps on Python objects, all through the documented API or internals.h. */
+#pragma once
+#include "internals.h"
+
+ALWAYS_INLINE PyObject *new_ascii(const uint8_t *text, Py_ssize_t size) {
+    PyObject *result = PyUnicode_New(size, 127);
+    if (result != NULL) copy_bytes(ascii_body(result), text, size);
+    return result;
+}
+
+static inline PyObject **slot_at(void *base, Py_ssize_t offset) {
+    return (PyObject **)((char *)base + offset);
+}
+
+static inline PyObject *allocate_instance(PyObject *cls) {
+    return ((PyTypeObject *)cls)->tp_alloc((PyTypeObject *)cls, 0);
+}
+
+static inline PyObject *call_type(PyObject *cls, PyObject *arguments, PyObject *keywords) {
+    return PyType_Type.tp_call(cls, arguments, keywords);
+}
+
+/* Before 3.12 an allocation can start a collection, and with it any Python code. */
+static inline int pause_collector(void) {
+    return PY_VERSION_HEX < 0x030C0000 ? PyGC_Disable() : 0;
+}
+
+/* Fills `view` and returns true if `source` exports contiguous unsigned bytes. Never raises. */
+static inline int get_plain_bytes(PyObject *source, Py_buffer *view) {
+    if (PyObject_GetBuffer(source, view, PyBUF_C_CONTIGUOUS | PyBUF_FORMAT) < 0) {
+        PyErr_Clear();
+        return 0;
+    }
+    if (view->format == NULL || strcmp(view->format, "B") == 0) return 1;
+    PyBuffer_Release(view);
+    return 0;
+}
