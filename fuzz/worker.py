@@ -22,7 +22,7 @@ def main() -> None:
     # The decoder target is steered by the native core's coverage alone, which makes it far quicker.
     tracing = atheris.instrument_imports(include=["ts_wire"], enable_loader_override=False)
     with contextlib.nullcontext() if name == "decoder" else tracing:
-        import ts_wire.capture.pcap
+        import ts_wire.capture.formats.pcap.reader
 
         from fuzz.targets import TARGETS
     assert ts_wire.BACKEND == "native"

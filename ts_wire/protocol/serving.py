@@ -136,7 +136,9 @@ class Responder:
         try:
             if intake.is_deaf and frames[:1] not in ([ADD], [ABORT]):
                 raise UnsupportedError("dropped a request: this engine takes only jobs and aborts")
-            return self._typed(decode(frames, limits=intake.limits))
+            return self._typed(
+                decode(frames, limits=intake.limits, token_arrays=intake.token_arrays)
+            )
         except WireError as error:
             self.report(error)
             if self.index is None:
