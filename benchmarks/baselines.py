@@ -1,7 +1,6 @@
 """The same messages as msgspec structs, declared the way the engine declares them."""
 
 import dataclasses
-import enum
 import functools
 import operator
 import types
@@ -54,16 +53,6 @@ def as_struct(value: Any) -> Any:
         return value
     cls = struct_type(type(value))
     return cls(**{name: as_struct(getattr(value, name)) for name in cls.__struct_fields__})
-
-
-def as_plain(value: Any) -> Any:
-    """Return a message as the nested list that plain msgpack would be given."""
-    if isinstance(value, enum.Enum):
-        return value.value
-    if not isinstance(value, ts_wire.Wire):
-        return value
-    values = [as_plain(getattr(value, field.name)) for field in dataclasses.fields(value)[1:]]
-    return [value.tag(), *values] if isinstance(value, ts_wire.Message) else values
 
 
 _TAGGED = [struct_type(cls) for cls in STRUCTS.values() if issubclass(cls, ts_wire.Message)]

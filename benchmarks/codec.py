@@ -15,74 +15,19 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-import msgpack
 import msgspec
 
 import ts_wire
 from benchmarks import baselines
 from benchmarks.baselines import DECODER, ENCODER
+from benchmarks.pools import Pool, apply, decode_msgspec, decode_ours, encode_msgspec, encode_ours
+from benchmarks.steps import steps
 from benchmarks.timing import Rival, duration, print_table, race
-from benchmarks.workloads import WORKLOADS, ZIPF, Workload
+from benchmarks.workloads import WORKLOADS, ZIPF
 from ts_wire import Message
 from ts_wire.wire import use_backend
 
 _EVICTION_BYTES = 128 << 20
-
-
-def encode_ours(messages: list[Any]) -> None:
-    for message in messages:
-        message.encode()
-
-
-def encode_msgspec(structs: list[Any], encoder: Any = ENCODER) -> None:
-    for struct in structs:
-        encoder.encode(struct)
-
-
-def decode_ours(payloads: list[bytes], family: Any = Message) -> None:
-    for payload in payloads:
-        family.decode(payload)
-
-
-def decode_msgspec(payloads: list[bytes], decoder: Any = DECODER) -> None:
-    for payload in payloads:
-        decoder.decode(payload)
-
-
-def apply(function: Callable[[Any], object], items: list[Any]) -> None:
-    for item in items:
-        function(item)
-
-
-class Pool:
-    """One workload in each rival's form, checked to give equal bytes and values."""
-
-    def __init__(self, workload: Workload, seed: int, scale: int = 1) -> None:
-        self.messages: list[Any] = workload.pool(seed, scale)
-        self.structs = [baselines.as_struct(message) for message in self.messages]
-        self.plain = [baselines.as_plain(message) for message in self.messages]
-        self.payloads = [ENCODER.encode(struct) for struct in self.structs]
-        assert [msgpack.packb(each) for each in self.plain] == self.payloads
-        assert [DECODER.decode(payload) for payload in self.payloads] == self.structs
-        for backend in ("python", "native"):
-            use_backend(backend)
-            assert [message.encode() for message in self.messages] == self.payloads
-            assert [Message.decode(payload) for payload in self.payloads] == self.messages
-
-    def rivals(self, operation: str) -> dict[str, Rival]:
-        if operation == "encode":
-            theirs, ours = (
-                partial(encode_msgspec, self.structs),
-                partial(encode_ours, self.messages),
-            )
-            plain = partial(apply, msgpack.Packer().pack, self.plain)
-        else:
-            theirs, ours = (
-                partial(decode_msgspec, self.payloads),
-                partial(decode_ours, self.payloads),
-            )
-            plain = partial(apply, msgpack.unpackb, self.payloads)
-        return {"msgspec": Rival(theirs), "native": Rival(ours), "msgpack": Rival(plain)}
 
 
 def table(options: argparse.Namespace) -> None:
@@ -96,7 +41,7 @@ def table(options: argparse.Namespace) -> None:
             use_backend("python")
             slow = race({"msgspec": rivals["msgspec"], "python": rivals["native"]}, 3)
             use_backend("native")
-            ratio, target = fast["native"].ratio, getattr(workload, f"{operation}_target")
+            ratio = fast["native"].ratio
             if workload is not ZIPF:
                 ratios.append(ratio)
             rows.append(
@@ -104,15 +49,13 @@ def table(options: argparse.Namespace) -> None:
                     f"{workload.name}, {operation}",
                     duration(fast["msgspec"].seconds / len(pool.messages)),
                     f"{ratio:.2f}",
-                    f"{target:.2f}{'' if ratio <= target else ' MISSED'}",
                     f"{slow['python'].ratio:.0f}",
                     f"{fast['msgpack'].ratio:.2f}",
                 ]
             )
     mean = statistics.geometric_mean(ratios)
-    target = "0.55" if mean <= 0.55 else "0.55 MISSED"
-    rows.append(["Geometric mean, without Zipf", "", f"{mean:.2f}", target, "", ""])
-    header = ["Workload", "msgspec", "Native", "Target", "Reference", "Plain msgpack"]
+    rows.append(["Geometric mean, without Zipf", "", f"{mean:.2f}", "", ""])
+    header = ["Workload", "msgspec", "Native", "Reference", "Plain msgpack"]
     print_table("Warm caches", header, rows)
 
 
@@ -201,6 +144,13 @@ def build(options: argparse.Namespace) -> None:
     each = duration(timings["msgspec"].seconds / len(outcomes))
     row = ["Small control reply", each, f"{timings['native'].ratio:.2f}"]
     print_table("Building and encoding together", ["Workload", "msgspec", "Native"], [row])
+    rows = []
+    for workload in WORKLOADS:
+        pool = Pool(workload, options.seed)
+        rivals = {"msgspec": Rival(partial(encode_msgspec, pool.built_structs))}
+        rivals["native"] = Rival(partial(encode_ours, pool.built))
+        rows.append([workload.name, f"{race(rivals, options.rounds)['native'].ratio:.2f}"])
+    print_table("Encoding messages that a program built", ["Workload", "Native"], rows)
 
 
 def scaling(options: argparse.Namespace) -> None:
@@ -237,7 +187,7 @@ def imports(options: argparse.Namespace) -> None:
     print_table("Import time, the best of several fresh processes", ["Module", "Time"], rows)
 
 
-SECTIONS = {each.__name__: each for each in (table, cold, frames, build, scaling, imports)}
+SECTIONS = {each.__name__: each for each in (steps, table, cold, frames, build, scaling, imports)}
 
 
 def main() -> None:

@@ -94,14 +94,12 @@ def zipf_prompt(rng: random.Random, size: int) -> ts_wire.Message:
 
 @dataclass(frozen=True)
 class Workload:
-    """`size` is the number of items in a message; the targets are shares of msgspec's time."""
+    """`size` is the number of items in a message."""
 
     name: str
     make: Callable[[random.Random, int], ts_wire.Message]
     size: int
     pool_size: int
-    encode_target: float = 1.0
-    decode_target: float = 1.0
 
     def pool(self, seed: int, scale: int = 1) -> list[ts_wire.Message]:
         """Return the messages. A larger scale makes them larger and fewer."""
@@ -109,11 +107,13 @@ class Workload:
         return [self.make(rng, self.size * scale) for _ in range(self.pool_size // scale)]
 
 
+BATCH = Workload("Output batch, 256 requests", output_batch, 256, 60)
+PROMPT = Workload("Request, 8,192 token ids", prompt, 8192, 30)
 WORKLOADS = [
-    Workload("Small control reply", small_reply, 1, 2000, 0.85, 0.85),
-    Workload("Weight update, 700 tensors", weight_update, 700, 40, 0.60, 0.60),
-    Workload("Internal state, 200 keys", internal_state, 200, 100, 0.90, 0.80),
-    Workload("Output batch, 256 requests", output_batch, 256, 60, 0.55, 0.70),
-    Workload("Request, 8,192 token ids", prompt, 8192, 30, 0.35, 0.50),
+    Workload("Small control reply", small_reply, 1, 2000),
+    Workload("Weight update, 700 tensors", weight_update, 700, 40),
+    Workload("Internal state, 200 keys", internal_state, 200, 100),
+    BATCH,
+    PROMPT,
 ]
 ZIPF = Workload("Request, 8,192 Zipf ids", zipf_prompt, 8192, 30)

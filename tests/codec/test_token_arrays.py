@@ -13,6 +13,7 @@ import pytest
 import ts_wire as w
 from fuzz.kernel_targets import AWKWARD_IDS, check_reading, check_writing
 from tests.codec.test_sending import request
+from ts_wire.codec import backends
 
 pytestmark = pytest.mark.usefixtures("backend")
 IDS = [5, 200, 40_000, 150_000, 2**31 - 1, -1, -(2**31)]
@@ -113,3 +114,18 @@ def test_a_variable_forces_the_kernels():
 
     assert run("scalar").stdout == "scalar\n"
     assert "TS_WIRE_KERNELS is 'sse9', but this CPU runs only these: scalar" in run("sse9").stderr
+
+
+@pytest.mark.parametrize("bound", [1, 150_000, 2**30, 2**31 - 1])
+@pytest.mark.parametrize("kind", [list, tuple, lambda ids: array.array("i", ids)])
+def test_ids_are_checked_against_a_vocabulary(kind, bound):
+    are_below = backends.active.are_below
+    assert are_below(kind([]), bound)
+    assert are_below(kind([0, bound - 1] * 20), bound)
+    assert not are_below(kind([0] * 20 + [bound]), bound)
+    assert not are_below(kind([0, -1, 0]), bound)
+
+
+@pytest.mark.parametrize("ids", [[True], [1.0], [np.int32(1)], [2**70], range(3), b"a", None])
+def test_only_plain_ints_in_plain_sequences_pass_that_check(ids):
+    assert not backends.active.are_below(ids, 1000)

@@ -60,3 +60,13 @@ def as_token_array(ids: list[int]) -> "array.array[int] | list[int]":
         return array.array("i", ids)
     except OverflowError:
         return ids
+
+
+def are_below(values: object, bound: int) -> bool:
+    """Return whether this is a list, tuple or token array of plain ints from 0 to `bound` - 1."""
+    items: Any = values
+    if type(items) not in (list, tuple) and (
+        type(items) is not array.array or items.typecode != "i"
+    ):
+        return False
+    return not items or (set(map(type, items)) == {int} and min(items) >= 0 and max(items) < bound)

@@ -95,7 +95,8 @@ def slim_batch(
     for name in _OUTPUT_LOGPROBS:
         # The gateway drops a batch in which these are empty.
         columns[name] = columns[name] or [[] for _ in rows]
-    return BatchTokenIDOutSlim(engine_index=engine_index, **columns | load)
+    columns.update(load)
+    return BatchTokenIDOutSlim(engine_index=engine_index, **columns)
 
 
 def full_batch(rows: Sequence[OutputRow]) -> BatchTokenIDOut:

@@ -26,6 +26,7 @@ from ts_wire.codec.declaration import declaration_of, redeclaration_listeners
 from ts_wire.codec.faults import Fault, Key
 from ts_wire.codec.limits import DEEPEST, DEFAULT_LIMITS, Limits
 from ts_wire.codec.values import Ext, UnknownFields, as_token_array
+from ts_wire.codec.values import are_below as are_below_in_python
 from ts_wire.errors import DeclarationError, EncodeError, WireError
 
 include "c_api.pxi"

@@ -37,3 +37,24 @@ cdef object read_id_array(Reader* r, Py_ssize_t count):
 cdef PyObject* narrow_to_array(Reader* r, ids) except NULL:
     leave_c(r)
     return owned(as_token_array(ids))
+
+
+def are_below(values, bound):
+    """The twin of values.are_below, which takes over unless the bound is from 1 to 2**30 - 1."""
+    cdef int64_t limit = natural_of(<PyObject*>bound), value
+    cdef Py_ssize_t index
+    cdef Py_buffer view
+    cdef uint32_t highest = 0
+    if limit > 0 and is_plain_sequence(<PyObject*>values):
+        for index in range(size_of(<PyObject*>values)):
+            value = natural_of(items_of(<PyObject*>values)[index])
+            if <uint64_t>value >= <uint64_t>limit:
+                return False
+        return True
+    if limit > 0 and type(values) is array_type and values.typecode == "i":
+        PyObject_GetBuffer(values, &view, PyBUF_C_CONTIGUOUS)
+        for index in range(view.len // 4):
+            highest = max(highest, (<uint32_t*>view.buf)[index])  # a negative id is a huge one here
+        PyBuffer_Release(&view)
+        return highest < limit
+    return are_below_in_python(values, bound)

@@ -3,5 +3,6 @@
 from ts_wire.codec.reference.decoder import decode
 from ts_wire.codec.reference.encoder import encode
 from ts_wire.codec.tables import join_rows, split_columns
+from ts_wire.codec.values import are_below
 
-__all__ = ["decode", "encode", "join_rows", "split_columns"]
+__all__ = ["are_below", "decode", "encode", "join_rows", "split_columns"]
