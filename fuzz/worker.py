@@ -23,7 +23,6 @@ def main() -> None:
     tracing = atheris.instrument_imports(include=["ts_wire"], enable_loader_override=False)
     with contextlib.nullcontext() if name == "decoder" else tracing:
         import ts_wire.capture.formats.pcap.reader
-
         from fuzz.targets import TARGETS
     assert ts_wire.BACKEND == "native"
     if name == "decoder":
