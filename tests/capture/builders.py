@@ -169,7 +169,7 @@ def batch(reasons, **columns):
     count = len(reasons)
     usual = {
         "output_ids": [[7]] * count,
-        **dict.fromkeys(["prompt_tokens", "completion_tokens", "cached_tokens"], [1] * count),
+        **dict.fromkeys(["prompt_tokens", "completion_tokens", "cached_tokens"], [0] * count),
         **dict.fromkeys(["output_token_logprobs_val", "output_token_logprobs_idx"], [[]] * count),
     }
     return ts_wire.BatchTokenIDOutSlim(

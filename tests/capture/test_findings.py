@@ -9,7 +9,8 @@ from tests.capture.builders import analyse, batch, listed_frames, received, requ
 from tests.support import CAPTURES
 from ts_wire import schema
 from ts_wire.capture import CapturedMessage, Timeline
-from ts_wire.capture.conversation import calls, requests
+from ts_wire.capture.conversation import calls, copies, requests
+from ts_wire.rules.referee import referee
 
 FLUSH, PAUSE, RESUME = (
     w.FlushCacheReqInput(),
@@ -164,7 +165,7 @@ def test_requests_must_finish_or_be_aborted():
 def test_outputs_for_unknown_and_finished_requests():
     outputs = [batch({"a": "stop"}), batch({"a": ""}), batch({"x": ""}), batch({"x": ""})]
     assert texts([sent(request("a")), *map(received, outputs)]) == [
-        "#3 BatchTokenIDOutSlim: an output for the unknown request 'a', which had finished",
+        "#3 request 'a': a row came after its last (see #1, #2)",
         "#4 BatchTokenIDOutSlim: an output for the unknown request 'x'",
     ]
 
@@ -237,12 +238,13 @@ def test_a_newer_peer_gets_one_remark_for_each_struct():
     newer.sampling_params.unknown_fields = w.UnknownFields(trailing=[5])
     reload = [sent(msgpack.packb(["ReloadForwardReqInput", None, None]))]
     reload += [received(msgpack.packb(["ReloadForwardReqOutput", None, None, True]))]
-    messages = [registered(speed=9), sent(newer), sent(newer), sent(w.AbortReq(rid="a")), *reload]
+    twice = [sent(newer), sent(w.AbortReq(rid="a"))] * 2
+    messages = [registered(speed=9), *twice, *reload]
     entries, findings = analyse(messages)
     assert rules(findings) == []
     assert rules(findings, faults=False) == ["newer-peer"] * 2 + ["unknown-tag"] * 2
     assert "SamplingParams has 1 unknown field" in findings[1].text
-    assert entries[-1].reply_to == 5
+    assert entries[-1].reply_to == 6
 
 
 def test_a_broken_reply_is_one_fault():
@@ -282,6 +284,8 @@ def test_memory_is_bounded_whatever_is_left_open(monkeypatch):
         (requests, "_MOST_ENDED"),
         (calls, "_MOST_CALL_IDS"),
         (calls, "_MOST_WAITING"),
+        (copies, "_MOST_REMEMBERED"),
+        *((referee, name) for name in ("_MOST_RUNNING", "_MOST_ENDED", "_MOST_ASKS")),
     ):
         monkeypatch.setattr(module, name, 50)
     timeline, sizes = Timeline(), []

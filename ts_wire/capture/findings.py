@@ -1,8 +1,9 @@
 """What is wrong with a capture or with the conversation in it, kept in bounded memory."""
 
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
-from typing import final
+from typing import Protocol, final
 
 from ts_wire.capture.message import ConnectionChange
 
@@ -20,6 +21,7 @@ class Finding:
         index: The number of the message that it is about, counted from 1.
         rid: The request that it is about.
         evidence: The numbers of other messages that show it, such as the call that caused it.
+        elapsed: The time of its message, as in `Entry`.
     """
 
     rule: str
@@ -28,10 +30,20 @@ class Finding:
     index: int | None = None
     rid: str | None = field(default=None, repr=False, compare=False)
     evidence: tuple[int, ...] = field(default=(), repr=False, compare=False)
+    elapsed: float | None = field(default=None, repr=False, compare=False)
 
     def __str__(self) -> str:
         place = "" if self.index is None else f"#{self.index} "
         return f"{'fault' if self.is_fault else 'remark'}: {place}{self.text} [{self.rule}]"
+
+
+class Moment(Protocol):
+    """A message's number and time."""
+
+    @property
+    def index(self) -> int: ...
+    @property
+    def elapsed(self) -> float | None: ...
 
 
 class Findings:
@@ -53,19 +65,29 @@ class Findings:
     def remark(self, rule: str, text: str, index: int | None = None) -> None:
         self.add(Finding(rule, text, False, index))
 
+    def about(
+        self,
+        at: Moment,
+        rule: str,
+        text: str,
+        is_fault: bool = True,
+        rid: str | None = None,
+        evidence: Iterable[int | None] = (),
+    ) -> None:
+        others = tuple(index for index in evidence if index is not None)
+        self.add(Finding(rule, text, is_fault, at.index, rid, others, at.elapsed))
+
     def count_more(self, rule: str, is_fault: bool, count: int) -> None:
         """Count findings whose details were not kept."""
         self._counts[rule, is_fault] += count
 
-    def absorb(self, other: "Findings", excuse: str = "") -> None:
+    def absorb(self, other: "Findings", excuse: str = "", prefix: str = "") -> None:
         """Add another's findings. With an excuse, its faults become remarks that give it."""
         left = other._counts.copy()
         for finding in other._kept:
             left[finding.rule, finding.is_fault] -= 1
-            if excuse:
-                self.add(replace(finding, text=f"{finding.text}; {excuse}", is_fault=False))
-            else:
-                self.add(finding)
+            text = prefix + finding.text + (f"; {excuse}" if excuse else "")
+            self.add(replace(finding, text=text, is_fault=finding.is_fault and not excuse))
         for (rule, is_fault), count in left.items():
             self.count_more(rule, is_fault and not excuse, count)
 

@@ -9,7 +9,8 @@ from itertools import islice, takewhile
 from typing import Any, NamedTuple
 
 from ts_wire.capture import Capture
-from ts_wire.capture.dialects.decoding import Catalog, payload_frames, raw_value
+from ts_wire.capture.dialects.decoding import Catalog, raw_value
+from ts_wire.capture.dialects.shapes import payload_frames
 from ts_wire.capture.display.wording import printable, value_text
 from ts_wire.cli import inputs, status
 from ts_wire.cli.differences import Difference, differences

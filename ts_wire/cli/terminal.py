@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, TextIO, TypeAlias
 
 from ts_wire.capture import Entry, Finding
 from ts_wire.capture.conversation.entry import line_parts
-from ts_wire.capture.dialects.fields import refusal_in
 from ts_wire.capture.display.wording import printable
 from ts_wire.cli import status
 
@@ -50,7 +49,7 @@ class Terminal:
 
     def entry(self, entry: Entry) -> None:
         place, tag, summary, pairing = line_parts(entry)
-        is_bad = entry.error is not None or refusal_in(entry.value) is not None
+        is_bad = entry.error is not None or entry.is_refusal
         is_request = entry.message.sender == "frontend"
         styles = FAINT, STRONG if is_request else NAME, FAULT if is_bad else "", FAINT
         self.line(list(zip((place, tag, summary, pairing), styles, strict=True)))

@@ -4,8 +4,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import MISSING
 
 from ts_wire.capture import Entry
-from ts_wire.capture.dialects.decoding import PICKLE, Catalog, payload_frames
-from ts_wire.capture.display.summaries import weights_text
+from ts_wire.capture.dialects.decoding import PICKLE, Catalog
+from ts_wire.capture.dialects.fields import weights_text
+from ts_wire.capture.dialects.shapes import payload_frames, sequence_of, type_byte_of
 from ts_wire.capture.display.wording import size_text, value_text
 from ts_wire.cli.terminal import FAINT, FAULT, NAME, REMARK, STRONG, Line
 from ts_wire.codec import plan
@@ -17,16 +18,14 @@ from ts_wire.text import counted
 
 _ITEMS_LISTED = 8
 _BYTES_A_ROW, _ROWS_A_SPAN = 12, 4
-_TYPE_BYTE_NAMES = {0: "add", 1: "abort", 2: "control", 3: "encode"}
 
 
 def message_lines(entry: Entry, catalog: Catalog, full: bool, with_hex: bool) -> Iterator[Line]:
     given = entry.message.frames
     frames = payload_frames(given) or [b""]
-    if len(given) > len(frames):
-        name = _TYPE_BYTE_NAMES.get(given[0][0], "unknown")
-        label: Line = [(f"type byte {given[0].hex()} ({name})", FAINT)]
-        yield from _beside(given[0], 0, 1, label, full) if with_hex else [label]
+    for frame, text in zip(given, _envelope(entry, catalog), strict=False):
+        label: Line = [(text, FAINT)]
+        yield from _beside(frame, 0, len(frame), label, full) if with_hex else [label]
     for span, label in _labelled_spans(entry, catalog, frames, full):
         if with_hex:
             yield from _beside(frames[0], span.start, span.end, label, full, _fault_in(span, entry))
@@ -37,6 +36,18 @@ def message_lines(entry: Entry, catalog: Catalog, full: bool, with_hex: bool) ->
         if with_hex or not full:
             label = [label[0], (size_text(len(frame)), "")]
         yield from _beside(frame, 0, len(frame), label, full) if with_hex else [label]
+
+
+def _envelope(entry: Entry, catalog: Catalog) -> list[str]:
+    """Return a label for each frame before the payload."""
+    frames = entry.message.frames
+    if (type_byte := type_byte_of(frames)) is not None:
+        name = (entry._dialect or catalog.tokenspeed).TYPE_BYTES.get(type_byte, "unknown")
+        return [f"type byte {type_byte.hex()} ({name})"]
+    if (sequence := sequence_of(frames)) is not None:
+        topic = frames[0].decode(errors="backslashreplace")
+        return [f"topic {value_text(topic)}", f"sequence number {sequence}"]
+    return []
 
 
 def _labelled_spans(
@@ -51,7 +62,7 @@ def _labelled_spans(
         yield whole, [("EngineDead", STRONG), (" (the exit sentinel)", FAINT)]
         return
     fault = None if entry.error is None else entry.error.offset
-    node = catalog.choose(entry.message)[1]
+    node = catalog.choose(entry.message, entry._dialect)[1]
     is_marked = False
     for span in scan(node, payload, fault=fault, most_items=None if full else _ITEMS_LISTED):
         label = [("  " * span.depth, ""), *_step(span), *_content(span, frames, full)]

@@ -1,15 +1,18 @@
 """One line of a timeline."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, final
 
+from ts_wire.capture.dialects import meanings
+from ts_wire.capture.dialects.dialect import Dialect
 from ts_wire.capture.display import summaries
-from ts_wire.capture.display.wording import clipped, duration_text, printable
+from ts_wire.capture.display.wording import clipped, duration_text, printable, value_text
 from ts_wire.capture.message import CapturedMessage
 from ts_wire.errors import DecodeError
 
 _ARROWS = {"frontend": "->", "engine": "<-", None: "  "}
+_TEXTS_SHOWN = 4
 HEADER = "   #     time  engine  message"
 
 
@@ -27,6 +30,9 @@ class Entry:
         reply_to: The index of the call that it answers, or of the first request that it finishes.
         latency: Seconds since that call or request.
         timings: The name and latency of each call or request that it answers or finishes.
+        frontend: The number of its conversation, from 1. If a capture does not show at once whose
+            message it is, this is filled in later.
+        texts: With a tokenizer, the text of its prompt or its new tokens, by request id.
     """
 
     index: int
@@ -39,6 +45,10 @@ class Entry:
     reply_to: int | None = None
     latency: float | None = None
     timings: Sequence[tuple[str, float]] = ()
+    frontend: int | None = field(default=None, compare=False)
+    texts: Mapping[str, str] | None = field(default=None, repr=False, compare=False)
+    _dialect: Dialect | None = field(default=None, repr=False, compare=False)
+    _meaning: meanings.Meaning | None = field(default=None, repr=False, compare=False)
 
     @property
     def rids(self) -> list[str]:
@@ -47,7 +57,22 @@ class Entry:
         for name in "rid", "rids", "request_id":
             given = getattr(self.value, name, None)
             found += given if isinstance(given, list) else [given]
-        return [rid for rid in found if isinstance(rid, str)]
+        return meanings.rids_of(self._meaning) or [rid for rid in found if isinstance(rid, str)]
+
+    @property
+    def dialect(self) -> str:
+        """Which engine's message it is: `tokenspeed` or `vllm`."""
+        return "tokenspeed" if self._dialect is None else self._dialect.name
+
+    @property
+    def tokens(self) -> int:
+        """How many output tokens it holds."""
+        is_output = isinstance(self._meaning, meanings.Rows)
+        return sum(len(ids) for _, ids in meanings.tokens_of(self._meaning)) if is_output else 0
+
+    @property
+    def is_refusal(self) -> bool:
+        return isinstance(self._meaning, meanings.Answer) and not self._meaning.success
 
     def __str__(self) -> str:
         return "".join(line_parts(self))
@@ -62,12 +87,18 @@ def line_parts(entry: Entry) -> tuple[str, str, str, str]:
     time = "" if entry.elapsed is None else f"{entry.elapsed:.3f}"
     engine = "" if entry.engine is None else entry.engine
     place = f"{entry.index:>4} {time:>8}  {_ARROWS[entry.message.sender]} {engine:<3}  "
-    if entry.error is None:
-        summary = summaries.summary(entry.tag, entry.value)
-    else:
+    if entry.error is not None:
         summary = summaries.failure(entry.error, entry.message.frames)
+    else:
+        own = entry._dialect and entry._dialect.summary(entry.tag, entry.value)
+        summary = own or summaries.summary(entry.value, entry._meaning, entry.message.frames)
+    if entry.texts:
+        texts = [value_text(text, 120) for text in list(entry.texts.values())[:_TEXTS_SHOWN]]
+        summary += f": {', '.join(texts)}{', ...' if len(entry.texts) > _TEXTS_SHOWN else ''}"
     pairing = ""
     if entry.reply_to is not None:
         latency = "" if entry.latency is None else f", {duration_text(entry.latency)}"
         pairing = f"  (#{entry.reply_to}{latency})"
+    if entry.frontend is not None and entry.frontend > 1:
+        pairing += f"  [frontend {entry.frontend}]"
     return place, tag_text(entry.tag), f"  {summary}" if summary else "", pairing

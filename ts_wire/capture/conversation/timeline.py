@@ -1,55 +1,83 @@
-"""Decodes the messages of a capture one by one, and finds the faults of their conversation."""
+"""Decodes the messages of a capture one by one, and finds the faults of their conversations."""
 
-from collections.abc import Callable, Mapping
-from functools import partial
-from typing import TYPE_CHECKING, Any, TypeAlias, final
+import os
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple, final
 
-from ts_wire.capture.conversation import checks
-from ts_wire.capture.conversation.calls import Calls
-from ts_wire.capture.conversation.entry import HEADER, Entry, tag_text
-from ts_wire.capture.conversation.requests import Requests
-from ts_wire.capture.dialects import fields
-from ts_wire.capture.dialects.decoding import Catalog, plain_name
-from ts_wire.capture.dialects.recognition import peek_tag
+from ts_wire.capture.conversation.conversation import FOLLOW
+from ts_wire.capture.conversation.engines import Ending
+from ts_wire.capture.conversation.entry import HEADER, Entry
+from ts_wire.capture.conversation.frontends import Frontends
+from ts_wire.capture.conversation.newer import NewerFields
+from ts_wire.capture.conversation.records import Observer, Record
+from ts_wire.capture.conversation.requests import Wishes
+from ts_wire.capture.conversation.rulings import judge_alone
+from ts_wire.capture.conversation.sequences import Sequences
+from ts_wire.capture.dialects import fields, meanings, shapes
+from ts_wire.capture.dialects.decoding import Catalog
+from ts_wire.capture.dialects.dialect import Check, Dialect, Translator
+from ts_wire.capture.display.tokenizer import detokenizer
 from ts_wire.capture.display.wording import printable
 from ts_wire.capture.findings import Coverage, Finding, Findings
-from ts_wire.capture.message import CapturedMessage
-from ts_wire.errors import DecodeError, UnknownTagError, WireError
+from ts_wire.capture.message import CapturedMessage, ConnectionChange
+from ts_wire.errors import DecodeError, UnknownTagError
 from ts_wire.frames import ADD, CONTROL, decode_request
 from ts_wire.wire import Message, Wire
 
 if TYPE_CHECKING:
     from ts_wire.capture.formats.sources import Capture
 
-_Step: TypeAlias = Callable[[Entry], None]
-_GENERATE = "TokenizedGenerateReqInput"
 _MOST_REMEMBERED = 4096
+_FRONTENDS_NAMED = 16
+
+
+class _Plan(NamedTuple):
+    """What to do with the messages of one class."""
+
+    tag: str
+    names_engine: bool
+    has_structs: bool
+    check: Check | None
+    translate: Translator | None
 
 
 @final
 class Timeline:
-    """Takes the messages of one frontend in order. Its memory does not grow with their number.
+    """Takes a capture's messages in order. Its memory does not grow with their number.
 
     Args:
         engines: How many engines answer a broadcast. By default it is learned.
         classes: Message classes by name, such as a schema's, to use instead of ts_wire's.
+        observe: Gets the record of each request, call and state of an engine when that ends.
+        tokenizer: A model's name, its folder or its `tokenizer.json`, to give tokens as text.
+
+    Raises:
+        CaptureError: The tokenizer cannot be loaded.
     """
 
     HEADER = HEADER
 
     def __init__(
-        self, *, engines: int | None = None, classes: Mapping[str, type[Wire]] | None = None
+        self,
+        *,
+        engines: int | None = None,
+        classes: Mapping[str, type[Wire]] | None = None,
+        observe: Observer | None = None,
+        tokenizer: str | os.PathLike[str] | None = None,
     ) -> None:
         self._catalog = Catalog(classes)
-        self._findings = Findings()
-        self._newer = checks.NewerFields(self._findings)
-        self._calls = Calls(engines)
-        self._requests = Requests()
-        self._count = 0
+        self._is_built_in = self._catalog.tokenspeed.given_classes is None
+        self._detokenize = None if tokenizer is None else detokenizer(tokenizer)
+        self._frontends = Frontends(Wishes(engines, observe, self._detokenize))
+        self._findings, self._sequences = Findings(), Sequences()
+        self._newer = NewerFields(self._findings)
+        self._count = self._pasted = 0
         self._start: float | None = None
-        self._plans: dict[type, tuple[str, bool, bool, _Step | None]] = {}
+        self._latest: float | None = None
+        self._plans: dict[type, _Plan] = {}
         self._unknown_tags: set[str] = set()
-        self._registered: set[object] = set()
+        self._kinds_of_change: set[str] = set()
+        self._ended_by: Coverage | None = None
 
     def feed(self, message: CapturedMessage) -> Entry:
         """Return the message's entry. If it does not decode, that has an `error`."""
@@ -58,21 +86,44 @@ class Timeline:
         if time is not None:
             if self._start is None:
                 self._start = time
-            elapsed = time - self._start
+            self._latest = elapsed = time - self._start
+        for change in message.changes:
+            self._change(change, index)
+        dialect: Dialect = self._catalog.tokenspeed
         value = self._decode_quickly(message)
         if value is None:
-            tag, value, error = self._catalog.decode(message)
+            dialect = self._catalog.dialect_of(message)
+            tag, value, error = self._catalog.decode(message, dialect)
             if error is not None:
                 entry = Entry(index, message, tag, None, error, message.engine, elapsed)
-                self._undecodable(entry)
+                entry._dialect = dialect
+                self._undecodable(entry, dialect)
                 return entry
-        tag, names_engine, has_structs, step = self._plans.get(type(value)) or self._plan(value)
+        plan = self._plans.get(type(value)) or self._plan(type(value), dialect)
+        tag, names_engine, has_structs, check, translate = plan
         engine = value.engine_index if names_engine else message.engine
-        entry = Entry(index, message, tag, value, None, engine, elapsed)
+        meaning = None if translate is None else translate(value)
+        entry = Entry(
+            index, message, tag, value, None, engine, elapsed,
+            None, None, (), None, None, dialect, meaning,
+        )  # fmt: skip
         if has_structs or getattr(value, "unknown_fields", None) is not None:
-            self._newer.check(value, index)
-        if step is not None:
-            step(entry)
+            self._newer.check(value, entry)
+        if check is not None:
+            for flaw in check(value, message):
+                self._findings.about(entry, *flaw)
+        if self._detokenize is not None:
+            entry.texts = {rid: self._detokenize(ids) for rid, ids in meanings.tokens_of(meaning)}
+        # Nearly every message is an output, or has a type byte, at an address that is known.
+        conversation = self._frontends.settled.get(message.address)
+        follow = FOLLOW.get(type(meaning))
+        socket = message.socket
+        is_plain = socket == "output" or (socket == "input" and len(message.frames[0]) == 1)
+        if is_plain and conversation is not None and follow is not None:
+            entry.frontend = conversation.number
+            follow(conversation, entry, meaning)
+        else:
+            self._place(entry)
         return entry
 
     def findings(self, capture: "Capture | None" = None) -> list[Finding]:
@@ -82,23 +133,71 @@ class Timeline:
         blame the peers for what the capture missed.
         """
         coverage = Coverage() if capture is None else capture._coverage
-        findings, excuse = Findings(), ""
-        if coverage.joined_late or coverage.has_gaps:
-            excuse = "the capture may have missed its request"
+        findings, ending = Findings(), self._ending(coverage)
         findings.absorb(coverage.findings)
         findings.absorb(self._findings)
-        self._calls.conclude(findings, coverage.engines)
-        self._requests.conclude(findings)
-        findings.absorb(self._calls.orphans, excuse)
-        findings.absorb(self._requests.orphans, excuse)
+        has_gaps = coverage.has_gaps or "gap" in self._kinds_of_change
+        findings.absorb(self._sequences.findings, "or else the capture has" if has_gaps else "")
+        conversations = self._frontends.conversations
+        for conversation in conversations:
+            own = Findings()
+            conversation.conclude(own, ending)
+            name = f"frontend {conversation.number}: "
+            findings.absorb(own, prefix=name if len(conversations) > 1 else "")
+        if len(conversations) > 1:
+            named = (
+                f"{each.number} at {', '.join(self._frontends.addresses_of(each)[:3])}"
+                for each in conversations[:_FRONTENDS_NAMED]
+            )
+            text = f"the capture holds {len(conversations)} frontends: {'; '.join(named)}"
+            findings.remark("several-frontends", printable(text))
         return findings.listed()
+
+    def unfinished(self, capture: "Capture | None" = None) -> list[Record]:
+        """Return the records that `observe` has not got, since they are open if all ends here."""
+        ending = self._ending(Coverage() if capture is None else capture._coverage)
+        conversations = self._frontends.conversations
+        return [record for each in conversations for record in each.records_of_unfinished(ending)]
+
+    @property
+    def _has_conversation(self) -> bool:
+        return self._count > self._pasted
+
+    def _held_since(self, entry: Entry) -> int | None:
+        return self._frontends.conversations[(entry.frontend or 1) - 1].held_since()
+
+    def _ending(self, coverage: Coverage) -> Ending:
+        if coverage.last_changes and coverage is not self._ended_by:
+            self._ended_by = coverage
+            for change in coverage.last_changes:
+                self._change(change, self._count + 1)
+        self._frontends.settle()
+        stopped = self._elapsed_at(coverage.end_time)
+        kinds = self._kinds_of_change
+        return Ending(
+            time=self._latest if stopped is None else max(stopped, self._latest or 0),
+            is_stopped=stopped is not None,
+            is_partial=coverage.joined_late or coverage.has_gaps or bool(kinds & {"joined", "gap"}),
+            has_hidden_gaps=coverage.has_gaps and "gap" not in kinds,
+            connections=coverage.engines if len(self._frontends.conversations) == 1 else 0,
+        )
+
+    def _elapsed_at(self, time: float | None) -> float | None:
+        return None if time is None or self._start is None else time - self._start
+
+    def _change(self, change: ConnectionChange, index: int) -> None:
+        self._kinds_of_change.add(change.kind)
+        if change.socket != "events":
+            self._frontends.change(change, index, self._elapsed_at(change.time))
 
     def _decode_quickly(self, message: CapturedMessage) -> Any:
         """Decode the bulk of a capture in one native call. Return None for all the rest."""
         frames, catalog = message.frames, self._catalog
-        if not catalog.is_built_in or message.type_name is not None or not frames:
+        if not self._is_built_in or message.type_name is not None or not frames:
             return None
-        if catalog.unknown_tags and peek_tag(frames[-1]) in catalog.unknown_tags:
+        if catalog.foreign and message.address in catalog.foreign:
+            return None
+        if catalog.unknown_tags and shapes.peek_tag(frames[-1]) in catalog.unknown_tags:
             return None
         try:
             if len(frames) == 1:
@@ -109,120 +208,39 @@ class Timeline:
             pass
         return None
 
-    def _plan(self, value: object) -> tuple[str, bool, bool, _Step | None]:
-        cls = type(value)
-        tag = plain_name(cls.tag()) if issubclass(cls, Wire) else cls.__name__
-        types = {field.attribute: field.node.name for field in fields.fields_of(cls)}
-        step = self._step_for(cls, tag, types)
-        plan = tag, types.get("engine_index") == "int", bool(self._newer.nested_in(cls)), step
-        self._plans[cls] = plan
+    def _plan(self, cls: type, dialect: Dialect) -> _Plan:
+        tag = dialect.tag_of(cls)
+        plan = self._plans[cls] = _Plan(
+            tag,
+            fields.names_engine(cls),
+            bool(self._newer.nested_in(cls)),
+            dialect.check(tag, cls),
+            dialect.translator(tag, cls),
+        )
         return plan
 
-    def _step_for(self, cls: type, tag: str, types: Mapping[str, str]) -> _Step | None:
-        if types.get("rids") in ("list[str]", "list[str] or nil") and "finished_reasons" in types:
-            return self._batch_step(cls, types)
-        if tag == "EngineCoreReadyResponse":
-            return self._registration
-        if tag == "EngineDead":
-            return self._exit
-        followers: dict[str, _Step] = {
-            _GENERATE: self._requests.start,
-            "TokenizedEmbeddingReqInput": self._requests.start,
-            "BatchTokenizedGenerateReqInput": self._start_batch,
-            "Abort": self._requests.abort,
-            "AbortReq": self._requests.abort,
-            "ControlCall": self._calls.call,
-            "ControlReplySlim": self._calls.call_reply,
-            "ReadyMessage": self._greeting,
-        }
-        follow = followers.get(tag) or self._control_step(tag)
-        if follow is None:
-            return None
-        may_update_weights = tag in ("ControlCall", "UpdateWeightsFromDistributedReqInput")
+    def _place(self, entry: Entry) -> None:
+        meaning = entry._meaning
+        self._pasted += entry.message.socket is None
+        if isinstance(meaning, meanings.CacheEvents):
+            self._sequences.add(entry, meaning)
+        elif entry.message.socket not in (None, "events"):
+            self._frontends.take(entry)
+        elif isinstance(meaning, meanings.Rows):
+            judge_alone(entry, meaning.batch, self._findings)
 
-        def step(entry: Entry) -> None:
-            if may_update_weights:
-                checks.check_weight_update(entry, self._findings)
-            if entry.message.socket is not None:
-                follow(entry)
-
-        return step
-
-    def _control_step(self, tag: str) -> _Step | None:
-        if tag.endswith(fields.REPLY_SUFFIX):
-            return self._calls.reply
-        cls: Any = self._catalog.find(tag)
-        reply_tag = tag.removesuffix("Input") + "Output"
-        try:
-            reply_tag = cls.reply_type().tag()
-        except (AttributeError, TypeError, WireError):
-            if not reply_tag.endswith(fields.REPLY_SUFFIX):
-                return None
-            if cls is not None and self._catalog.find(reply_tag) is None:
-                return None
-        return partial(self._calls.request, reply_tag, cls is not None)
-
-    def _batch_step(self, cls: Any, types: Mapping[str, str]) -> _Step:
-        columns, findings, requests = checks.Columns(cls), self._findings, self._requests
-        feeds_gateway = cls.tag() == "BatchTokenIDOutSlim"
-        checks_tokens = feeds_gateway and types.get("output_ids") == "list[list[int]]"
-
-        def step(entry: Entry) -> None:
-            batch = entry.value
-            rids, reasons = batch.rids or [], batch.finished_reasons
-            columns.check(entry, len(rids), findings)
-            if checks_tokens:
-                for tokens in batch.output_ids:
-                    for token in tokens:
-                        if token < 0:
-                            text = f"{entry.tag}: the gateway drops a batch with the token {token}"
-                            findings.fault("negative-token", text, entry.index)
-                            break
-            if entry.message.socket is not None:
-                requests.output(entry, rids, reasons if type(reasons) is list else [])
-
-        return step
-
-    def _start_batch(self, entry: Entry) -> None:
-        for request in fields.list_in(entry.value, "batch"):
-            self._requests.start(
-                Entry(entry.index, entry.message, _GENERATE, request, None, entry.engine, None)
-            )
-
-    def _greeting(self, entry: Entry) -> None:
-        if entry.engine is not None:
-            self._count_engine(entry, entry.engine)
-
-    def _registration(self, entry: Entry) -> None:
-        checks.check_registration(entry, self._findings)
-        rank = getattr(entry.value, "data_parallel_rank", None)
-        if entry.engine is not None:
-            self._count_engine(entry, entry.engine)
-        elif isinstance(rank, int):
-            self._count_engine(entry, (rank, str(getattr(entry.value, "instance_id", ""))))
-
-    def _count_engine(self, entry: Entry, identity: object) -> None:
-        if len(self._registered) < _MOST_REMEMBERED:
-            self._registered.add(identity)
-            self._calls.registered = len(self._registered)
-            if entry.engine is not None:
-                self._calls.peers.setdefault(entry.engine, None)
-
-    def _exit(self, entry: Entry) -> None:
-        if entry.message.socket is not None:
-            who = "an engine" if entry.engine is None else f"engine {entry.engine}"
-            self._findings.fault("engine-exit", f"{who} exited (ENGINE_CORE_DEAD)", entry.index)
-
-    def _undecodable(self, entry: Entry) -> None:
-        text, in_conversation = printable(str(entry.error)), entry.message.socket is not None
+    def _undecodable(self, entry: Entry, dialect: Dialect) -> None:
+        text, message = printable(str(entry.error)), entry.message
         is_unknown = isinstance(entry.error, UnknownTagError) and len(entry.error.path) == 1
-        if not (is_unknown and in_conversation):
-            self._findings.fault("unknown-tag" if is_unknown else "undecodable", text, entry.index)
+        if not (is_unknown and message.socket is not None):
+            self._findings.about(entry, "unknown-tag" if is_unknown else "undecodable", text)
         elif entry.tag not in self._unknown_tags and len(self._unknown_tags) < _MOST_REMEMBERED:
             self._unknown_tags.add(entry.tag)
             text = f"a newer peer, or a mistyped tag: {text.removeprefix('Message: ')}"
-            self._findings.remark("unknown-tag", text, entry.index)
-        # A readable tag still tells which call this is, or answers.
-        step = self._control_step(entry.tag) if in_conversation else None
-        if step is not None and tag_text(entry.tag) == entry.tag:
-            step(entry)
+            self._findings.about(entry, "unknown-tag", text, is_fault=False)
+        if message.socket is not None:
+            # A readable tag still tells which call this is, or answers.
+            entry._meaning = dialect.meaning_of_broken(entry.tag, shapes.payload_of(message.frames))
+            self._place(entry)
+            if entry._meaning is None and not is_unknown and entry.frontend is not None:
+                self._frontends.conversations[entry.frontend - 1].unreadable()

@@ -1,29 +1,27 @@
-"""Decodes a captured message, working out which struct it is."""
+"""Decodes a captured message, working out whose it is and which struct."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from ts_wire.capture.dialects import recognition
+from ts_wire.capture.dialects import recognition, shapes
+from ts_wire.capture.dialects.dialect import Dialect
+from ts_wire.capture.dialects.shapes import payload_frames
+from ts_wire.capture.dialects.tokenspeed import TokenSpeed
 from ts_wire.capture.message import CapturedMessage, CaptureError
 from ts_wire.codec import backends, faults, payloads, plan
-from ts_wire.codec.formats import Format, is_pickle, read_head
+from ts_wire.codec.formats import is_pickle, read_head
 from ts_wire.codec.limits import DEFAULT_LIMITS
-from ts_wire.codec.plan import Kind, Node
+from ts_wire.codec.plan import Node
 from ts_wire.errors import DecodeError, UnknownTagError
 from ts_wire.frames import ABORT, ABORT_RIDS, ADD, ENCODE, ENGINE_CORE_DEAD, Abort, EngineDead
-from ts_wire.messages.catalog import STRUCTS
 from ts_wire.text import quoted
-from ts_wire.wire import Message, Wire
+from ts_wire.wire import Wire
+
+__all__ = ["payload_frames"]
 
 PICKLE, UNREADABLE = "(pickle)", "(unreadable)"
 _TAG_OF_TYPE_BYTE = {ADD: "TokenizedGenerateReqInput", ENCODE: "EncodeRequest"}
-_MOST_UNKNOWN_TAGS = 1024
-_GATEWAY_LINK = (
-    "ControlCall",
-    "ReadyMessage",
-    "HandshakeInitMessage",
-    "EngineCoreReadyResponse",
-)
+_MOST_REMEMBERED = 1024
 
 
 class Decoded(NamedTuple):
@@ -32,11 +30,6 @@ class Decoded(NamedTuple):
     tag: str
     value: Any
     error: DecodeError | None
-
-
-def payload_frames(frames: Sequence[bytes]) -> Sequence[bytes]:
-    """Return the frames without the type byte. No payload is one byte long and has frames."""
-    return frames[1:] if len(frames) > 1 and len(frames[0]) == 1 else frames
 
 
 def raw_value(payload: bytes) -> Any:
@@ -48,31 +41,32 @@ def raw_value(payload: bytes) -> Any:
     return payloads.decode_payload(backends.active, plan.ANY, payload, None, DEFAULT_LIMITS)
 
 
-def plain_name(tag: str) -> str:
-    """Return our name for a handshake struct that a schema calls by the engine's."""
-    return tag[4:] if tag.startswith("Wire") and tag[4:] in _GATEWAY_LINK else tag
-
-
 class Catalog:
-    """The classes to decode with: ts_wire's, or those of a schema."""
+    """Every dialect with its classes. A schema's take the place of those of its own engine.
+
+    Attributes:
+        dialects: The schema's engine first, and otherwise TokenSpeed.
+        foreign: The dialect of each address at which another engine than TokenSpeed was heard.
+        unknown_tags: Their errors, since finding the nearest known tag is slow.
+    """
 
     def __init__(self, classes: Mapping[str, type[Wire]] | None = None) -> None:
-        self.is_built_in = classes is None
-        # Finding the nearest known tag takes as long as reading dozens of messages.
+        fitting = (each for each in recognition.DIALECTS if each.TELLING_CLASS in (classes or ()))
+        owner = next(fitting, TokenSpeed)
+        self._by_precedence = [
+            each(classes if each is owner else None) for each in recognition.DIALECTS
+        ]
+        self.dialects = sorted(self._by_precedence, key=lambda each: type(each) is not owner)
+        (self.tokenspeed,) = (each for each in self.dialects if isinstance(each, TokenSpeed))
+        self.foreign: dict[str | None, Dialect] = {}
         self.unknown_tags: dict[str | None, DecodeError] = {}
-        if classes is None:
-            self.classes, self.tagged = dict(STRUCTS), Message.__wire__.node
-            return
-        # An engine's source gives the handshake's structs a prefix, or lacks them.
-        self.classes = {name: classes.get(f"Wire{name}", STRUCTS[name]) for name in _GATEWAY_LINK}
-        self.classes |= classes
-        declarations = dict.fromkeys(cls.__wire__ for cls in classes.values())
-        tagged = tuple(each for each in declarations if each.layout == "tagged")
-        self.tagged = Node(Kind.TAGGED, "Message", declarations=tagged).accepting(Format.ARRAY)
 
-    def find(self, tag: str) -> type[Wire] | None:
-        variant = self.tagged.find_variant(tag)
-        return self.classes.get(tag) if variant is None else variant.cls
+    def find(self, tag: str, dialect: str | None = None) -> type[Wire] | None:
+        found = (each.find(tag) for each in self.dialects if dialect in (None, each.name))
+        return next(filter(None, found), None)
+
+    def hint_for(self, name: str) -> str:
+        return faults.nearest(name, [*self.dialects[0].classes, "Abort", "EngineDead"])
 
     def node_named(self, name: str) -> Node:
         """Raises CaptureError if no struct has that name."""
@@ -80,19 +74,31 @@ class Catalog:
             return ABORT_RIDS
         cls = self.find(name)
         if cls is None:
-            nearest = faults.nearest(name, [*self.classes, "Abort"])
-            raise CaptureError(f"unknown type {quoted(name)}{nearest}")
+            raise CaptureError(f"unknown type {quoted(name)}{self.hint_for(name)}")
         return cls.__wire__.node
 
-    def decode(self, message: CapturedMessage) -> Decoded:
-        frames = payload_frames(message.frames)
-        type_byte = message.frames[0] if frames is not message.frames else None
+    def dialect_of(self, message: CapturedMessage) -> Dialect:
+        """Go by the message itself or, if it could be anybody's, by earlier ones at its address."""
+        for dialect in self._by_precedence:
+            if dialect.role_of(message.frames) is None:
+                continue
+            if dialect is self.tokenspeed:
+                self.foreign.pop(message.address, None)
+            elif message.socket is not None and len(self.foreign) < _MOST_REMEMBERED:
+                self.foreign[message.address] = dialect
+            return dialect
+        known = self.foreign.get(message.address) if message.socket else None
+        return known or self.dialects[0]
+
+    def decode(self, message: CapturedMessage, dialect: Dialect | None = None) -> Decoded:
+        frames, type_byte = payload_frames(message.frames), shapes.type_byte_of(message.frames)
         payload = frames[0] if frames else b""
         if payload == ENGINE_CORE_DEAD and len(message.frames) == 1:
             return Decoded("EngineDead", EngineDead(), None)
-        tag, node = self.choose(message)
-        known_error = self.unknown_tags.get(tag) if node is self.tagged else None
-        if known_error is not None and recognition.is_one_value(payload):
+        tag, node = self.choose(message, dialect)
+        is_tagged = node is self.tokenspeed.tagged
+        known_error = self.unknown_tags.get(tag) if is_tagged else None
+        if known_error is not None and shapes.is_one_value(payload):
             head = read_head(payload, 0)
             if head is not None and head.body == known_error.offset:
                 return Decoded(tag, None, known_error)
@@ -101,58 +107,43 @@ class Catalog:
                 reason = f"expected a type byte from 00 to 03, got {type_byte.hex()}"
                 raise faults.placed(DecodeError, ["request"], reason)
             value = payloads.decode_frames(backends.active, node, frames, DEFAULT_LIMITS)
-            if type_byte is not None and _TAG_OF_TYPE_BYTE.get(type_byte, tag) != tag:
+            is_ours = self.tokenspeed.find(tag) is type(value) or node is ABORT_RIDS
+            if type_byte and is_ours and _TAG_OF_TYPE_BYTE.get(type_byte, tag) != tag:
                 reason = f"type byte {type_byte.hex()} announces {_TAG_OF_TYPE_BYTE[type_byte]}"
                 raise faults.placed(DecodeError, [tag], reason)
         except DecodeError as error:
-            if tag == UNREADABLE and _is_whole_container(payload):
+            if tag == UNREADABLE and shapes.is_container(payload) and shapes.is_one_value(payload):
                 error.args = (f"{error}; name an untagged struct with --type",)
             is_unknown = isinstance(error, UnknownTagError) and len(error.path) == 1
-            if is_unknown and node is self.tagged and len(self.unknown_tags) < _MOST_UNKNOWN_TAGS:
+            if is_unknown and is_tagged and len(self.unknown_tags) < _MOST_REMEMBERED:
                 self.unknown_tags[tag] = error
             return Decoded(tag, None, error.with_traceback(None))
         return Decoded(tag, Abort(value) if node is ABORT_RIDS else value, None)
 
-    def choose(self, message: CapturedMessage) -> tuple[str, Node]:
+    def choose(self, message: CapturedMessage, dialect: Dialect | None = None) -> tuple[str, Node]:
         """Return the name of a message's type, and the plan to read its payload with."""
-        frames, name = payload_frames(message.frames), message.type_name
-        payload = frames[0] if frames else b""
-        has_abort_byte = frames is not message.frames and message.frames[0] == ABORT
-        if name is not None and (name == "Abort" or self.find(name)):
-            return name, self.node_named(name)
+        dialect = dialect or self.dialect_of(message)
+        payload, name = shapes.payload_of(message.frames), message.type_name
+        if name == "Abort":
+            return name, ABORT_RIDS
+        if name is not None and (cls := dialect.find(name) or self.find(name)):
+            return name, cls.__wire__.node
         if is_pickle(payload):
-            return PICKLE, self.tagged
-        tag = recognition.peek_tag(payload)
-        if has_abort_byte or (message.socket is None and self._is_abort(tag, payload)):
+            return PICKLE, self.tokenspeed.tagged
+        has_abort_byte = shapes.type_byte_of(message.frames) == ABORT
+        if has_abort_byte or (message.socket is None and self._is_abort(payload)):
             return "Abort", ABORT_RIDS
-        if tag is not None:
-            return tag, self.tagged
-        if recognition.is_call(payload):
-            name = "ControlCall"
-        else:
-            name = recognition.handshake_name(payload) or _handshake_step(message)
-        return (UNREADABLE, self.tagged) if name is None else (name, self.node_named(name))
+        chosen = dialect.choose(message) or self.tokenspeed.choose(message)
+        return chosen or (UNREADABLE, self.tokenspeed.tagged)
 
-    def _is_abort(self, tag: str | None, payload: bytes) -> bool:
+    def _is_abort(self, payload: bytes) -> bool:
         """A bare list of strings is an abort, unless the first looks like a tag."""
+        tag = shapes.peek_tag(payload)
         if tag is None:
             return payload == b"\x90"
-        if self.find(tag) or recognition.is_class_name(tag):
+        if self.tokenspeed.find(tag) or shapes.is_class_name(tag):
             return False
         try:
             return all(type(item) is str for item in raw_value(payload))
         except DecodeError:
             return False
-
-
-def _is_whole_container(payload: bytes) -> bool:
-    return recognition.is_container(payload) and recognition.is_one_value(payload)
-
-
-def _handshake_step(message: CapturedMessage) -> str | None:
-    """Name a map that lacks its telling keys by where it was sent."""
-    if message.socket == "handshake":
-        return "HandshakeInitMessage" if message.sender == "frontend" else "ReadyMessage"
-    if (message.socket, message.sender) == ("input", "engine"):
-        return "EngineCoreReadyResponse"
-    return None

@@ -1,15 +1,18 @@
-"""Reads what a message means by its field names, so that a schema's classes work like ours."""
+"""Reads a message by its field names, so that a schema's classes work like ours."""
 
 import math
 from typing import Any, NamedTuple
 
+from ts_wire.capture.display.wording import size_text
 from ts_wire.codec.annotations import struct_of
-from ts_wire.codec.plan import Field
+from ts_wire.codec.formats import Format
+from ts_wire.codec.plan import Field, Kind, Node
 from ts_wire.tensor.dtypes import DTYPES
 from ts_wire.tensor.handle import MAX_DIMENSIONS
+from ts_wire.text import counted
 from ts_wire.wire import Wire
 
-REPLY_SUFFIX = "ReqOutput"
+MAY_LIST_WEIGHTS = ("UpdateWeightsFromDistributedReqInput", "ControlCall")
 
 
 class WeightUpdate(NamedTuple):
@@ -17,16 +20,20 @@ class WeightUpdate(NamedTuple):
     dtypes: list[Any]
     shapes: list[Any]
 
+    def is_well_typed(self) -> bool:
+        return all(isinstance(name, str) for name in self.dtypes) and all(
+            isinstance(shape, list) and all(type(size) is int for size in shape)
+            for shape in self.shapes
+        )
+
     def total_bytes(self) -> int | None:
         """Return None if the lists do not describe tensors."""
-        if len(self.dtypes) != len(self.shapes):
+        if len(self.dtypes) != len(self.shapes) or not self.is_well_typed():
             return None
         total = 0
         for name, shape in zip(self.dtypes, self.shapes, strict=True):
-            dtype = DTYPES.get(name.removeprefix("torch.")) if isinstance(name, str) else None
-            if dtype is None or not isinstance(shape, list) or len(shape) > MAX_DIMENSIONS:
-                return None
-            if not all(type(size) is int and size >= 0 for size in shape):
+            dtype = DTYPES.get(name.removeprefix("torch."))
+            if dtype is None or len(shape) > MAX_DIMENSIONS or min(shape, default=0) < 0:
                 return None
             total += math.prod(shape) * dtype.itemsize
         return total if total < 1 << 64 else None
@@ -41,19 +48,22 @@ def list_in(value: object, name: str) -> list[Any]:
     return found if isinstance(found, list) else []
 
 
-def is_reply(tag: str) -> bool:
-    return tag.endswith(REPLY_SUFFIX) or tag == "ControlReplySlim"
+def item_of(node: Node) -> Node | None:
+    """Return the type of a list's items, or None if the type allows more than lists and nil."""
+    array = node.by_format.get(Format.ARRAY)
+    only_lists = node.by_format.keys() <= {Format.ARRAY, Format.NIL}
+    return array.items[0] if array is not None and array.kind is Kind.LIST and only_lists else None
 
 
-def refusal_in(reply: object) -> str | None:
-    """Return the reason of a reply that refuses, which may be empty; otherwise None."""
-    if (
-        getattr(reply, "success", True) is not False
-        and getattr(reply, "updated", True) is not False
-    ):
-        return None
-    reason = getattr(reply, "message", None)
-    return reason if isinstance(reason, str) else ""
+def is_batch(cls: type) -> bool:
+    """A batch has a column of request ids and one of finish reasons."""
+    types = {field.attribute: field.node for field in fields_of(cls)}
+    rid = item_of(types["rids"]) if "rids" in types else None
+    return rid is not None and rid.kind is Kind.STR and "finished_reasons" in types
+
+
+def names_engine(cls: type) -> bool:
+    return any(f.attribute == "engine_index" and f.node.kind is Kind.INT for f in fields_of(cls))
 
 
 def weight_update_in(tag: str, value: object) -> WeightUpdate | None:
@@ -68,3 +78,19 @@ def weight_update_in(tag: str, value: object) -> WeightUpdate | None:
         return None
     lists = body.get("names"), body.get("dtypes", body.get("dtype_names")), body.get("shapes")
     return WeightUpdate(*(each if isinstance(each, list) else [] for each in lists))
+
+
+def weights_text(tag: str, value: Any, is_exact: bool = False) -> str:
+    """Return the tensor count and total bytes of a weight update, or "" for anything else."""
+    if tag == "UpdateWeightsFromTensorReqInput":
+        blobs = list_in(value, "serialized_named_tensors")
+        total = sum(len(blob) for blob in blobs if isinstance(blob, (bytes, str)))
+        return f"{counted(len(blobs), 'serialised tensor set')}, {size_text(total)}"
+    update = weight_update_in(tag, value)
+    if update is None:
+        return ""
+    size = update.total_bytes()
+    text = "size unknown" if size is None else size_text(size)
+    if is_exact and size is not None and size >= 1000:
+        text += f" ({size:,} bytes)"
+    return f"{counted(len(update.names), 'tensor')}, {text}"

@@ -1,16 +1,24 @@
 """Messages as the JSON objects that `inspect --json` prints and `encode` reads."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from ts_wire.capture.conversation.entry import Entry
-from ts_wire.capture.dialects.decoding import PICKLE, UNREADABLE, Catalog, payload_frames
+from ts_wire.capture.dialects.decoding import PICKLE, UNREADABLE, Catalog
+from ts_wire.capture.dialects.fields import fields_of
+from ts_wire.capture.dialects.shapes import payload_frames, sequence_of, type_byte_of
+from ts_wire.capture.dialects.tokenspeed import TokenSpeed
+from ts_wire.capture.display.wording import size_text
 from ts_wire.codec import backends, faults, json_form, payloads
 from ts_wire.codec.limits import DEFAULT_LIMITS
 from ts_wire.errors import EncodeError
 from ts_wire.frames import ABORT_RIDS, ENGINE_CORE_DEAD, Abort, EngineDead
+from ts_wire.tensor.handle import TensorHandle
 from ts_wire.text import quoted
+from ts_wire.wire import Wire
 
 _OWN_FIELDS = {"Abort": ["rids"], "EngineDead": []}
+_MOST_REPEATS, _SMALL = 4, 1 << 24
 
 
 def value_to_json(value: object) -> dict[str, Any]:
@@ -24,25 +32,60 @@ def value_to_json(value: object) -> dict[str, Any]:
 
 def entry_to_json(entry: Entry) -> dict[str, Any]:
     message = entry.message
-    has_type_byte = payload_frames(message.frames) is not message.frames
-    if entry.error is None:
-        data = value_to_json(entry.value)
-        notes = {"_type_byte": message.frames[0][0] if has_type_byte else None}
+    error = str(entry.error) if entry.error else _objection_to_size(entry)
+    if error is None:
+        data, notes = value_to_json(entry.value), _envelope(message.frames)
     else:
         data = {} if entry.tag in (PICKLE, UNREADABLE) else {"_tag": entry.tag}
-        data |= {"_error": str(entry.error), "_raw": [frame.hex() for frame in message.frames]}
-        notes = {"_offset": entry.error.offset}
+        data |= {"_error": error, "_raw": [frame.hex() for frame in message.frames]}
+        notes = {"_offset": entry.error.offset if entry.error else None}
     context = {
+        "_dialect": None if entry.dialect == TokenSpeed.name else entry.dialect,
         "_index": entry.index if message.socket else None,
         "_time": message.time,
         "_socket": message.socket,
         "_sender": message.sender,
         "_engine": entry.engine if message.socket else message.engine,
         "_peer": message.peer,
+        "_address": message.address,
+        "_frontend": entry.frontend if (entry.frontend or 1) > 1 else None,
+        "_texts": entry.texts or None,
         "_reply_to": entry.reply_to,
         "_latency": None if entry.latency is None else round(entry.latency, 6),
     }
     return data | {key: value for key, value in (notes | context).items() if value is not None}
+
+
+def _envelope(frames: Sequence[bytes]) -> dict[str, Any]:
+    """Return the frames that come before the payload."""
+    if (sequence := sequence_of(frames)) is not None:
+        return {"_topic": frames[0].decode(errors="backslashreplace"), "_sequence": sequence}
+    type_byte = type_byte_of(frames)
+    return {} if type_byte is None else {"_type_byte": type_byte[0]}
+
+
+def _objection_to_size(entry: Entry) -> str | None:
+    """Many tensors may name one frame, and JSON would spell it out for each of them."""
+    frames = payload_frames(entry.message.frames)
+    size = sum(map(len, frames))
+    spelled = _tensor_bytes(entry.value) if len(frames) > 1 else 0
+    if spelled <= max(_MOST_REPEATS * size, _SMALL):
+        return None
+    return (
+        f"{entry.tag}: its tensors share frames, so that a message of {size_text(size)} names "
+        f"{size_text(spelled)}; _raw has each frame once, and --tree shows the fields"
+    )
+
+
+def _tensor_bytes(value: object) -> int:
+    if isinstance(value, TensorHandle):
+        return value.nbytes
+    if isinstance(value, Wire):
+        return sum(_tensor_bytes(getattr(value, each.attribute)) for each in fields_of(type(value)))
+    if isinstance(value, (list, tuple, dict)):
+        items = value.values() if isinstance(value, dict) else value
+        return sum(_tensor_bytes(item) for item in items if type(item) is not int)
+    return 0
 
 
 def frames_from_json(
@@ -61,9 +104,13 @@ def frames_from_json(
             raise EncodeError("_raw has several frames, which cannot be inlined: use --frames")
         return frames[-1:] if inline else frames
     frames = _encoded(data, data.get("_tag", type_name), catalog, inline)
-    type_byte = data.get("_type_byte")
-    if type_byte is None or inline:
+    type_byte, sequence, topic = data.get("_type_byte"), data.get("_sequence"), data.get("_topic")
+    if inline or (type_byte is None and sequence is None):
         return frames
+    if sequence is not None:
+        if type(sequence) is not int or not 0 <= sequence < 1 << 64:
+            raise EncodeError(f"_sequence is a number of 8 bytes, not {quoted(sequence)}")
+        return [str(topic or "").encode(errors="replace"), sequence.to_bytes(8, "big"), *frames]
     if type(type_byte) is not int or not 0 <= type_byte <= 3:
         raise EncodeError(f"_type_byte is 0 to 3, not {quoted(type_byte)}")
     return [bytes([type_byte]), *frames]
@@ -89,10 +136,9 @@ def _encoded(data: dict[str, Any], tag: object, catalog: Catalog, inline: bool) 
         if tag == "EngineDead":
             return [ENGINE_CORE_DEAD]
         return [backend.encode(ABORT_RIDS, data.get("rids"), None, DEFAULT_LIMITS)]
-    cls = catalog.find(tag)
+    cls = catalog.find(tag, data.get("_dialect"))
     if cls is None:
-        nearest = faults.nearest(tag, [*catalog.classes, *_OWN_FIELDS])
-        raise EncodeError(f"unknown tag {quoted(tag)}{nearest}")
+        raise EncodeError(f"unknown tag {quoted(tag)}{catalog.hint_for(tag)}")
     node = cls.__wire__.node
     value = json_form.from_json(node, data | {"_tag": cls.tag()})
     if not inline:

@@ -1,6 +1,8 @@
 """Values, sizes and durations as short text that is safe to print."""
 
-from collections.abc import Iterable
+import re
+import struct
+from collections.abc import Iterable, Sequence
 from enum import Enum
 from itertools import islice
 from typing import Any
@@ -11,8 +13,11 @@ from ts_wire.tensor.handle import TensorHandle
 from ts_wire.text import counted
 from ts_wire.wire import Wire
 
-_PICKLE_CODES = (1, 2)
+# SGLang's ext type 1: a note with an array's type code, and then its bytes.
+_ARRAY_NOTE = re.compile(rb"\0\0\0\x02\xa1([ilq])")
+RID_WIDTH = 28
 _ITEMS_SHOWN = 8
+_RIDS_SHOWN = 3
 _BYTES_SHOWN = 24
 
 
@@ -49,8 +54,37 @@ def duration_text(seconds: float) -> str:
 
 def engines_text(engines: Iterable[int]) -> str:
     numbers = sorted(engines)
-    listed = ", ".join(map(str, numbers[:_ITEMS_SHOWN])) + ", ..." * (len(numbers) > _ITEMS_SHOWN)
-    return f"engine{'s' * (len(numbers) > 1)} {listed}"
+    return f"{'engine' if len(numbers) == 1 else 'engines'} {_some_of(list(map(str, numbers)))}"
+
+
+def requests_text(rids: Sequence[str]) -> str:
+    if len(rids) == 1:
+        return f"request {value_text(rids[0])}"
+    named = [value_text(rid) for rid in rids[: _RIDS_SHOWN + 1]]
+    return f"{len(rids):,} requests ({_some_of(named, _RIDS_SHOWN)})"
+
+
+def _some_of(texts: list[str], most: int = _ITEMS_SHOWN) -> str:
+    return ", ".join(texts if len(texts) <= most else [*texts[:most], "..."])
+
+
+def call_text(call: Any, arguments: str = "") -> str:
+    """Return a call by name as `id=7 method(arguments)`."""
+    given = getattr(call, "args", None)
+    shown = arguments or value_text(given if isinstance(given, list) else [], 44)[1:-1]
+    method = value_text(str(getattr(call, "method", "")))[1:-1]
+    return f"id={value_text(getattr(call, 'call_id', None))} {method}({shown})"
+
+
+def array_in(value: object) -> list[int] | None:
+    """Return the integers of an ext value, if it holds an array as SGLang sends token ids."""
+    note = _ARRAY_NOTE.match(value.data) if isinstance(value, Ext) and value.code == 1 else None
+    if note is None:
+        return None
+    code = "<i" if note[1] == b"i" else "<q"
+    data = note.string[note.end() :]
+    is_whole = len(data) % struct.calcsize(code) == 0
+    return [number for (number,) in struct.iter_unpack(code, data)] if is_whole else None
 
 
 def value_text(value: Any, width: int | None = 80) -> str:
@@ -64,8 +98,9 @@ def value_text(value: Any, width: int | None = 80) -> str:
     if isinstance(value, bytes):
         return _bytes_text(value, width)
     if isinstance(value, Ext):
-        kind = " (a pickle, not loaded)" if value.code in _PICKLE_CODES else ""
-        return f"ext {value.code}{kind}: {_bytes_text(value.data, width)}"
+        ids = array_in(value)
+        held = _bytes_text(value.data, width) if ids is None else _items_text(ids, width)
+        return f"ext {value.code}: {held}"
     if isinstance(value, TensorHandle):
         return f"tensor {value.dtype} {list(value.shape)}, {size_text(value.nbytes)}"
     if isinstance(value, Wire):

@@ -11,7 +11,7 @@ from collections.abc import Hashable, Sequence
 from itertools import count
 from typing import Generic, Literal, NamedTuple, TypeVar
 
-from ts_wire.capture.dialects import recognition
+from ts_wire.capture.dialects import recognition, shapes
 from ts_wire.capture.findings import Coverage
 from ts_wire.capture.formats.flow import UNNAMED, Flow
 from ts_wire.capture.formats.flow_reports import FlowReports
@@ -184,7 +184,7 @@ class Flows(Generic[_FlowT]):
             flow.engine = _index_in_identity(flow if flow.sender == "engine" else flow.reverse)
             return
         self._give_number(flow)
-        if recognition.is_container(frames[0]) and recognition.peek_tag(frames[0]) is None:
+        if recognition.is_container(frames[0]) and shapes.peek_tag(frames[0]) is None:
             return  # Untagged outputs are another dialect's, which reads the index itself.
         try:
             flow.engine = getattr(GatewayOutput.decode_frames(frames), "engine_index", None)
@@ -276,4 +276,4 @@ def _index_in_identity(dealer: Flow | None) -> int | None:
 
 
 def _is_load_report(frames: Sequence[bytes]) -> bool:
-    return recognition.peek_tag(frames[0]) == LoadSnapshot.tag()
+    return shapes.peek_tag(frames[0]) == LoadSnapshot.tag()
