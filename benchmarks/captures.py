@@ -86,30 +86,34 @@ def _conversation(engine: int, running: int) -> Iterator[tuple[bool, bytes]]:
     while not running:
         yield False, _framed(ts_wire.encode_request(ts_wire.FlushCacheReqInput()))
         yield True, _framed(ts_wire.encode_output(ts_wire.FlushCacheReqOutput(success=True)))
-    rng, left = random.Random(engine), dict[str, int]()
+    rng = random.Random(engine)
+    # By request: its prompt's length, the tokens made so far, and the tokens wanted.
+    active: dict[str, tuple[int, int, int]] = {}
     for step in range(sys.maxsize):
-        while len(left) < running:
+        while len(active) < running:
             rid = f"{rng.getrandbits(128):032x}"
-            left[rid] = rng.randint(4, 60)
+            prompt, _, wanted = active[rid] = rng.randint(4, 40), 1, rng.randint(4, 60)
             request = ts_wire.TokenizedGenerateReqInput(
                 rid=rid,
-                input_ids=rng.choices(range(150_000), k=rng.randint(4, 40)),
-                sampling_params=ts_wire.SamplingParams(max_new_tokens=left[rid]),
+                input_ids=rng.choices(range(150_000), k=prompt),
+                sampling_params=ts_wire.SamplingParams(max_new_tokens=wanted),
             )
             yield False, _framed(ts_wire.encode_request(request))
         batch = ts_wire.BatchTokenIDOutSlim(
-            rids=list(left),
-            output_ids=[[rng.randrange(150_000)] for _ in left],
-            finished_reasons=["" if count > 1 else "length" for count in left.values()],
-            prompt_tokens=[20] * running,
-            completion_tokens=list(left.values()),
+            rids=list(active),
+            output_ids=[[rng.randrange(150_000)] for _ in active],
+            finished_reasons=["" if made < most else "length" for _, made, most in active.values()],
+            prompt_tokens=[prompt for prompt, _, _ in active.values()],
+            completion_tokens=[made for _, made, _ in active.values()],
             cached_tokens=[0] * running,
             output_token_logprobs_val=[[]] * running,
             output_token_logprobs_idx=[[]] * running,
             engine_index=engine,
         )
         yield True, _framed(ts_wire.encode_output(batch))
-        left = {rid: count - 1 for rid, count in left.items() if count > 1}
+        active = {
+            rid: (p, made + 1, most) for rid, (p, made, most) in active.items() if made < most
+        }
         if step % 100 == 0:
             call_id = step * ENGINES + engine
             call = ts_wire.ControlCall(call_id=call_id, method="flush_cache", args=[])

@@ -47,7 +47,7 @@ class Copies:
         if len(self._recent) >= _MOST_REMEMBERED:
             self._earlier, self._recent = self._recent, {}
         self._recent[key], repeats.elapsed = repeats, now
-        connection = message.address or message.peer
+        connection = message.address, message.peer
         number = repeats.counts[connection] = repeats.counts[connection] + 1
         repeats.takers.pop(number - _LAG_KEPT, None)
         return repeats.takers.setdefault(number, set())

@@ -88,6 +88,9 @@ class Frontends:
             entry.frontend = None if has_rival else 1
 
     def change(self, change: ConnectionChange, index: int, elapsed: float | None) -> None:
+        if (change.kind, change.socket) == ("closed", "input"):
+            # The connection that takes its place carries new requests, not copies.
+            self._copies = Copies()
         socket = self._socket(change.address, change.socket)
         if socket is None:
             for conversation in self.conversations:
@@ -205,12 +208,16 @@ class Frontends:
 
     def _new(self) -> Conversation:
         last = self.conversations[-1]
-        if self.addresses_of(last) and len(self.conversations) < _MOST_FRONTENDS:
+        is_taken = self.addresses_of(last) or last.has_begun
+        if is_taken and len(self.conversations) < _MOST_FRONTENDS:
             self.conversations.append(Conversation(last.number + 1, self._wishes))
         return self.conversations[-1]
 
     def _lacking(self, kind: str | None) -> list[Conversation]:
         having = {each.conversation for each in self._sockets.values() if each.kind == kind}
+        first = self.conversations[0]
+        if first.has_begun and not self.addresses_of(first):
+            having.add(first)
         return [each for each in self.conversations if each not in having]
 
     def _inviter(self, socket: _Socket) -> Conversation | None:

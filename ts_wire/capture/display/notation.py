@@ -39,6 +39,7 @@ def entry_to_json(entry: Entry) -> dict[str, Any]:
         data = {} if entry.tag in (PICKLE, UNREADABLE) else {"_tag": entry.tag}
         data |= {"_error": error, "_raw": [frame.hex() for frame in message.frames]}
         notes = {"_offset": entry.error.offset if entry.error else None}
+    is_further = entry.frontend is not None and entry.frontend > 1
     context = {
         "_dialect": None if entry.dialect == TokenSpeed.name else entry.dialect,
         "_index": entry.index if message.socket else None,
@@ -47,8 +48,8 @@ def entry_to_json(entry: Entry) -> dict[str, Any]:
         "_sender": message.sender,
         "_engine": entry.engine if message.socket else message.engine,
         "_peer": message.peer,
-        "_address": message.address,
-        "_frontend": entry.frontend if (entry.frontend or 1) > 1 else None,
+        "_frontend": entry.frontend if is_further else None,
+        "_address": message.address if is_further else None,
         "_texts": entry.texts or None,
         "_reply_to": entry.reply_to,
         "_latency": None if entry.latency is None else round(entry.latency, 6),
