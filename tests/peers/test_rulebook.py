@@ -10,7 +10,7 @@ For a long run: TS_WIRE_EXAMPLES=500 TS_WIRE_SEED=2 pytest -s tests/peers/test_r
 import contextlib
 import itertools
 import os
-from collections import Counter
+from collections import Counter, deque
 
 import hypothesis
 import pytest
@@ -89,10 +89,15 @@ class Frontend(Bare):
         return Counter(events), paused
 
 
+class Difference(BaseException):
+    """Hypothesis would replay a failure, but by then the two engines are out of step."""
+
+
 class Pair:
     def __init__(self, real, simulated, simulator):
         self.real, self.simulated, self.simulator = real, simulated, simulator
         self.ranks, self.actions, self.token, self.seen = real.ranks, 0, 100, Counter()
+        self.history, self.has_differed = deque(maxlen=40), False
 
     def do(self, message):
         """Send it to both, check that the same follows, and return the events."""
@@ -106,7 +111,11 @@ class Pair:
         with contextlib.suppress(zmq.Again):
             while len(self.real.events) < expected[0].total() and not self.is_overdue():
                 self.real.read()
-        assert self.real.taken() == expected
+        found = self.real.taken()
+        self.history.append(f"{message!r:.150} -> {found}")
+        if found != expected:
+            self.has_differed = True
+            raise Difference("\n".join([*self.history, f"but the simulator: {expected}"]))
         self.seen.update(event[:2] for event in expected[0] if event[0].endswith("Output"))
         return expected[0]
 
@@ -161,6 +170,7 @@ others = st.sampled_from(
     [
         w.FlushCacheReqInput(),
         w.IsSleepingReqInput(),
+        w.ProfileReq(type=w.ProfileReqType.STOP_PROFILE),
         w.GetInternalStateReq(),
         w.SetInternalStateReq(server_args={}),
         w.DestroyWeightsUpdateGroupReqInput(group_name="other"),
@@ -172,7 +182,7 @@ others = st.sampled_from(
 )
 
 
-def machine_for(pair, traces):
+def machine_for(pair):
     ranks = st.integers(0, pair.ranks - 1)
 
     class Machine(stateful.RuleBasedStateMachine):
@@ -211,9 +221,17 @@ def machine_for(pair, traces):
             }
             pair.do(job(self.new_rid("short"), prompt, sampling=sampling, **options))
 
-        @stateful.precondition(lambda self: len(self.endless) < 2)
+        @stateful.initialize(busy=st.lists(ranks, max_size=2))
+        def begin(self, busy):
+            self.new_rid("unknown")
+            for rank in busy:
+                self.endless_job(rank)
+
         @stateful.rule(rank=ranks)
         def endless_job(self, rank):
+            # More would not fit the real one's cache.
+            if len(self.endless) == 2:
+                self.end(self.endless[0])
             self.endless.append(rid := self.new_rid("endless"))
             pair.do(job(rid, PAGE + 4, sampling={}, stream=True, data_parallel_rank=rank))
 
@@ -230,7 +248,6 @@ def machine_for(pair, traces):
             pair.do(w.AbortReq(rid=(rid := self.new_rid("short"))))
             pair.do(job(rid, 3, sampling={"max_new_tokens": 3}))
 
-        @stateful.precondition(lambda self: self.rids)
         @stateful.rule(pick=st.integers(0, 3))
         def abort(self, pick):
             candidates = [*self.endless, *reversed(self.rids)]
@@ -267,11 +284,6 @@ def machine_for(pair, traces):
                 request = w.UpdateWeightsFromDistributedReqInput(**tensors, **common)
             pair.token += any(event[1] is True for event in pair.do(request))
 
-        @stateful.rule(kind=st.sampled_from(w.ProfileReqType))
-        def profile(self, kind):
-            pair.do(w.ProfileReq(type=kind, activities=["CPU"], output_dir=str(traces)))
-            pair.do(w.ProfileReq(type=w.ProfileReqType.STOP_PROFILE))
-
         @stateful.rule(request=others)
         def other(self, request):
             pair.do(request)
@@ -286,6 +298,8 @@ def machine_for(pair, traces):
             pair.do(w.AbortReq(rid=rid))
 
         def teardown(self):
+            if pair.has_differed:
+                return
             for rid in self.endless:
                 self.end(rid)
             pair.do(w.ResumeMemoryOccupationReqInput())
@@ -296,20 +310,44 @@ def machine_for(pair, traces):
     return Machine
 
 
-def test_the_simulator_does_what_the_scheduler_does(pair, tmp_path):
+def test_the_simulator_does_what_the_scheduler_does(pair):
     settings = hypothesis.settings(
         max_examples=EXAMPLES,
         stateful_step_count=30,
         deadline=None,
         database=None,
         derandomize=False,
-        # After a difference the two are out of step, so a replay would show nothing.
         phases=[hypothesis.Phase.generate],
         suppress_health_check=list(hypothesis.HealthCheck),
     )
-    machine = hypothesis.seed(SEED)(machine_for(pair, tmp_path))
+    machine = hypothesis.seed(SEED)(machine_for(pair))
     stateful.run_state_machine_as_test(machine, settings=settings)
     print(f"{pair.ranks} ranks: {pair.actions:,} actions", *sorted(pair.seen.items()), sep="\n")
+
+
+def test_a_profile_starts_and_stops_once(pair, tmp_path):
+    for kind in w.ProfileReqType:
+        request = w.ProfileReq(type=kind, activities=["CPU"], output_dir=str(tmp_path))
+        assert [event[1] for _ in range(2) for event in pair.do(request)] == [True, False]
+
+
+@pytest.mark.parametrize("prompt", [1, PAGE - 1, PAGE])
+def test_a_full_page_pins_the_cache(pair, prompt):
+    """How far a request gets before a pause depends on timing, so only the real one is asked."""
+    real, rid = pair.real, f"endless-{next(numbers)}"
+    real.send(job(rid, prompt, sampling={}, stream=True, data_parallel_rank=0))
+    while rid not in real.rows:
+        real.read()
+    real.send(w.PauseSchedulerReqInput(mode="keep"))
+    real.taken()
+    real.send(w.FlushCacheReqInput())
+    (flushed,) = {event[1] for event in real.taken()[0]}
+    size = prompt + len(real.rows[rid])
+    for message in w.AbortReq(rid=rid), w.ResumeSchedulerReqInput():
+        real.send(message)
+        real.taken()
+    # A page that decoding has filled counts three steps later.
+    assert flushed == (prompt < PAGE and size < PAGE + 3)
 
 
 def test_every_dtype_of_torch_may_be_loaded():

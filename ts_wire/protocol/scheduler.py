@@ -70,6 +70,7 @@ class Scheduler:
         self._drain: tuple[Asked, Mode] | None = None
         self._flushes: list[tuple[float, Asked]] = []
         self._early_aborts: dict[str, float] = {}
+        self._aborted_while_held: dict[str, Generation] = {}
 
     @property
     def has_work(self) -> bool:
@@ -102,14 +103,20 @@ class Scheduler:
             self._send([twin])
         elif objection is not None:
             self._emit([aborted_row(rid, objection)], self._load())
-        elif self._early_aborts.pop(rid, now) <= now:
+        else:
             self.held[rid] = Generation(request, self._model, self._revision)
+            if self._early_aborts.pop(rid, now) > now:
+                self.abort([rid], now)
         self.settle(now)
 
     def abort(self, rids: Iterable[str] | None, now: float) -> None:
         """Drop these requests, or all of them, without a word."""
         for rid in [*self.running, *self.held] if rids is None else rids:
-            if not self._forget(rid) and self._revision.early_abort_seconds:
+            if rid in self.held and not self._revision.ends_held_at_once:
+                self._aborted_while_held[rid] = self.held.pop(rid)
+            elif rid in self._aborted_while_held:
+                continue
+            elif not self._forget(rid) and self._revision.early_abort_seconds:
                 self._early_aborts[rid] = now + self._revision.early_abort_seconds
                 if len(self._early_aborts) > _ABORTS_KEPT:
                     del self._early_aborts[next(iter(self._early_aborts))]
@@ -185,6 +192,7 @@ class Scheduler:
         return bool(reply.outcome().success)
 
     def _abort_for_pause(self) -> None:
+        self.held, self._aborted_while_held = self._aborted_while_held | self.held, {}
         everyone = [*self.running.values(), *self.held.values()]
         for generation in everyone:
             generation.fail("aborted by a pause")
@@ -197,8 +205,8 @@ class Scheduler:
                 self.state = states.drained(self._revision, self.state)
             else:
                 self.state = replace(self.state, mode=mode_before, drain=None)
-        if self.held and self.state.mode is Mode.OPEN:
-            admitted, self.held = self.held, {}
+        if self.state.mode is Mode.OPEN:
+            admitted, self.held, self._aborted_while_held = self.held, {}, {}
             self.running.update(admitted)
             self._send(list(admitted.values()))
         if self._flushes:

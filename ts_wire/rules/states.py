@@ -121,7 +121,8 @@ class Revision:
         takes_gateway_stop_strings: Jobs on the gateway link may have stop strings.
         takes_sessions: A job may name a session.
         any_wake_resumes: Waking memory ends a pause even if nothing slept.
-        ends_held_at_once: An `abort` pause sends the rows of held requests too, not the resume.
+        ends_held_at_once: If not, a held request that is aborted lingers until the resume. It then
+            gets an `abort` row, unless the last to abort it was the frontend.
         early_abort_seconds: For this long, an abort of an unknown id ends a job that comes later.
         reserved_positions: How many of `max_model_len` neither prompt nor output may fill.
         fewest_tokens: What a request gets that has room for none.
