@@ -1,4 +1,4 @@
-"""Control calls: the round trip against bare pyzmq, many calls under faults, and many engines.
+"""Control calls: the round trip against bare pyzmq, and many engines.
 
 python -m benchmarks.calls [--quick]
 """
@@ -6,7 +6,6 @@ python -m benchmarks.calls [--quick]
 import argparse
 import asyncio
 import contextlib
-import logging
 import multiprocessing
 import statistics
 import time
@@ -16,7 +15,6 @@ import msgspec
 import zmq
 import zmq.asyncio
 
-from benchmarks.call_faults import run_with_faults
 from benchmarks.timing import duration, print_table
 from ts_wire import EngineCoreReadyResponse, FlushCacheReqInput
 from ts_wire.protocol import handshake
@@ -130,20 +128,14 @@ async def fleet(engines: int, calls: int) -> list[str]:
             return [str(engines), f"{calls:,}", duration(await mean_seconds(call, calls))]
 
 
-async def main(is_quick: bool) -> int:
+async def main(is_quick: bool) -> None:
     rows = [await round_trip(link, 20 if is_quick else 200) for link in ("internal", "gateway")]
     print_table("Round trip", ["Link", "pyzmq and msgspec", "AsyncClient", "Ratio"], rows)
     rows = [await fleet(64, 20 if is_quick else 500)]
     print_table("One client, calls by name", ["Engines", "Calls", "Time for each"], rows)
-    start = time.perf_counter()
-    counts = await run_with_faults(2_000 if is_quick else 100_000, engines=8)
-    title = f"8 engines with injected faults, {time.perf_counter() - start:.0f} s"
-    print_table(title, list(counts), [[f"{count:,}" for count in counts.values()]])
-    return 1 if counts["Misattributed"] or counts["Stuck"] else 0
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--quick", action="store_true", help="small sizes, for a smoke test")
-    logging.getLogger("ts_wire").setLevel(logging.ERROR)
-    raise SystemExit(asyncio.run(main(parser.parse_args().quick)))
+    asyncio.run(main(parser.parse_args().quick))

@@ -11,7 +11,7 @@ from ts_wire.protocol import submissions
 from ts_wire.protocol.gateway import GatewaySession
 from ts_wire.protocol.internal import InternalSession
 from ts_wire.protocol.pending import Frames
-from ts_wire.protocol.serving import Responder
+from ts_wire.protocol.serving import Intake, Responder
 from ts_wire.transport import InferenceJobBuilder
 
 _JOB = InferenceJobBuilder([1]).with_state(ts_wire.SamplingParams(), rid="r").build()
@@ -25,8 +25,14 @@ _REGISTRATION = ts_wire.EngineCoreReadyResponse(
 class _Port:
     where = "nowhere"
 
-    def send(self, engine: int, frames: Frames) -> bool:
+    def has_room(self, engine: int, size: int) -> bool:
         return True
+
+    def send(self, engine: int, frames: Frames) -> None:
+        pass
+
+    def obstacles(self) -> list[str]:
+        return []
 
     def report(self, problem: ts_wire.WireError) -> None:
         assert str(problem).isprintable()
@@ -56,7 +62,7 @@ def _round_trip(frames: list[bytes]) -> None:
 def _as_a_request(frames: list[bytes]) -> None:
     """An endpoint raises nothing, on either link."""
     for index in 0, None:
-        Responder(index, 1, lambda _: None, _Port().report).read(frames)
+        Responder(Intake(index, 1, ts_wire.Limits()), lambda _: None, _Port().report).read(frames)
 
 
 def _as_an_output(frames: list[bytes]) -> None:

@@ -7,7 +7,7 @@ crossed reply shows.
 import math
 
 import pytest
-from hypothesis import settings
+from hypothesis import Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import (
     RuleBasedStateMachine,
@@ -27,8 +27,13 @@ from ts_wire.protocol.internal import InternalSession
 from ts_wire.protocol.pending import Stream
 from ts_wire.protocol.rows import full_batch, slim_batch
 from ts_wire.protocol.session import SETTLING_SECONDS
+from ts_wire.rules.states import EngineState, answer_to_query
 
+# Shrinking such a history takes minutes.
+SETTINGS = settings(max_examples=150, stateful_step_count=40, phases=[Phase.generate])
 OPERATIONS = [load, lambda label: w.DestroyWeightsUpdateGroupReqInput(group_name=label)]
+SLOW = tuple(type(operation("")) for operation in OPERATIONS)
+QUERIES = (w.IsSchedulerPausedReqInput, w.IsSleepingReqInput, w.GetInternalStateReq)
 picks = st.integers(0, 7)
 
 
@@ -54,7 +59,12 @@ class Fleet(RuleBasedStateMachine):
                 assert type(request) not in map(type, inbox), "two of a type are in flight"
             if not isinstance(request, (w.Abort, w.AbortReq)):
                 inbox.append(request)
+
+    def has_room(self, engine, size):
         return True
+
+    def obstacles(self):
+        return []
 
     def report(self, problem):
         assert isinstance(problem, w.WireError)
@@ -64,6 +74,7 @@ class Fleet(RuleBasedStateMachine):
         item = build(label)
         self.labels[item] = label
         self.session.submit(item, self.now)
+        self.session.advance(self.now)
         return item
 
     def output(self, rank, request):
@@ -73,6 +84,10 @@ class Fleet(RuleBasedStateMachine):
         if isinstance(request, w.ControlCall):
             message = f"{request.method} {rank}"
             return w.ControlReplySlim(call_id=request.call_id, success=True, message=message)
+        if answer := answer_to_query(EngineState(), request):
+            return answer
+        if isinstance(request, w.GetInternalStateReq):
+            return w.GetInternalStateReqOutput(internal_state={})
         label = getattr(request, "weight_version", None) or request.group_name
         return request.reply_type()(success=True, message=f"{label} {rank}")
 
@@ -111,20 +126,31 @@ class Fleet(RuleBasedStateMachine):
         waiting = [(rank, each) for rank, inbox in self.inboxes.items() for each in inbox]
         if waiting:
             rank, request = waiting[pick % len(waiting)]
-            self.inboxes[rank].remove(request)
-            payload = self.output(rank, request).encode()
-            self.may_be_owed |= fate == "lost"
-            if fate != "lost":
-                self.session.on_output([payload if fate == "whole" else payload[:-1]], self.now)
-                self.session.advance(self.now)
+            self.answer(rank, request, fate)
+
+    def answer(self, rank, request, fate="whole"):
+        """As in the real scheduler, a query overtakes slow operations, and one of them follows."""
+        inbox = self.inboxes[rank]
+        inbox.remove(request)
+        slow = [each for each in inbox if isinstance(each, SLOW)]
+        payload = self.output(rank, request).encode()
+        self.may_be_owed |= fate == "lost"
+        if fate != "lost":
+            self.session.on_output([payload if fate == "whole" else payload[:-1]], self.now)
+            self.session.advance(self.now)
+        if isinstance(request, QUERIES) and slow:
+            self.answer(rank, slow[0])
+
+    def answer_everything(self):
+        while any(self.inboxes.values()):
+            self.answer_all_so_far()
 
     @rule()
     def answer_all_so_far(self):
         for rank, inbox in [(rank, list(inbox)) for rank, inbox in self.inboxes.items()]:
             for request in inbox:
-                self.inboxes[rank].remove(request)
-                self.session.on_output([self.output(rank, request).encode()], self.now)
-                self.session.advance(self.now)
+                if request in self.inboxes[rank]:
+                    self.answer(rank, request)
 
     @rule(seconds=st.sampled_from([0.01, 0.2, 2]))
     def let_time_pass(self, seconds):
@@ -160,6 +186,18 @@ class Fleet(RuleBasedStateMachine):
         if pick % 2:
             self.let_time_pass(SETTLING_SECONDS)
             assert all(item.is_done for item in at_stake)
+
+    @precondition(lambda self: not self.is_gateway and len(self.inboxes) == len(self.ranks))
+    @rule()
+    def cut_and_heal(self):
+        """The engine keeps what it has read, and answers it on its new connections."""
+        sides = ["input", *["output" for _ in self.ranks]]
+        for side in sides:
+            self.session.on_disconnect(side, self.now)
+        self.let_time_pass(1)
+        for side in sides:
+            self.session.on_connect(side)
+        self.session.advance(self.now)
 
     @rule()
     def revive(self):
@@ -201,11 +239,12 @@ class Fleet(RuleBasedStateMachine):
     def a_type_is_shut_exactly_while_replies_can_come(self):
         is_calm = len(self.inboxes) == len(self.ranks) and self.session.settle_at == math.inf
         at_engines = [request for inbox in self.inboxes.values() for request in inbox]
-        for cls in (type(operation("")) for operation in OPERATIONS):
+        is_fencing = any(isinstance(request, QUERIES) for request in at_engines)
+        for cls in SLOW:
             coming = sum(isinstance(request, cls) for request in at_engines)
             if coming:
                 assert self.session.lanes[cls.reply_type().tag()].owed >= coming
-            elif is_calm and not self.may_be_owed:
+            elif is_calm and not self.may_be_owed and not is_fencing:
                 assert all(item.is_done for item in self.labels if item.name == cls.tag())
 
     def teardown(self):
@@ -214,12 +253,12 @@ class Fleet(RuleBasedStateMachine):
             return
         self.revive()
         self.let_time_pass(100)
-        self.answer_all_so_far()
+        self.answer_everything()
         if self.may_be_owed:
             self.reset()
         for operation in OPERATIONS:
             self.call(operation, 1)
-            self.answer_all_so_far()
+            self.answer_everything()
             last = list(self.labels)[-1]
             assert last.is_done and last.error is None
         self.no_reply_is_crossed()
@@ -231,7 +270,7 @@ class GatewayFleet(Fleet):
 
 @pytest.mark.parametrize("machine", [Fleet, GatewayFleet], ids=["internal", "gateway"])
 def test_no_crossed_reply_and_no_stuck_call(machine):
-    run_state_machine_as_test(machine, settings=settings(max_examples=150, stateful_step_count=40))
+    run_state_machine_as_test(machine, settings=SETTINGS)
 
 
 def test_a_timeout_names_the_operation_the_addresses_and_the_count():

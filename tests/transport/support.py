@@ -10,6 +10,7 @@ import zmq
 import ts_wire as w
 from tests.support import ROOT
 from ts_wire.protocol.handshake import declared
+from ts_wire.protocol.rows import full_batch, slim_batch
 from ts_wire.testing import SimulatedEngine
 from ts_wire.transport import InferenceJobBuilder
 
@@ -28,6 +29,11 @@ def loaded(message, success=True):
 def job(prompt=(4, 5), *, devices=None, rid=None, **sampling):
     builder = InferenceJobBuilder(prompt).with_state(w.SamplingParams(**sampling), rid=rid)
     return (builder if devices is None else builder.with_devices(devices)).build()
+
+
+def batch(ranks, rid, ids, finished="", count=0, **fields):
+    rows = [w.OutputRow(rid, ids, finished, 2, count, 0, [], [], **fields)]
+    return (slim_batch if ranks.is_gateway else full_batch)(rows)
 
 
 def tokens(stream):

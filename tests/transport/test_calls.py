@@ -202,7 +202,8 @@ def test_a_health_check_on_the_port_is_no_death(client, ranks, words):
     for address in client.addresses.input, client.addresses.output:
         with socket.create_connection(("127.0.0.1", int(address.rpartition(":")[2]))) as visitor:
             visitor.sendall(words)
-            visitor.recv(1)
+            with contextlib.suppress(ConnectionResetError):
+                visitor.recv(1)
     with pytest.raises(t.CallTimeoutError):
         client.submit(load("queued"), timeout=0.15).wait()
     ranks.say(loaded("A"), loaded("A"))

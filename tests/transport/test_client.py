@@ -140,7 +140,7 @@ def test_an_engine_that_reads_nothing_fills_a_bounded_queue():
 
 def test_a_dead_worker_is_an_error(client, ranks, monkeypatch):
     handle = client.submit(load("1"))
-    monkeypatch.setattr(client._driver.session, "on_output", lambda *_: 1 / 0)
+    monkeypatch.setattr(client._carrier._session, "on_output", lambda *_: 1 / 0)
     ranks.say(b"anything")
     for attempt in handle.wait, lambda: client.submit(load("2")):
         with pytest.raises(t.ClosedError, match="I/O worker died of ZeroDivisionError"):
@@ -161,21 +161,13 @@ def test_a_client_whose_loop_has_ended_says_so():
 
 
 FORKING = """
-import os, sys, threading
+import os, sys
 import ts_wire as w
 from ts_wire.transport import Client, ClosedError
 
-client = Client.gateway(handshake=sys.argv[1])
+client = Client.gateway(handshake=sys.argv[1], input="tcp://127.0.0.1:*")
 handle = client.submit(w.FlushCacheReqInput())
-is_held, has_forked = threading.Event(), threading.Event()
-
-def hold():
-    with client._driver.lock:
-        is_held.set()
-        has_forked.wait()
-
-threading.Thread(target=hold).start()
-is_held.wait()
+(from_child, to_parent), (from_parent, to_child) = os.pipe(), os.pipe()
 if os.fork() == 0:
     for attempt in handle.wait, lambda: client.submit(w.FlushCacheReqInput()):
         try:
@@ -183,18 +175,26 @@ if os.fork() == 0:
         except ClosedError as error:
             print(error, flush=True)
     client.close()
+    os.write(to_parent, b"!")
+    os.read(from_parent, 1)
     os._exit(0)
-has_forked.set()
-os.wait()
-print(os.path.exists(sys.argv[1][6:]))
+os.read(from_child, 1)
+try:
+    print("still there:", os.path.exists(sys.argv[1][6:]))
+    client.close()
+    again = Client.gateway(handshake=sys.argv[1], input=client.addresses.input)
+    print("bound again")
+finally:
+    os.write(to_child, b"!")
+    os.wait()
 """
 
 
-def test_a_forked_child_gets_errors_and_exiting_cleans_up(short_directory):
+def test_a_forked_child_gets_errors_and_holds_no_port_and_exiting_cleans_up(short_directory):
     command = [sys.executable, "-c", FORKING, f"ipc://{short_directory}/door"]
     result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=PATIENCE)
     assert result.stdout.count("does not survive a fork") == 2, result.stderr
-    assert result.stdout.endswith("True\n")
+    assert result.stdout.endswith("still there: True\nbound again\n"), result.stderr
     assert os.listdir(short_directory) == []
 
 

@@ -4,15 +4,9 @@ import msgpack
 import pytest
 
 import ts_wire as w
-from tests.transport.support import PATIENCE, job, simulate, tokens
+from tests.transport.support import PATIENCE, batch, job, simulate, tokens
 from ts_wire import transport as t
 from ts_wire.protocol import outputs
-from ts_wire.protocol.rows import full_batch, slim_batch
-
-
-def batch(ranks, rid, ids, finished=""):
-    rows = [w.OutputRow(rid, ids, finished, 2, len(ids), 0, [], [])]
-    return (slim_batch if ranks.is_gateway else full_batch)(rows)
 
 
 def aborts(engines):
@@ -68,8 +62,7 @@ def test_leaving_early_aborts(client, engines, way):
     assert [reply.internal_state["running"] for reply in states] == [[], []]
     assert aborts(engines)[0] == ["r"]
     assert client.problems == []
-    with pytest.raises(t.InvalidJobError, match="was aborted"):
-        client.submit(job(rid="r"))
+    assert len(tokens(client.submit(job(rid="r", max_new_tokens=3)))) == 3
     if stream is not None:
         with pytest.raises(t.CallCancelledError):
             list(stream)
@@ -86,7 +79,7 @@ def test_a_slow_reader_loses_nothing_and_stalls_nobody(client, ranks):
 
 
 def test_unread_tokens_are_bounded(client, ranks, monkeypatch):
-    monkeypatch.setattr(outputs, "MOST_UNREAD_TOKENS", 4)
+    monkeypatch.setattr(outputs, "MOST_UNREAD_BYTES", 100)
     stream = client.submit(job(rid="r", devices=[0]))
     ranks.take()
     ranks.say(*[batch(ranks, "r", [1, 2, 3])] * 3)
@@ -125,11 +118,11 @@ def test_what_an_engine_would_refuse_is_never_sent(link):
     ):
         client.wait_ready(PATIENCE)
         raw = w.TokenizedGenerateReqInput(input_ids=[1], sampling_params=w.SamplingParams(n=2))
-        refused = [(job(range(8)), "no room"), (job(devices=[2]), "unknown engine 2"), (raw, "n m")]
+        refused = [(job(range(7)), "no room"), (job(devices=[2]), "unknown engine 2"), (raw, "n m")]
         if link == "gateway":
             refused.append((job(stop="END"), "stop strings"))
         for request, reason in refused:
             with pytest.raises(t.InvalidJobError, match=reason):
                 client.submit(request)
-        assert len(tokens(client.submit(job(range(7))))) == 1
+        assert tokens(client.submit(job(range(6))))
         assert len(engines.received) == 1

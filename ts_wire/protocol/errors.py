@@ -11,10 +11,12 @@ class CallError(WireError):
 
     Attributes:
         replies: Those that had arrived.
+        engines: Who sent each of them; None where the wire does not say.
         was_sent: False if no engine can have seen the request.
     """
 
     replies: Sequence[Message] = ()
+    engines: Sequence[int | str | None] = ()
     was_sent: bool = False
 
 
@@ -28,6 +30,20 @@ class CallCancelledError(CallError):
 
 class EngineDeadError(CallError):
     """An engine exited, or its connection broke."""
+
+
+class SurplusEngineError(CallError):
+    """More engines take requests than the client expects, so each would get only some of them."""
+
+
+class LostTokensError(CallError):
+    """A stream's rows do not add up to the engine's own count.
+
+    Attributes:
+        missing: How many tokens did not arrive. It is negative if some came twice.
+    """
+
+    missing: int = 0
 
 
 class BrokenReplyError(CallError):
@@ -64,3 +80,7 @@ class UnexpectedMessageError(WireError):
 
 class LayoutWarning(UserWarning):
     """An engine registered with columns or layouts that differ from those of this library."""
+
+
+class FieldWarning(UserWarning):
+    """A call by name has a key that names no field of its operation, so engines ignore it."""

@@ -7,19 +7,16 @@ from typing import Any
 
 import msgpack
 
+from ts_wire.codec.limits import DEFAULT_LIMITS, Limits
 from ts_wire.errors import DecodeError
 from ts_wire.frames import Abort, EngineDead, decode_output, encode_request
 from ts_wire.messages.calls import ControlReplySlim
+from ts_wire.messages.generate import TokenizedGenerateReqInput
 from ts_wire.messages.handshake import EngineCoreReadyResponse
 from ts_wire.messages.outputs import BatchTokenIDOutSlim
 from ts_wire.protocol import outputs
-from ts_wire.protocol.errors import (
-    CallError,
-    InvalidJobError,
-    UnexpectedMessageError,
-    UnsupportedError,
-)
-from ts_wire.protocol.handshake import takes_control
+from ts_wire.protocol.errors import CallError, UnexpectedMessageError
+from ts_wire.protocol.fleet import Fleet, named
 from ts_wire.protocol.pending import (
     Frames,
     NamedCall,
@@ -27,101 +24,108 @@ from ts_wire.protocol.pending import (
     Readiness,
     Stream,
     TaggedCall,
+    size_of,
     snapshot,
 )
+from ts_wire.protocol.results import as_named_reply
 from ts_wire.protocol.salvage import first_two
 from ts_wire.protocol.session import Port, Session
-from ts_wire.rules.requests import STOP_STRINGS_REFUSED, objection_to_length
 from ts_wire.text import quoted
+
+# The two connections of an engine whose host has vanished can end this far apart.
+_DEPARTURE_SECONDS = 30.0
 
 
 class GatewaySession(Session):
-    """Serves the first `engines` indexes that register, and whoever replaces one of them.
+    """Serves the first `engines` indexes that register, and whoever replaces one of them."""
 
-    Attributes:
-        present: The registrations of the engines that are connected, by index.
-    """
-
-    def __init__(self, port: Port, engines: int, max_pending: int) -> None:
-        super().__init__(port, engines, max_pending)
-        self.present: dict[int, EngineCoreReadyResponse] = {}
-        self._dead: set[int] = set()
+    def __init__(
+        self, port: Port, engines: int, max_pending: int, limits: Limits = DEFAULT_LIMITS
+    ) -> None:
+        super().__init__(port, engines, max_pending, limits)
+        self.fleet = Fleet(engines)
         self._leaving: set[int] = set()
-        self._arriving: dict[int, EngineCoreReadyResponse] = {}
         self._calls: dict[int, NamedCall] = {}
         self._call_ids = itertools.count(1)
+        # Outputs name no engine, but what they answer shows whose connection it is.
+        self._heard_on: dict[int, set[int]] = {}
+        self._left_at = -math.inf
+        # Suspects of a broken connection that may have been that of an engine which is leaving.
+        self._maybe_spared: list[Pending] = []
 
     def frames_of(self, request: Any) -> Frames:
         return snapshot(encode_request(request))
 
-    def check_room_for(self, index: int) -> None:
-        others = (self.present.keys() | self._arriving.keys()) - {index}
-        if len(others) >= self.engines:
-            raise UnexpectedMessageError(
-                f"ignored engine {index}: the client expects {self.engines} and has them all"
-            )
+    def check(self, stream: Stream) -> None:
+        self.fleet.check(stream)
 
     def on_registration(
         self, index: int, registration: EngineCoreReadyResponse, now: float
     ) -> None:
-        self.check_room_for(index)
-        if index in self.present:
+        self._has_news = True
+        self.fleet.vet(index, registration)
+        if index in self.fleet.present:
             reason = "it has restarted, or two engines share that index"
             self.port.report(UnexpectedMessageError(f"engine {index} registered again: {reason}"))
             self.on_disconnect(index, now)
-        if self.settle_at < math.inf:
-            self._arriving[index] = registration
-        else:
-            self._admit(index, registration)
+        self.fleet.arriving[index] = registration
+        if self.settle_at == math.inf:
+            self._welcome()
 
     def on_disconnect(self, index: int, now: float) -> None:
-        self._arriving.pop(index, None)
-        if self.present.pop(index, None) is not None:
-            self._dead.add(index)
+        if self.fleet.remove(index):
             self._leaving.add(index)
+            self._left_at = now
             self._start_settling(now)
+            self.roster.leave(index)
+            while self._maybe_spared:
+                self._agenda.acquit(self._maybe_spared.pop())
 
-    def on_output(self, frames: Frames, now: float) -> None:
+    def on_output_lost(self, connection: int, still_open: int, now: float) -> None:
+        """An output connection has closed, and all that came on it has been read."""
+        engines = self._heard_on.pop(connection, None)
+        if engines:
+            self._suspect(self._awaiting(engines), now)
+        elif now > self._left_at + _DEPARTURE_SECONDS and (
+            engines is not None or still_open < len(self.fleet.present)
+        ):
+            unheard = set(self.fleet.present).difference(*self._heard_on.values())
+            self._maybe_spared = self._awaiting(unheard)
+            self._suspect(self._maybe_spared, now)
+
+    def on_output(self, frames: Frames, now: float, connection: int = -1) -> None:
         try:
-            output = decode_output(frames)
+            output = decode_output(frames, limits=self.limits)
             if isinstance(output, BatchTokenIDOutSlim):
+                if output.rids and (stream := self.ids.find(output.rids[0])) is not None:
+                    self._heard_on.setdefault(connection, set()).update(stream.sent_to)
                 outputs.deliver_rows(self, output.rows(), now)
             elif isinstance(output, ControlReplySlim):
-                self._on_answer(output)
+                self._on_answer(output, connection)
             elif isinstance(output, EngineDead):
                 self._on_exit(now)
-            else:
-                outputs.deliver_reply(self, output, frames)
+            elif outputs.deliver_reply(self, output, frames):
+                self._heard_on.setdefault(connection, set())
         except DecodeError as error:
             outputs.deliver_broken(self, frames, error, BatchTokenIDOutSlim.tag())
             tag, call_id = first_two(frames)
             if tag == ControlReplySlim.tag() and type(call_id) is int and call_id in self._calls:
                 outputs.fail_broken(self, self._calls[call_id], error)
 
-    def finish(self, item: Pending) -> None:
-        if isinstance(item, NamedCall):
-            for call_id in item.unanswered:
-                del self._calls[call_id]
-            item.replies.sort(key=lambda reply: reply.engine_index)
-        super().finish(item)
-
-    def _admit(self, index: int, registration: EngineCoreReadyResponse) -> None:
-        self.present = dict(sorted({**self.present, index: registration}.items()))
-        self._dead.discard(index)
-        if len(self.present) + len(self._dead) > self.engines:
-            self._dead.remove(min(self._dead))
-        self._has_news = True
+    def _welcome(self) -> None:
+        for index in self.fleet.welcome():
+            self.roster.join(index)
 
     def _on_exit(self, now: float) -> None:
         """The sentinel names no engine; the disconnection that goes with it does."""
-        if self.settle_at < math.inf or not self.present:
+        if self.settle_at < math.inf or not self.fleet.present:
             return
         if self.engines == 1:
-            self.on_disconnect(next(iter(self.present)), now)
+            self.on_disconnect(next(iter(self.fleet.present)), now)
         else:
             self._start_settling(now)
 
-    def _on_answer(self, reply: ControlReplySlim) -> None:
+    def _on_answer(self, reply: ControlReplySlim, connection: int) -> None:
         call = self._calls.pop(reply.call_id, None)
         if call is None:
             said = f"success={reply.success}, {quoted(reply.message or '')}"
@@ -130,99 +134,97 @@ class GatewaySession(Session):
             return
         # The id says who answered; an engine may leave the field at its default.
         reply.engine_index = call.unanswered.pop(reply.call_id)
+        self._heard_on.setdefault(connection, set()).add(reply.engine_index)
         call.replies.append(reply)
         if not call.unanswered:
             self.finish(call)
 
+    def _gather_replies(self, call: Pending) -> Sequence[int | None]:
+        if isinstance(call, NamedCall):
+            for call_id in call.unanswered:
+                del self._calls[call_id]
+            call.replies.sort(key=lambda reply: reply.engine_index)
+        elif isinstance(call, TaggedCall) and call.says_who:
+            call.replies[:] = map(as_named_reply, call.replies, call.sent_to)
+        else:
+            return super()._gather_replies(call)
+        return [reply.engine_index for reply in call.replies]
+
     def _route(self, item: Pending) -> Sequence[int] | None:
-        is_assembled = len(self.present) + len(self._dead) == self.engines
-        if is_assembled:
-            self._check_known(item)
-        candidates = [index for index in item.wanted or self.present if index in self.present]
-        if isinstance(item, Stream):
-            return self._route_stream(item, candidates) if is_assembled and candidates else None
-        if not isinstance(item, Readiness):
-            for index in candidates:
-                if not takes_control(self.present[index], by_name=isinstance(item, NamedCall)):
-                    raise UnsupportedError(
-                        f"{item.name}: engine {index} did not declare the request type 'control', "
-                        "so it would drop this without a reply"
-                    )
-        return candidates if len(candidates) == len(item.wanted or range(self.engines)) else None
-
-    def _check_known(self, item: Pending) -> None:
-        for index in item.wanted or ():
-            if index not in self.present and index not in self._dead:
-                error: type[CallError] = (
-                    InvalidJobError if isinstance(item, Stream) else UnsupportedError
-                )
-                raise error(f"unknown engine {index}: {self._attendance()}")
-
-    def _route_stream(self, stream: Stream, candidates: Sequence[int]) -> Sequence[int]:
-        objections = {index: _objection(stream, self.present[index]) for index in candidates}
-        willing = [index for index in candidates if objections[index] is None]
-        if not willing:
-            raise InvalidJobError(f"engine {candidates[0]}: {objections[candidates[0]]}")
-        return (self._least_busy(willing),)
+        if not isinstance(item, Stream):
+            return self.fleet.for_call(item)
+        willing = self.fleet.for_job(item, self.roster.newcomers)
+        if len(willing) > 1:
+            return (self._least_busy(willing),)
+        return willing or None
 
     def _everyone(self) -> Sequence[int]:
-        return list(self.present)
+        return list(self.fleet.present)
 
-    def _transmit(self, item: Pending, engines: Sequence[int]) -> Sequence[int]:
-        if not isinstance(item, NamedCall):
-            return [index for index in engines if self.port.send(index, item.frames)]
-        type_byte, payload, *tensors = item.frames
+    def _transmit(self, item: Pending, engines: Sequence[int]) -> bool:
+        port, size = self.port, size_of(item.frames)
         for index in engines:
-            call_id = next(self._call_ids)
-            # The payload was written with the id 0, which is its second byte.
-            own_payload = payload[:1] + msgpack.packb(call_id) + payload[2:]
-            if self.port.send(index, [type_byte, own_payload, *tensors]):
-                self._calls[call_id], item.unanswered[call_id] = item, index
-        return list(item.unanswered.values())
+            if not port.has_room(index, size):
+                return False
+        for index in engines:
+            is_named = isinstance(item, NamedCall)
+            port.send(index, self._with_id(item, index) if is_named else item.frames)
+        return True
 
-    def _send_abort(self, stream: Stream) -> bool:
-        index = stream.sent_to[0]
-        frames = self.frames_of(Abort([stream.rid]))
-        return index not in self.present or self.port.send(index, frames)
+    def _with_id(self, call: Any, index: int) -> Frames:
+        call_id = next(self._call_ids)
+        self._calls[call_id], call.unanswered[call_id] = call, index
+        type_byte, payload, *tensors = call.frames
+        # The payload was written with the id 0, which is its second byte.
+        return [type_byte, payload[:1] + msgpack.packb(call_id) + payload[2:], *tensors]
+
+    def _renamed(self, frames: Frames, rid: str) -> Frames:
+        request = TokenizedGenerateReqInput.decode_frames(frames[1:])
+        request.rid = rid
+        return self.frames_of(request)
+
+    def _send_abort(self, wire_id: str, engines: Sequence[int]) -> bool:
+        frames = self.frames_of(Abort([wire_id]))
+        present = [index for index in engines if index in self.fleet.present]
+        reachable = [index for index in present if self.port.has_room(index, 0)]
+        for index in reachable:
+            self.port.send(index, frames)
+        return reachable == present
+
+    def _awaiting(self, engines: set[int]) -> list[Pending]:
+        return [
+            item for item in self._agenda.routed() if not engines.isdisjoint(self._awaited(item))
+        ]
+
+    def _awaited(self, item: Pending) -> Collection[int]:
+        if isinstance(item, TaggedCall):
+            return item.wanted or [*self.fleet.present, *self._leaving]
+        return item.unanswered.values() if isinstance(item, NamedCall) else item.sent_to
 
     def _settle(self) -> None:
-        for item in self._routed():
-            if not self._leaving:
-                self._fail_dead(item, "an engine")
-            elif isinstance(item, TaggedCall) or self._leaving.intersection(_awaited(item)):
-                self._fail_dead(item, _named(self._leaving))
-        self._write_off(self._leaving)
-        self._leaving.clear()
-        while self._arriving:
-            self._admit(*self._arriving.popitem())
+        leaving = self._leaving
+        for item in self._awaiting(leaving) if leaving else self._agenda.routed():
+            self.fail(item, self._death(item, named(leaving) if leaving else "an engine"))
+        for lane in self.lanes.values():
+            lane.write_off(leaving)
+        for engines in self._heard_on.values():
+            engines -= leaving
+        leaving.clear()
+        self.roster.review()
+        self._welcome()
 
-    def _dead_needed_by(self, item: Pending) -> str | None:
-        dead = self._dead.intersection(item.wanted or self._dead) - self._arriving.keys()
-        if isinstance(item, Stream) and self.present.keys() & (item.wanted or self.present):
-            return None
-        return _named(dead) if dead else None
+    def _hindrance(self, item: Pending) -> CallError | None:
+        dead = set() if isinstance(item, Readiness) else self.fleet.dead_needed_by(item)
+        return self._death(item, named(dead)) if dead else None
 
     def _attendance(self) -> str:
-        count = f"{len(self.present)} of {self.engines} engines registered"
-        return f"{count}: {_named(self.present)}" if self.present else count
+        newcomers = self.roster.newcomers.items()
+        waiting = [
+            f"engine {index} missed {missed} and is not admitted" for index, missed in newcomers
+        ]
+        is_short = len(self.fleet.present) < self.engines
+        obstacles = self.port.obstacles() if is_short else []
+        return "; ".join([*self.fleet.attendance(), *waiting[:8], *obstacles])
 
     def _silent_engines(self, item: Pending) -> str:
-        return f", none from {_named(_awaited(item))}" if isinstance(item, NamedCall) else ""
-
-
-def _awaited(item: Pending) -> Collection[int]:
-    return item.unanswered.values() if isinstance(item, NamedCall) else item.sent_to
-
-
-def _objection(stream: Stream, registration: EngineCoreReadyResponse) -> str | None:
-    capabilities = registration.capabilities
-    if capabilities is not None and "add" not in capabilities.request_types:
-        return "it did not declare the request type 'add'"
-    if capabilities is not None and capabilities.wire_revision >= 1 and stream.has_stop_strings:
-        return STOP_STRINGS_REFUSED
-    return objection_to_length(stream.prompt_tokens, registration.max_model_len)
-
-
-def _named(engines: Collection[int]) -> str:
-    shown = ", ".join(map(str, sorted(engines)[:8])) + (", ..." if len(engines) > 8 else "")
-    return f"engine {shown}"
+        return f", none from {named(self._awaited(item))}" if isinstance(item, NamedCall) else ""

@@ -84,12 +84,5 @@ def declared(given: EngineCoreReadyResponse) -> EngineCoreReadyResponse:
     )
 
 
-def takes_control(registration: EngineCoreReadyResponse, *, by_name: bool) -> bool:
-    if registration.capabilities is not None:
-        return "control" in registration.capabilities.request_types
-    # This is all that the gateway asks for before it sends calls.
-    return by_name and ControlReplySlim.tag() in registration.positional_layouts
-
-
 def _field_names(cls: type[Wire]) -> list[str]:
     return [field.name for field in struct_of(cls.__wire__).fields]

@@ -1,15 +1,22 @@
 """Generation requests that are checked and normalised before they are sent."""
 
 import operator
-import uuid
+import os
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, SupportsIndex, final
 
+from ts_wire.codec import backends
 from ts_wire.messages.generate import SamplingParams, SessionParams, TokenizedGenerateReqInput
 from ts_wire.messages.multimodal import MultimodalInputs
 from ts_wire.protocol.errors import InvalidJobError
-from ts_wire.rules.requests import normalised, objection_to
+from ts_wire.rules.requests import (
+    LARGEST_VOCABULARY,
+    normalise,
+    objection_to,
+    objection_to_prompt,
+    wants_logprobs,
+)
 from ts_wire.text import quoted
 
 
@@ -54,14 +61,13 @@ class InferenceJobBuilder:
         """Say how to sample. Without a `rid`, every `build()` makes up a new one."""
         request = TokenizedGenerateReqInput(
             rid=rid,
-            input_ids=self._input_ids,
             sampling_params=sampling,
             session_params=session,
             return_logprob=return_logprob,
             multimodal_inputs=multimodal_inputs,
             stream=True,
         )
-        return ReadyJobBuilder(InferenceJob(_checked_copy(request), self._devices))
+        return ReadyJobBuilder(_checked_copy(request), self._input_ids, self._devices)
 
     if not TYPE_CHECKING:
         # Hidden, so that a type checker rejects the call too.
@@ -74,12 +80,17 @@ class InferenceJobBuilder:
 class ReadyJobBuilder:
     """A builder that has its state, and so can build."""
 
-    def __init__(self, draft: InferenceJob) -> None:
-        self._draft = draft
+    def __init__(
+        self,
+        state: TokenizedGenerateReqInput,
+        input_ids: list[int],
+        devices: tuple[int, ...] | None,
+    ) -> None:
+        self._state, self._input_ids, self._devices = state, input_ids, devices
 
     def with_devices(self, engines: SupportsIndex | Iterable[SupportsIndex]) -> "ReadyJobBuilder":
         """Name the engines that may run the job, by index."""
-        return ReadyJobBuilder(replace(self._draft, devices=_devices(engines)))
+        return ReadyJobBuilder(self._state, self._input_ids, _devices(engines))
 
     def build(self) -> InferenceJob:
         """Return the job, normalised.
@@ -87,23 +98,54 @@ class ReadyJobBuilder:
         Raises:
             InvalidJobError: An engine would refuse it.
         """
-        return replace(self._draft, request=prepared(self._draft.request))
+        request = _checked_copy(self._state)
+        request.input_ids = self._input_ids.copy()
+        _prepare(request)
+        return InferenceJob(request, self._devices)
 
 
 def prepared(given: TokenizedGenerateReqInput) -> TokenizedGenerateReqInput:
     """Return a normalised copy that has an id. It shares only tensors with `given`."""
     request = _checked_copy(given)
+    _prepare(request)
+    return request
+
+
+def is_prepared(request: TokenizedGenerateReqInput) -> bool:
+    """Return whether `prepared` would take the request, and change nothing.
+
+    This spares a built job the copying. The request's types must have been checked by encoding it.
+    """
+    given, rid = request.sampling_params, request.rid
+    if not given.is_normalized or type(rid) is not str or not rid:
+        return False
+    before = given.encode()
+    params = SamplingParams.decode(before)
+    normalise(params, rid)
+    return (
+        params.encode() == before
+        and request.return_logprob == wants_logprobs(request)
+        and type(request.input_ids) is list
+        and not (objection_to(params) or _objection_to_prompt(request.input_ids))
+    )
+
+
+def _prepare(request: TokenizedGenerateReqInput) -> None:
     if request.rid is None:
-        request.rid = uuid.uuid4().hex
+        request.rid = os.urandom(16).hex()
     if not isinstance(request.rid, str) or not request.rid:
         raise InvalidJobError(f"rid must be one string, and not empty: got {quoted(request.rid)}")
-    if not request.input_ids and request.input_embeds is None:
-        raise InvalidJobError("input_ids is empty: a prompt needs at least one token")
-    request.sampling_params = normalised(request.sampling_params, request.rid)
-    objection = objection_to(request.sampling_params)
+    normalise(request.sampling_params, request.rid)
+    request.return_logprob = wants_logprobs(request)
+    objection = _objection_to_prompt(request.input_ids) or objection_to(request.sampling_params)
     if objection is not None:
         raise InvalidJobError(objection)
-    return request
+
+
+def _objection_to_prompt(input_ids: list[int] | None) -> str | None:
+    if input_ids and backends.active.are_below(input_ids, LARGEST_VOCABULARY):
+        return None
+    return objection_to_prompt(input_ids)
 
 
 def _checked_copy(request: TokenizedGenerateReqInput) -> TokenizedGenerateReqInput:
@@ -125,7 +167,7 @@ def _indexes(name: str, values: Any) -> list[int]:
     if isinstance(values, (str, bytes)) or not isinstance(values, Iterable):
         raise InvalidJobError(f"{name} takes integers, not {type(values).__name__}")
     items = list(values)
-    if set(map(type, items)) == {int} and min(items) >= 0:
+    if backends.active.are_below(items, LARGEST_VOCABULARY):
         return items
     for position, item in enumerate(items):
         try:

@@ -5,46 +5,65 @@ from collections.abc import Iterable
 from ts_wire.errors import DecodeError
 from ts_wire.messages.control_families import ControlOutput
 from ts_wire.messages.outputs import OutputRow
-from ts_wire.protocol.errors import BrokenReplyError, QueueFullError, UnexpectedMessageError
+from ts_wire.protocol.errors import (
+    BrokenReplyError,
+    LostTokensError,
+    QueueFullError,
+    UnexpectedMessageError,
+)
 from ts_wire.protocol.lanes import Lane
-from ts_wire.protocol.pending import Frames, Pending
+from ts_wire.protocol.pending import Frames, Pending, Stream
+from ts_wire.protocol.rows import merge_into
 from ts_wire.protocol.salvage import first_two
 from ts_wire.protocol.session import Session
+from ts_wire.rules.rows import miscount
 from ts_wire.text import counted, quoted
 
-MOST_UNREAD_TOKENS = 1 << 20
+MOST_UNREAD_BYTES = 128 << 20
+_ROWS_KEPT_APART = 63
+# What Python spends on a token with its log probability, and on any other value in a list.
+_TOKEN_BYTES, _VALUE_BYTES = 128, 40
 
 
-def deliver_reply(session: Session, reply: ControlOutput, frames: Frames) -> None:
+def deliver_reply(session: Session, reply: ControlOutput, frames: Frames) -> bool:
+    """Return whether the reply was owed."""
     lane = session.lanes.get(reply.tag())
     if lane is None or not lane.owed:
         report_unexpected(session, f"a surplus or unsolicited {reply.tag()}")
-    elif type(reply) is lane.reply_type:
+        return False
+    if type(reply) is lane.reply_type:
         _count(session, lane, reply)
     else:
         _count_as_declared(session, lane, frames)
+    return True
 
 
 def deliver_rows(session: Session, rows: Iterable[OutputRow], now: float) -> None:
+    """Give each row to its stream. This runs for every token, so the usual case is spelt out."""
+    find, note_change = session.ids.running.get, session.changed.append
     strangers = []
     for row in rows:
-        stream = session.streams.get(row.rid)
-        if stream is None or not stream.sent_to:
-            if row.rid not in session.aborted:
+        stream = find(row.rid)
+        if stream is None:
+            stream = session.ids.renamed.get(row.rid)
+            if stream is None:
                 strangers.append(row.rid)
+                continue
+            row.rid = stream.rid
+        received = stream.received + len(row.output_ids)
+        if row.completion_tokens != received and not _may_go_uncounted(session, stream, row):
             continue
-        stream.put(row)
-        stream.deadline = now + stream.timeout
+        stream.received, stream.deadline = received, now + stream.timeout
+        if stream.rows or stream.overflow is not None:
+            _put_behind(session, stream, row)
+        else:
+            stream.rows.append(row)
         if row.finished_reason:
             session.finish(stream)
-        elif stream.unread_tokens > MOST_UNREAD_TOKENS:
-            reason = f"was aborted with over {MOST_UNREAD_TOKENS:,} tokens unread"
-            session.fail(stream, QueueFullError(f"{stream.name} {reason}"))
         else:
-            stream.notify()
+            note_change(stream)
     if strangers:
-        requests = counted(len(strangers), "unknown request")
-        report_unexpected(session, f"tokens for {requests}, such as {quoted(strangers[0])}")
+        _deliver_to_nobody(session, strangers)
 
 
 def deliver_broken(session: Session, frames: Frames, error: DecodeError, batch_tag: str) -> None:
@@ -57,10 +76,11 @@ def deliver_broken(session: Session, frames: Frames, error: DecodeError, batch_t
     session.port.report(error)
     if tag == batch_tag:
         # Carrying on would leave a silent gap in the tokens.
+        ids = session.ids
         is_readable = isinstance(rids, list) and all(isinstance(rid, str) for rid in rids)
-        for rid in rids if is_readable else list(session.streams):
-            stream = session.streams.get(rid)
-            if stream is not None and stream.sent_to:
+        for rid in rids if is_readable else [*ids.running, *ids.renamed]:
+            stream = ids.find(rid)
+            if stream is not None:
                 fail_broken(session, stream, error)
 
 
@@ -74,10 +94,66 @@ def report_unexpected(session: Session, what: str) -> None:
     session.port.report(UnexpectedMessageError(f"dropped {what}"))
 
 
+def _may_go_uncounted(session: Session, stream: Stream, row: OutputRow) -> bool:
+    """Take a row whose count is not ours. Unless it has no count, that fails the stream."""
+    received = stream.received + len(row.output_ids)
+    fault = miscount(received, row.completion_tokens)
+    if fault is None:
+        stream.is_counted = False
+        return True
+    error = LostTokensError(f"{stream.name} has {fault} ({session.port.where})")
+    error.missing = row.completion_tokens - received
+    session.fail(stream, error, is_running=not row.finished_reason)
+    return False
+
+
+def _put_behind(session: Session, stream: Stream, row: OutputRow) -> None:
+    """Keep a row for a reader that lags. One long row costs far less than many short ones."""
+    if len(stream.rows) < _ROWS_KEPT_APART:
+        stream.release_overflow()
+    sizes, size = stream.sizes, _size_of(row)
+    if stream.overflow is not None:
+        merge_into(stream.overflow, row)
+        sizes[-1] += size
+    else:
+        # The reader has taken the oldest rows since these were noted.
+        del sizes[: max(0, len(sizes) - len(stream.rows))]
+        sizes.append(size)
+        if len(stream.rows) < _ROWS_KEPT_APART:
+            stream.rows.append(row)
+        else:
+            stream.overflow = row
+    if sum(sizes) > MOST_UNREAD_BYTES and not row.finished_reason:
+        reason = f"was aborted with over {MOST_UNREAD_BYTES >> 20} MiB of tokens unread"
+        session.fail(stream, QueueFullError(f"{stream.name} {reason}"))
+
+
+def _size_of(row: OutputRow) -> int:
+    values = _values_in(row.output_top_logprobs_val) + _values_in(row.output_top_logprobs_idx)
+    if row.input_token_logprobs_val or row.input_top_logprobs_val:
+        values += 2 * len(row.input_token_logprobs_val or ())
+        values += _values_in(row.input_top_logprobs_val) + _values_in(row.input_top_logprobs_idx)
+    tokens = max(len(row.output_ids), len(row.output_token_logprobs_val or ()))
+    return _TOKEN_BYTES * tokens + _VALUE_BYTES * values
+
+
+def _values_in(lists: Iterable[list[float] | list[int] | None] | None) -> int:
+    # An inner list itself costs about as much as two values.
+    return sum([2 + len(each or ()) for each in lists]) if lists else 0
+
+
+def _deliver_to_nobody(session: Session, rids: list[str]) -> None:
+    session.on_rows_of_aborted([rid for rid in rids if rid in session.ids.aborted])
+    unknown = [rid for rid in rids if rid not in session.ids.aborted]
+    if unknown:
+        requests = counted(len(unknown), "unknown request")
+        report_unexpected(session, f"tokens for {requests}, such as {quoted(unknown[0])}")
+
+
 def _count_as_declared(session: Session, lane: Lane, frames: Frames) -> None:
     """A program's own reply class may be one that decoding by tag alone does not pick."""
     try:
-        reply = lane.reply_type.decode_frames(frames)
+        reply = lane.reply_type.decode_frames(frames, limits=session.limits)
     except DecodeError as error:
         session.port.report(error)
         if lane.call is not None:
@@ -97,4 +173,4 @@ def _count(session: Session, lane: Lane, reply: ControlOutput) -> None:
         return
     lane.call.replies.append(reply)
     if not lane.owed:
-        session.finish(lane.call)
+        session.on_answered(lane.call)

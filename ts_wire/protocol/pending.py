@@ -1,76 +1,60 @@
-"""What a frontend waits for: calls, token streams and the engines themselves."""
+"""What a frontend waits for: calls, token streams and the engines themselves.
+
+The I/O thread changes these objects, and one caller reads each, with no lock between them. So
+`is_done` is set last, and a row is never changed once it is in `rows`.
+"""
 
 import math
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, Generic, TypeAlias, TypeVar, final
+from typing import Any, Protocol, TypeAlias, final
 
-from ts_wire.messages.calls import ControlReplySlim
+from ts_wire.errors import WireError
 from ts_wire.messages.control_families import ControlOutput
 from ts_wire.messages.outputs import OutputRow
-from ts_wire.protocol.errors import CallError
-from ts_wire.protocol.rows import merge_into
+from ts_wire.protocol.results import CallResult
 
 Frames: TypeAlias = list[bytes]
-AnyReply_co = TypeVar("AnyReply_co", bound=ControlOutput | ControlReplySlim, covariant=True)
-
-_ROWS_KEPT_APART = 64
 
 
-@final
-@dataclass(slots=True)
-class CallResult(Generic[AnyReply_co]):
-    """What all engines said about one operation.
+class Waiter(Protocol):
+    """A thread or task that waits. Waking it when there is no news does no harm."""
 
-    Attributes:
-        success: Whether every engine carried it out.
-        message: Each distinct message once, joined by " | ", those of refusals first.
-        replies: One for each engine. Tagged replies name no rank and are in order of arrival;
-            those of a call by name are in order of `engine_index`.
-    """
-
-    success: bool
-    message: str
-    replies: Sequence[AnyReply_co]
-
-    def __bool__(self) -> bool:
-        return self.success
-
-
-def result_of(replies: Sequence[AnyReply_co]) -> CallResult[AnyReply_co]:
-    outcomes = sorted([reply.outcome() for reply in replies])
-    messages = dict.fromkeys([message for _, message in outcomes if message])
-    return CallResult(outcomes[0].success, " | ".join(messages), replies)
+    def wake(self) -> None: ...
 
 
 @dataclass(slots=True, eq=False)
 class Pending:
-    """Something submitted. It ends once: with its replies, or with `error`.
+    """Something submitted. It ends once: with `result`, or with `error`.
 
     Attributes:
+        frames: The request, until it is sent.
         wanted: The engines that the caller named, if any.
+        lasting: A copy of the request, if it is one that a later engine would have missed.
         give_up_at: When to stop waiting for a dead engine's replacement.
         sent_to: The engines that got the request.
-        wake: Called once, on the next change. Whoever waits sets it.
+        waiter: Whoever waits sets it.
     """
 
     name: str
     timeout: float
     frames: Frames
     wanted: Sequence[int] | None = None
+    lasting: object = None
     deadline: float = math.inf
     give_up_at: float = math.inf
     sent_to: Sequence[int] = ()
     replies: list[Any] = field(default_factory=list)
+    result: CallResult[Any] | None = None
+    error: WireError | None = None
     is_done: bool = False
-    error: CallError | None = None
-    wake: Callable[[], None] | None = None
+    waiter: Waiter | None = None
 
     def notify(self) -> None:
-        wake, self.wake = self.wake, None
-        if wake is not None:
-            wake()
+        waiter = self.waiter
+        if waiter is not None:
+            waiter.wake()
 
 
 @final
@@ -83,7 +67,16 @@ class Readiness(Pending):
 @final
 @dataclass(slots=True, eq=False, kw_only=True)
 class TaggedCall(Pending):
+    """A control request.
+
+    Attributes:
+        says_who: Ask one engine at a time, and give the replies as those of a call by name.
+        unasked: The engines whose turn is still to come.
+    """
+
     reply_type: type[ControlOutput]
+    says_who: bool = False
+    unasked: Sequence[int] = ()
 
 
 @final
@@ -97,26 +90,37 @@ class NamedCall(Pending):
 @final
 @dataclass(slots=True, eq=False, kw_only=True)
 class Stream(Pending):
+    """A job and its outputs.
+
+    Attributes:
+        wire_id: What the engine calls it. That is `rid`, unless `rid` was aborted lately.
+        received: How many tokens have come.
+        is_counted: False once a row has come without the engine's own count.
+        rows: Ready for the reader.
+        overflow: All later rows, joined into one, while the reader lags far behind.
+        sizes: The estimated bytes of the unread rows, the overflow included.
+    """
+
     rid: str
     prompt_tokens: int
     has_stop_strings: bool
+    wire_id: str = ""
+    received: int = 0
+    is_counted: bool = True
     rows: deque[OutputRow] = field(default_factory=deque)
-    unread_tokens: int = 0
+    overflow: OutputRow | None = None
+    sizes: list[int] = field(default_factory=list)
 
-    def put(self, row: OutputRow) -> None:
-        """Keep a row. A reader that lags gets longer rows, which cost far less than many."""
-        self.unread_tokens += len(row.output_ids)
-        if len(self.rows) < _ROWS_KEPT_APART:
-            self.rows.append(row)
-        else:
-            merge_into(self.rows[-1], row)
-
-    def take(self) -> OutputRow:
-        row = self.rows.popleft()
-        self.unread_tokens -= len(row.output_ids)
-        return row
+    def release_overflow(self) -> None:
+        if self.overflow is not None:
+            self.rows.append(self.overflow)
+            self.overflow = None
 
 
 def snapshot(frames: Sequence[bytes | memoryview]) -> Frames:
     """Copy tensor frames, which are views of memory that the caller may overwrite."""
     return list(map(bytes, frames))
+
+
+def size_of(frames: Frames) -> int:
+    return sum(map(len, frames))

@@ -1,13 +1,34 @@
-"""The frontend's state on either link: what is pending, and when it is sent, ends or fails."""
+"""The frontend's state on either link: what is pending, and when it is sent, ends or fails.
+
+A session has no sockets and no clock. One thread tells it what has happened, and the time, and
+then calls `advance`. It sends through its `Port`, and lists what has news in `changed`.
+
+An item is a call, a stream or a wait for the engines. It goes through up to three stages.
+
+1. It is *held* while the engines that it needs are missing, or are too many.
+2. A tagged call is *queued* while its type is owed replies. `lanes` explains why.
+3. It is *sent*. `outputs` then gives it its replies or rows.
+
+It ends in `finish`, with a result, or in `fail`. Each item has a deadline, so each ends.
+
+News of a closed connection can overtake the engine's last outputs, which travel on another one. So
+the session first *settles*: for a moment it reads and sends nothing new. Then it fails what
+depended on that engine. If only the outputs' connection broke, the engine lives but something may
+be lost. The items in flight are *suspects* then, and fail unless more is heard of them soon.
+
+`internal` and `gateway` say who is present and how a message reaches them.
+"""
 
 import math
 from abc import ABC, abstractmethod
-from collections import Counter, OrderedDict
-from collections.abc import Collection, Iterable, Sequence
-from typing import Protocol
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import Any, Protocol
 
+from ts_wire.codec.limits import DEFAULT_LIMITS, Limits
 from ts_wire.errors import WireError
-from ts_wire.messages.control_families import ControlOutput
+from ts_wire.messages.control_families import ControlOutput, ControlRequest
+from ts_wire.protocol.agenda import Agenda, fits
 from ts_wire.protocol.errors import (
     CallCancelledError,
     CallError,
@@ -16,14 +37,21 @@ from ts_wire.protocol.errors import (
     InvalidJobError,
     QueueFullError,
 )
+from ts_wire.protocol.fence import Fence
 from ts_wire.protocol.lanes import Lane
-from ts_wire.protocol.pending import Frames, Pending, Readiness, Stream, TaggedCall
+from ts_wire.protocol.pending import Frames, Pending, Readiness, Stream, TaggedCall, size_of
+from ts_wire.protocol.request_ids import RequestIds
+from ts_wire.protocol.results import result_of
+from ts_wire.protocol.roster import Roster
 from ts_wire.text import counted, quoted
 
-# An engine's last outputs travel on another connection than the news of its end.
 SETTLING_SECONDS = 0.1
 # How long a new call waits for a dead engine's replacement, which may be connecting just now.
 RETURN_SECONDS = 1.0
+_MAY_STILL_DRAIN = (
+    "a connection was lost during an earlier one, and the engine is paused, so it cannot be known "
+    "whether that reply is still to come. Resume the engine, or call reset() if it has drained"
+)
 
 
 class Port(Protocol):
@@ -33,84 +61,119 @@ class Port(Protocol):
     def where(self) -> str:
         """The addresses, for error messages."""
 
-    def send(self, engine: int, frames: Frames) -> bool:
-        """Queue a message without blocking. False means that the queue is full."""
+    def has_room(self, engine: int, size: int) -> bool:
+        """Return whether the engine's queue takes a message of so many bytes."""
+
+    def send(self, engine: int, frames: Frames) -> None:
+        """Queue a message without blocking."""
+
+    def obstacles(self) -> list[str]:
+        """Say what may be keeping engines from connecting."""
 
     def report(self, problem: WireError) -> None:
         """Note something that concerns no caller."""
 
 
 class Session(ABC):
-    """Takes events and the time, and ends what is pending. Call `advance` after any events.
+    """Takes events and the time, and ends what is pending.
 
     Attributes:
-        wake_at: When to call `advance` at the latest.
         settle_at: When the engines that are leaving count as dead; infinite if none is.
+        changed: The items whose waiters are to be woken. Whoever does that empties the list.
     """
 
-    def __init__(self, port: Port, engines: int, max_pending: int) -> None:
-        self.port = port
-        self.engines = engines
-        self.wake_at = self.settle_at = math.inf
+    def __init__(
+        self, port: Port, engines: int, max_pending: int, limits: Limits = DEFAULT_LIMITS
+    ) -> None:
+        self.port, self.engines, self.max_pending, self.limits = port, engines, max_pending, limits
+        self.settle_at = math.inf
+        self.changed: list[Pending] = []
         self.lanes: dict[str, Lane] = {}
-        self.streams: dict[str, Stream] = {}
-        self.aborted: OrderedDict[str, None] = OrderedDict()
-        self._max_pending = max_pending
-        self._pending: dict[Pending, None] = {}
-        self._unrouted: dict[Pending, None] = {}
-        self._load: Counter[int] = Counter()
+        self.ids = RequestIds()
+        self.roster = Roster(port.report)
+        self._now = 0.0
+        self._agenda = Agenda()
+        self._fence = Fence(self.lanes, self._ask)
+        self._streams_on: defaultdict[int, int] = defaultdict(int)
         self._has_news = False
+
+    @property
+    def wake_at(self) -> float:
+        """When to call `advance` at the latest."""
+        return min(self.settle_at, self._agenda.due_at)
+
+    @abstractmethod
+    def frames_of(self, request: Any) -> Frames: ...
+
+    @abstractmethod
+    def check(self, stream: Stream) -> None:
+        """Raise if no engine would take the job. Any thread may call this."""
 
     @abstractmethod
     def _route(self, item: Pending) -> Sequence[int] | None:
         """Return the engines to send to, or None to wait. Raise a `CallError` to refuse."""
 
     @abstractmethod
-    def _transmit(self, item: Pending, engines: Sequence[int]) -> Sequence[int]:
-        """Send the request, and return the engines that it was queued for."""
+    def _transmit(self, item: Pending, engines: Sequence[int]) -> bool:
+        """Send the request to all of the engines, or to none if one has no room."""
 
     @abstractmethod
     def _everyone(self) -> Sequence[int]: ...
 
     @abstractmethod
-    def _send_abort(self, stream: Stream) -> bool: ...
+    def _renamed(self, frames: Frames, rid: str) -> Frames:
+        """Return a job's frames with another id."""
+
+    @abstractmethod
+    def _send_abort(self, wire_id: str, engines: Sequence[int]) -> bool: ...
 
     @abstractmethod
     def _settle(self) -> None:
         """Fail what the engines that left will not finish."""
 
     @abstractmethod
-    def _dead_needed_by(self, item: Pending) -> str | None:
-        """Name the dead engines that the item waits for, if it does."""
+    def _hindrance(self, item: Pending) -> CallError | None:
+        """Return the error for a held item that waits on a fault, such as a dead engine."""
 
     @abstractmethod
     def _attendance(self) -> str:
         """Say who is connected."""
 
+    def on_rows_of_aborted(self, wire_ids: list[str]) -> None:  # noqa: B027
+        """Such rows were usually on their way when the abort was sent, and mean nothing."""
+
     def submit(self, item: Pending, now: float) -> None:
         """Send the item as soon as that is safe. A refusal that is certain now is raised."""
         self.advance(now)
         self._check_room(item)
-        engines = self._route(item)
-        item.deadline = now + item.timeout
-        self.wake_at = min(self.wake_at, item.deadline)
-        self._pending[item] = None
-        if isinstance(item, Stream):
-            self.streams[item.rid] = item
-        if engines is None or self.settle_at < math.inf:
-            self._unrouted[item] = None
-            self._expect_return(item, now)
-        else:
-            self._start(item, engines)
+        self._enter(item)
 
     def cancel(self, item: Pending) -> bool:
-        if item.is_done:
+        if item not in self._agenda.items:
             return False
         self.fail(item, CallCancelledError(f"{item.name} was cancelled"))
         return True
 
+    def abort(self, rids: Iterable[str] | None) -> None:
+        """Cancel these streams, or all. An id that is not ours may be a former frontend's."""
+        for rid in list(self.ids.by_rid) if rids is None else rids:
+            if rid in self.ids.by_rid:
+                self.cancel(self.ids.by_rid[rid])
+            elif (renamed := self.ids.renamed.get(rid)) is not None:
+                self.cancel(renamed)
+            else:
+                self._abort(rid, self._everyone())
+
+    def admit(self, engine: int) -> None:
+        self.roster.admit(engine)
+        self._has_news = True
+
     def reset(self, reply_type: type[ControlOutput] | None) -> int:
         """Stop waiting for the replies to calls that have ended, and return their number."""
+        query = self._fence.query
+        if query is not None and reply_type in (None, query.reply_type) and self.cancel(query):
+            self._fence.take_answers()
+            self._lane_of(query).owed = 0
         forgotten = 0
         for tag, lane in self.lanes.items():
             if lane.call is None and (reply_type is None or reply_type.tag() == tag):
@@ -120,68 +183,104 @@ class Session(ABC):
         return forgotten
 
     def close(self, error_type: type[CallError], reason: str) -> None:
-        for item in list(self._pending):
-            self.fail(item, error_type(f"{item.name}: {reason}"))
+        items = list(self._agenda.items)
+        try:
+            for item in items:
+                self.fail(item, error_type(f"{item.name}: {reason}"))
+        finally:
+            # Whatever has killed the I/O thread may strike again, and nobody may be left waiting.
+            for item in [item for item in items if not item.is_done]:
+                item.error, item.is_done = error_type(f"{item.name}: {reason}"), True
+                self.changed.append(item)
 
     def advance(self, now: float) -> None:
         """Apply timeouts and deaths, then send what has become sendable."""
-        if now >= self.wake_at:
-            self._expire(now)
-        if self._has_news and self.settle_at == math.inf:
+        self._now = now
+        if now >= self.settle_at:
+            self._settle()
+            self.settle_at, self._has_news = math.inf, True
+        if now >= self._agenda.due_at:
+            self._expire()
+        while self._has_news and self.settle_at == math.inf:
             self._has_news = False
+            for call in self._fence.take_answers():
+                reason = f"{_MAY_STILL_DRAIN} ({self.port.where})"
+                self.fail(call, EngineDeadError(f"{call.name} was not sent: {reason}"))
             for lane in self.lanes.values():
                 while lane.queue and not lane.owed:
-                    self._send(lane.queue.popitem(last=False)[0], self._everyone())
-            for item in list(self._unrouted):
-                self._retry(item, now)
+                    call = lane.queue.popitem(last=False)[0]
+                    self._send(call, call.wanted or self._everyone())
+            for item in list(self._agenda.held):
+                self._retry(item)
+            self._fence.ask_if_needed()
 
     def lane_changed(self, lane: Lane) -> None:
-        if lane.queue and not lane.owed:
+        if not lane.owed and (lane.queue or any(each.doubt for each in self.lanes.values())):
             self._has_news = True
 
-    def finish(self, item: Pending) -> None:
-        item.is_done, item.frames = True, []
-        del self._pending[item]
-        self._unrouted.pop(item, None)
-        if isinstance(item, TaggedCall):
-            lane = self.lanes.get(item.reply_type.tag())
-            if lane is not None:
-                lane.leave(item)
-        elif isinstance(item, Stream):
-            del self.streams[item.rid]
-            self._load.subtract(item.sent_to)
-        item.notify()
+    def on_answered(self, call: TaggedCall) -> None:
+        if call.unasked:
+            self._send(call, call.unasked)
+        else:
+            self.finish(call)
 
-    def fail(self, item: Pending, error: CallError) -> None:
+    def finish(self, item: Pending) -> None:
+        self._agenda.remove(item)
+        if isinstance(item, Stream):
+            item.release_overflow()
+            self.ids.remove(item)
+            for engine in item.sent_to:
+                self._streams_on[engine] -= 1
+        else:
+            self._finish_call(item)
+        item.is_done = True
+        self.changed.append(item)
+
+    def fail(self, item: Pending, error: CallError, *, is_running: bool = True) -> None:
         error.replies, error.was_sent = item.replies, bool(item.sent_to)
         item.error = error
-        if isinstance(item, Stream) and item.sent_to:
-            self._abort(item)
+        if isinstance(item, Stream) and item.sent_to and is_running:
+            self._abort(item.wire_id, item.sent_to)
         self.finish(item)
 
     def _check_room(self, item: Pending) -> None:
+        streams = self.ids.by_rid
         is_stream = isinstance(item, Stream)
         # Counted apart, so that streams can never crowd a control call out.
-        count = len(self.streams) if is_stream else len(self._pending) - len(self.streams)
-        if count >= self._max_pending:
+        count = len(streams) if is_stream else len(self._agenda.items) - len(streams)
+        if count >= self.max_pending:
             others = counted(count, "stream" if is_stream else "call")
             raise QueueFullError(f"{item.name}: {others} pending already (max_pending)")
-        if isinstance(item, Stream) and (item.rid in self.streams or item.rid in self.aborted):
-            raise InvalidJobError(
-                f"rid {quoted(item.rid)} is running, or was aborted and may still have outputs "
-                "on the way: build the job again with a new one"
-            )
+        if (unsent := self._agenda.unsent_bytes) and not fits(unsent, size_of(item.frames)):
+            waiting = f"{unsent >> 20:,} MiB of requests wait to be sent already"
+            raise QueueFullError(f"{item.name}: {waiting} ({self._attendance()})")
+        if isinstance(item, Stream) and item.rid in streams:
+            raise InvalidJobError(f"rid {quoted(item.rid)} is running: give the job a new one")
 
-    def _retry(self, item: Pending, now: float) -> None:
+    def _enter(self, item: Pending) -> None:
+        engines = self._route(item)
+        self._agenda.add(item, self._now)
+        if isinstance(item, Stream):
+            self.ids.by_rid[item.rid] = item
+        if engines is None or self.settle_at < math.inf:
+            self._agenda.held[item] = None
+            self._expect_relief(item)
+        else:
+            self._start(item, engines)
+        if item.frames:
+            self._agenda.keep_frames(item)
+
+    def _retry(self, item: Pending) -> None:
         try:
             engines = self._route(item)
         except CallError as error:
             self.fail(item, error)
             return
         if engines is None:
-            self._expect_return(item, now)
+            self._expect_relief(item)
         else:
-            del self._unrouted[item]
+            del self._agenda.held[item]
+            item.give_up_at = math.inf
             self._start(item, engines)
 
     def _start(self, item: Pending, engines: Sequence[int]) -> None:
@@ -189,94 +288,130 @@ class Session(ABC):
             self.finish(item)
             return
         if isinstance(item, TaggedCall):
-            tag = item.reply_type.tag()
-            lane = self.lanes.get(tag) or self.lanes.setdefault(tag, Lane(item.reply_type))
+            lane = self._lane_of(item)
             if lane.owed or lane.queue:
                 lane.queue[item] = None
+                self._has_news |= lane.needs_fence
                 return
         self._send(item, engines)
 
+    def _lane_of(self, call: TaggedCall) -> Lane:
+        tag = call.reply_type.tag()
+        return self.lanes.get(tag) or self.lanes.setdefault(tag, Lane(call.reply_type))
+
     def _send(self, item: Pending, engines: Sequence[int]) -> None:
-        item.sent_to = self._transmit(item, engines)
-        item.frames = []
-        if isinstance(item, TaggedCall):
-            lane = self.lanes[item.reply_type.tag()]
-            lane.call, lane.reply_type = item, item.reply_type
-            lane.owed, lane.debtors = len(item.sent_to), item.sent_to
-        elif isinstance(item, Stream):
-            self._load.update(item.sent_to)
-        if len(item.sent_to) < len(engines):
+        if isinstance(item, Stream):
+            self.ids.name(item)
+            if item.wire_id != item.rid:
+                item.frames = self._renamed(item.frames, item.wire_id)
+        elif isinstance(item, TaggedCall) and item.says_who:
+            engines, item.unasked = engines[:1], engines[1:]
+        if not self._transmit(item, engines):
             reason = f"an engine has stopped reading its input ({self.port.where})"
             self.fail(item, QueueFullError(f"{item.name}: {reason}"))
+            return
+        item.sent_to = (*item.sent_to, *engines)
+        if item.lasting is not None:
+            self.roster.call_sent(item, engines)
+        if isinstance(item, Stream):
+            self._streams_on[engines[0]] += 1
+        elif isinstance(item, TaggedCall):
+            self._lane_of(item).enter(item, engines)
+            if item.unasked:
+                return
+        self._agenda.drop_frames(item)
 
-    def _abort(self, stream: Stream) -> None:
-        self.aborted[stream.rid] = None
-        if len(self.aborted) > 2 * self._max_pending:
-            self.aborted.popitem(last=False)
-        if not self._send_abort(stream):
+    def _finish_call(self, call: Pending) -> None:
+        if isinstance(call, TaggedCall):
+            lane = self._lane_of(call)
+            lane.leave(call)
+            self._has_news |= lane.needs_fence or call is self._fence.query
+        as_received = list(call.replies)
+        senders = self._gather_replies(call)
+        if call.lasting is not None and call.sent_to:
+            self.roster.call_ended(call, senders)
+            self._has_news |= bool(self._agenda.held)
+        if isinstance(call.error, CallError):
+            call.error.engines = senders
+        else:
+            call.result = result_of(call.replies, senders, as_received)
+
+    def _gather_replies(self, call: Pending) -> Sequence[int | None]:
+        """Give an ended call's replies their final form, and return who sent each."""
+        # A tagged reply does not say whose it is, but there may be only one engine to choose.
+        return [call.sent_to[0] if len(call.sent_to) == 1 else None for _ in call.replies]
+
+    def _ask(self, query: ControlRequest[Any], engines: list[int]) -> TaggedCall | None:
+        frames = self.frames_of(query)
+        call = TaggedCall(query.tag(), math.inf, frames, engines, reply_type=query.reply_type())
+        try:
+            reachable = self._route(call)
+        except CallError:
+            return None
+        if reachable is None:
+            return None
+        self._agenda.add(call, self._now)
+        self._send(call, reachable)
+        return None if call.is_done else call
+
+    def _abort(self, wire_id: str, engines: Sequence[int]) -> None:
+        self.ids.note_abort(wire_id, self._now)
+        if not self._send_abort(wire_id, engines):
             reason = "could not be aborted: its engine has stopped reading its input"
-            self.port.report(QueueFullError(f"{stream.name} {reason}"))
+            self.port.report(QueueFullError(f"request {quoted(wire_id)} {reason}"))
 
     def _least_busy(self, engines: Iterable[int]) -> int:
-        return min(engines, key=self._load.__getitem__)
+        return min(engines, key=self._streams_on.__getitem__)
 
     def _start_settling(self, now: float) -> None:
         self.settle_at = now + SETTLING_SECONDS
-        self.wake_at = min(self.wake_at, self.settle_at)
 
-    def _routed(self) -> list[Pending]:
-        return [item for item in self._pending if item not in self._unrouted]
+    def _doubt_lanes(self) -> None:
+        for lane in self.lanes.values():
+            lane.cast_doubt()
+        self._has_news = True
 
-    def _fail_dead(self, item: Pending, who: str) -> None:
+    def _suspect(self, items: Iterable[Pending], now: float) -> None:
+        self._doubt_lanes()
+        for item in items:
+            if isinstance(item, Stream) and not item.is_counted:
+                # A gap in its tokens would go unnoticed.
+                self.fail(item, self._death(item, "its engine"))
+            elif item.sent_to:
+                self._agenda.suspect(item, now)
+
+    def _death(self, item: Pending, who: str) -> EngineDeadError:
         progress = f"; {self._progress(item)}" if item.sent_to else ""
         reason = f"{who} exited or lost its connection{progress} ({self.port.where})"
-        self.fail(item, EngineDeadError(f"{item.name}: {reason}"))
+        return EngineDeadError(f"{item.name}: {reason}")
 
-    def _write_off(self, dead: Collection[int]) -> None:
-        for lane in self.lanes.values():
-            lane.write_off(dead)
+    def _expect_relief(self, item: Pending) -> None:
+        if self._hindrance(item) is not None:
+            self._agenda.give_up_by(item, self._now + RETURN_SECONDS)
 
-    def _expect_return(self, item: Pending, now: float) -> None:
-        if not isinstance(item, Readiness) and self._dead_needed_by(item):
-            item.give_up_at = min(item.give_up_at, now + RETURN_SECONDS)
-            self.wake_at = min(self.wake_at, item.give_up_at)
-
-    def _expire(self, now: float) -> None:
-        if now >= self.settle_at:
-            self._settle()
-            self.settle_at, self._has_news = math.inf, True
-        for item in [item for item in self._unrouted if now >= item.give_up_at]:
-            item.give_up_at = math.inf
-            who = self._dead_needed_by(item)
-            if who:
-                self._fail_dead(item, who)
-        for item in [item for item in self._pending if now >= item.deadline]:
+    def _expire(self) -> None:
+        agenda = self._agenda
+        for item in agenda.given_up(self._now):
+            error = self._hindrance(item) if item in agenda.held else self._death(item, "an engine")
+            if error is not None:
+                self.fail(item, error)
+        for item in agenda.timed_out(self._now):
             reason = f"timed out after {item.timeout:g} s: {self._progress(item)}"
             self.fail(item, CallTimeoutError(f"{item.name} {reason} ({self.port.where})"))
-        self.wake_at = min(
-            self.settle_at,
-            min((item.deadline for item in self._pending), default=math.inf),
-            min((item.give_up_at for item in self._unrouted), default=math.inf),
-        )
+        agenda.find_next_due()
 
     def _progress(self, item: Pending) -> str:
         if isinstance(item, Readiness):
             return self._attendance()
         if isinstance(item, Stream):
             return "no further output" if item.sent_to else f"not sent: {self._attendance()}"
-        expected = len(item.sent_to or item.wanted or ()) or self.engines
+        expected = len(item.wanted or ()) or self.engines
         count = f"{len(item.replies)} of {expected} replies"
         if item.sent_to:
             return count + self._silent_engines(item)
-        if not isinstance(item, TaggedCall) or item in self._unrouted:
+        if not isinstance(item, TaggedCall) or item in self._agenda.held:
             return f"{count}; not sent: {self._attendance()}"
-        lane = self.lanes[item.reply_type.tag()]
-        if lane.call is not None or not lane.owed:
-            return f"{count}; not sent: it was queued behind another call of its type"
-        return (
-            f"{count}; not sent: an earlier call is still owed "
-            f"{counted(lane.owed, 'reply', 'replies')}; if none will come, call reset()"
-        )
+        return f"{count}; not sent: {self._lane_of(item).why_shut()}"
 
     def _silent_engines(self, item: Pending) -> str:
         return ""

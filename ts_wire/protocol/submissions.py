@@ -1,36 +1,80 @@
-"""Turns what a caller submits into something pending. It is encoded here, so it cannot change."""
+"""Turns what a caller submits into something pending. It is encoded here, so it cannot change.
+
+All of this runs in the caller's thread, and changes nothing in the session.
+"""
 
 import numbers
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from typing import Any, TypeAlias
 
+from ts_wire.errors import EncodeError
 from ts_wire.messages.calls import ControlCall
-from ts_wire.messages.control_families import ControlRequest, MemoryBound
-from ts_wire.protocol.errors import MisuseError
+from ts_wire.messages.control import UpdateWeightsFromTensorReqInput
+from ts_wire.messages.control_families import (
+    LONG_TIMEOUT,
+    SHORT_TIMEOUT,
+    ControlRequest,
+    MemoryBound,
+)
+from ts_wire.protocol import methods
+from ts_wire.protocol.errors import InvalidJobError, MisuseError, UnsupportedError
 from ts_wire.protocol.gateway import GatewaySession
 from ts_wire.protocol.handshake import MOST_ENGINES
 from ts_wire.protocol.internal import InternalSession
-from ts_wire.protocol.jobs import InferenceJob, prepared
-from ts_wire.protocol.methods import METHODS
-from ts_wire.protocol.pending import NamedCall, Stream, TaggedCall
+from ts_wire.protocol.jobs import InferenceJob, is_prepared, prepared
+from ts_wire.protocol.pending import NamedCall, Pending, Stream, TaggedCall
+from ts_wire.protocol.roster import Lasting
+from ts_wire.rules.requests import objection_of_sampler, objection_to_operation
 from ts_wire.text import quoted
 
 AnySession: TypeAlias = InternalSession | GatewaySession
 
-CALL_SECONDS = 60.0
-MEMORY_BOUND_SECONDS = 1800.0
 # Requests are held during a pause, which lasts as long as a weight load.
-STREAM_SECONDS = MEMORY_BOUND_SECONDS
+STREAM_SECONDS = LONG_TIMEOUT
 STARTUP_SECONDS = 600.0
 
 
 def tagged_call(
-    session: AnySession, request: ControlRequest[Any], timeout: float | None
+    session: AnySession,
+    request: ControlRequest[Any],
+    timeout: float | None,
+    engines: Iterable[Any] | None = None,
 ) -> TaggedCall:
-    default = MEMORY_BOUND_SECONDS if isinstance(request, MemoryBound) else CALL_SECONDS
-    frames = session.frames_of(request)
-    reply_type = request.reply_type()
-    return TaggedCall(request.tag(), seconds(timeout, default), frames, reply_type=reply_type)
+    if engines is not None and isinstance(session, InternalSession):
+        raise UnsupportedError(f"{request.tag()}: on the internal link every rank gets every call")
+    frames, wanted = session.frames_of(request), _indexes(engines)
+    limit = seconds(timeout, request.default_timeout())
+    lasting = _vetted(request)
+    return TaggedCall(
+        request.tag(), limit, frames, wanted, lasting, reply_type=request.reply_type()
+    )
+
+
+def raw_call(
+    session: AnySession,
+    method: str,
+    args: list[Any],
+    timeout: float | None,
+    engines: Iterable[Any] | None = None,
+) -> NamedCall:
+    """Send this method and these arguments as they are."""
+    name = f"call {quoted(method)}"
+    if isinstance(session, InternalSession):
+        raise UnsupportedError(
+            f"{name}: the internal link has no calls by name; submit a ControlRequest"
+        )
+    call = ControlCall(call_id=0, method=method, args=args)
+    frames, wanted = session.frames_of(call), _indexes(engines)
+    try:
+        request = methods.request_of(ControlCall.decode_frames(frames[1:]))
+    except (UnsupportedError, EncodeError):
+        # The engine says no to this itself, unless it is newer than we are.
+        is_slow = issubclass(methods.METHODS.get(method, object), MemoryBound)
+        limit = seconds(timeout, LONG_TIMEOUT if is_slow else SHORT_TIMEOUT)
+        return NamedCall(name, limit, frames, wanted)
+    limit = seconds(timeout, request.default_timeout())
+    return NamedCall(name, limit, frames, wanted, _vetted(request))
 
 
 def named_call(
@@ -38,33 +82,48 @@ def named_call(
     method: str,
     args: list[Any],
     timeout: float | None,
-    engines: Iterable[int] | None,
-) -> NamedCall:
-    call: Any = ControlCall(call_id=0, method=method, args=args)
-    frames = session.frames_of(call)
-    is_slow = issubclass(METHODS.get(method, object), MemoryBound)
-    wanted = None
-    if engines is not None:
-        given = list(engines) if isinstance(engines, Iterable) else []
-        wanted = sorted({integer("an engine's index", each, 0, MOST_ENGINES - 1) for each in given})
-        if not wanted:
-            raise MisuseError("engines takes a list of at least one index, or None for all")
-    limit = seconds(timeout, MEMORY_BOUND_SECONDS if is_slow else CALL_SECONDS)
-    return NamedCall(f"call {quoted(method)}", limit, frames, wanted)
+    engines: Iterable[Any] | None = None,
+) -> Pending:
+    """Send the operation with this name or tag, in the form in which engines serve it."""
+    if isinstance(session, InternalSession) or not _is_unserved(method):
+        return raw_call(session, method, args, timeout, engines)
+    request = methods.request_of(ControlCall(call_id=0, method=method, args=args))
+    served = methods.method_of(request)
+    if served.is_served:
+        body = methods.body_of(request)
+        return raw_call(session, served.name, [body] if body else [], timeout, engines)
+    call = tagged_call(session, request, timeout, engines)
+    call.name, call.says_who = f"call {quoted(method)}", True
+    return call
 
 
-def stream(session: AnySession, job: InferenceJob, timeout: float | None) -> Stream:
-    request = prepared(job.request)
-    wanted = job.devices
+def stream(
+    session: AnySession,
+    job: InferenceJob,
+    timeout: float | None,
+    engines: Iterable[Any] | None = None,
+    place: Callable[[InternalSession, Sequence[int]], int] = InternalSession.place,
+) -> Stream:
+    """`place` picks a rank on the internal link. It reads how busy each one is."""
+    request = job.request
+    frames = session.frames_of(request)
+    if not is_prepared(request):
+        request = prepared(request)
+        frames = session.frames_of(request)
+    wanted = job.devices if engines is None else _indexes(engines)
     if wanted is None and request.data_parallel_rank is not None:
         wanted = (request.data_parallel_rank,)
-    if wanted and isinstance(session, InternalSession):
-        wanted = (session.place(wanted),)
-        request.data_parallel_rank = wanted[0]
+    if isinstance(session, InternalSession):
+        # On this link nobody else verifies a job.
+        if (objection := objection_of_sampler(request.sampling_params)) is not None:
+            raise InvalidJobError(objection)
+        wanted = wanted and (place(session, wanted),)
+        if wanted and request.data_parallel_rank != wanted[0]:
+            frames = session.frames_of(replace(request, data_parallel_rank=wanted[0]))
     return Stream(
         f"request {quoted(request.rid)}",
         seconds(timeout, STREAM_SECONDS),
-        session.frames_of(request),
+        frames,
         wanted,
         rid=str(request.rid),
         prompt_tokens=len(request.input_ids or ()),
@@ -89,3 +148,32 @@ def integer(name: str, given: object, lowest: int, highest: int) -> int:
             return value
     reason = f"must be an integer from {lowest:,} to {highest:,}, not {quoted(given)}"
     raise MisuseError(f"{name} {reason}")
+
+
+def _indexes(engines: Iterable[Any] | None) -> Sequence[int] | None:
+    if engines is None:
+        return None
+    given = list(engines) if isinstance(engines, Iterable) else []
+    wanted = sorted({integer("an engine's index", each, 0, MOST_ENGINES - 1) for each in given})
+    if not wanted:
+        raise MisuseError("engines takes a list of at least one index, or None for all")
+    return wanted
+
+
+def _is_unserved(method: str) -> bool:
+    try:
+        return isinstance(method, str) and not methods.method_named(method).is_served
+    except UnsupportedError:
+        return False
+
+
+def _vetted(request: ControlRequest[Any]) -> object:
+    """Refuse a request that would hang someone. Return a copy if a later engine would miss it."""
+    if not isinstance(request, Lasting):
+        return None
+    if isinstance(request, UpdateWeightsFromTensorReqInput):
+        request = replace(request, serialized_named_tensors=[])
+    copy = request.decode(request.encode())
+    if (objection := objection_to_operation(copy)) is not None:
+        raise InvalidJobError(f"{request.tag()}: {objection}")
+    return copy

@@ -8,16 +8,20 @@ from ts_wire.protocol.errors import (
     CallTimeoutError,
     ClosedError,
     EngineDeadError,
+    FieldWarning,
     InvalidJobError,
     LayoutWarning,
+    LostTokensError,
     MisuseError,
     QueueFullError,
+    SurplusEngineError,
     UnexpectedMessageError,
     UnsupportedError,
 )
 from ts_wire.protocol.generation import Generation
 from ts_wire.protocol.jobs import InferenceJob, InferenceJobBuilder, ReadyJobBuilder
-from ts_wire.protocol.pending import CallResult
+from ts_wire.protocol.results import CallResult
+from ts_wire.protocol.roster import EngineChange
 from ts_wire.protocol.serving import FrontendLost, Operation
 from ts_wire.transport.client import AsyncClient, Client
 from ts_wire.transport.endpoint import EngineEndpoint
@@ -37,20 +41,24 @@ __all__ = [
     "CallTimeoutError",
     "Client",
     "ClosedError",
+    "EngineChange",
     "EngineDeadError",
     "EngineEndpoint",
     "EngineServer",
     "ExecutionHandle",
+    "FieldWarning",
     "FrontendLost",
     "Generation",
     "InferenceJob",
     "InferenceJobBuilder",
     "InvalidJobError",
     "LayoutWarning",
+    "LostTokensError",
     "MisuseError",
     "Operation",
     "QueueFullError",
     "ReadyJobBuilder",
+    "SurplusEngineError",
     "TokenStream",
     "UnexpectedMessageError",
     "UnsupportedError",

@@ -1,30 +1,30 @@
 """The frontend's side of both links, for threads and for asyncio."""
 
 import asyncio
-import atexit
-import os
-import threading
+import contextlib
+import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
-from functools import partial
 from typing import TYPE_CHECKING, Any, final, overload
 
+from ts_wire.codec.limits import DEFAULT_LIMITS, Limits
 from ts_wire.errors import WireError
 from ts_wire.messages.calls import ControlCall, ControlReplySlim
 from ts_wire.messages.control_families import ControlRequest, Reply_co
 from ts_wire.messages.generate import TokenizedGenerateReqInput
 from ts_wire.messages.handshake import EngineCoreReadyResponse
-from ts_wire.protocol import submissions
-from ts_wire.protocol.errors import MisuseError, UnsupportedError
-from ts_wire.protocol.gateway import GatewaySession
+from ts_wire.protocol import methods
+from ts_wire.protocol.errors import FieldWarning, MisuseError, UnsupportedError
 from ts_wire.protocol.handshake import MOST_ENGINES
 from ts_wire.protocol.jobs import InferenceJob
-from ts_wire.protocol.pending import Pending, Readiness
+from ts_wire.protocol.roster import EngineChange
 from ts_wire.protocol.submissions import STARTUP_SECONDS, integer, seconds
-from ts_wire.transport import handles
-from ts_wire.transport.driver import Driver
+from ts_wire.text import quoted
+from ts_wire.transport import waiting
+from ts_wire.transport.carrier import Carrier, ZmqCarrier
+from ts_wire.transport.gateway_link import GatewayLink
 from ts_wire.transport.handles import ExecutionHandle, TokenStream
-from ts_wire.transport.links import Addresses, GatewayLink, InternalLink, Link
+from ts_wire.transport.links import Addresses, InternalLink
 from ts_wire.transport.sockets import LOOPBACK, beside
 
 if TYPE_CHECKING:
@@ -34,21 +34,13 @@ _MAX_PENDING = 10_000
 
 
 class _BaseClient(ABC):
-    def __init__(self, link: Link, wanted: Addresses) -> None:
-        try:
-            link.bind(wanted)
-            self._driver = self._drive(link)
-        except BaseException:
-            link.sockets.close()
-            raise
-        self._is_open = True
-        atexit.register(self._close)
+    def __init__(self, carrier: Carrier) -> None:
+        self._carrier = carrier
 
+    @staticmethod
     @abstractmethod
-    def _drive(self, link: Link) -> Driver: ...
-
-    @abstractmethod
-    def _leave_loop(self) -> None: ...
+    def _home_loop() -> asyncio.AbstractEventLoop | None:
+        """Return the event loop that a new client belongs to, if any."""
 
     @classmethod
     def internal(
@@ -59,6 +51,7 @@ class _BaseClient(ABC):
         engines: int = 1,
         max_model_len: int | None = None,
         max_pending: int = _MAX_PENDING,
+        limits: Limits = DEFAULT_LIMITS,
     ) -> "Self":
         """Bind the internal link. Calls are held until an engine connects.
 
@@ -66,9 +59,12 @@ class _BaseClient(ABC):
             engines: How many ranks answer each control request.
             max_model_len: Refuse prompts that fill it. This link has no registration to say so.
             max_pending: The most calls, and the most streams, that may be under way.
+            limits: What one message from an engine may hold.
         """
         length = integer("max_model_len", max_model_len or 0, 0, 1 << 62)
-        return cls(InternalLink(*_sizes(engines, max_pending), length), Addresses(input, output))
+        loop = cls._home_loop()
+        link = InternalLink(*_bounds(engines, max_pending, limits), length)
+        return cls(ZmqCarrier(link, Addresses(input, output), loop))
 
     @classmethod
     def gateway(
@@ -79,71 +75,92 @@ class _BaseClient(ABC):
         output: str | None = None,
         engines: int = 1,
         max_pending: int = _MAX_PENDING,
+        limits: Limits = DEFAULT_LIMITS,
     ) -> "Self":
         """Bind the gateway link. Calls are held until `engines` engines have registered.
 
         `input` and `output` default to free ports on the handshake's host, or private ipc paths.
         """
         wanted = Addresses(input or beside(handshake), output or beside(handshake), handshake)
-        return cls(GatewayLink(*_sizes(engines, max_pending)), wanted)
+        loop = cls._home_loop()
+        return cls(ZmqCarrier(GatewayLink(*_bounds(engines, max_pending, limits)), wanted, loop))
 
     @property
     def addresses(self) -> Addresses:
         """Where engines connect, with wildcards filled in."""
-        return self._driver.link.addresses
+        return self._carrier.addresses
 
     @property
     def registrations(self) -> dict[int, EngineCoreReadyResponse]:
         """The connected engines of the gateway link, by index. Empty on the internal link."""
-        session = self._driver.session
-        with self._driver.lock:
-            return dict(session.present) if isinstance(session, GatewaySession) else {}
+        return self._carrier.registrations
 
     @property
     def problems(self) -> list[WireError]:
-        """The latest 100 late, surplus, unsolicited or undecodable messages. All are logged."""
-        with self._driver.lock:
-            return list(self._driver.link.latest)
+        """The latest 100 faults that concern no caller, such as a late reply. All are logged."""
+        return self._carrier.problems
+
+    @property
+    def changes(self) -> list[EngineChange]:
+        """The latest 1,000 times that an engine joined, left or was admitted."""
+        return self._carrier.changes
+
+    @property
+    def newcomers(self) -> dict[int, str]:
+        """The engines that get no jobs because they joined late, and what each has missed."""
+        return self._carrier.newcomers
 
     @overload
     def submit(
-        self, request: ControlRequest[Reply_co], *, timeout: float | None = None
+        self,
+        request: ControlRequest[Reply_co],
+        *,
+        timeout: float | None = None,
+        engines: Iterable[int] | None = None,
     ) -> ExecutionHandle[Reply_co]: ...
     @overload
     def submit(
-        self, request: ControlCall, *, timeout: float | None = None
+        self,
+        request: ControlCall,
+        *,
+        timeout: float | None = None,
+        engines: Iterable[int] | None = None,
     ) -> ExecutionHandle[ControlReplySlim]: ...
     @overload
     def submit(
-        self, request: InferenceJob | TokenizedGenerateReqInput, *, timeout: float | None = None
+        self,
+        request: InferenceJob | TokenizedGenerateReqInput,
+        *,
+        timeout: float | None = None,
+        engines: Iterable[int] | None = None,
     ) -> TokenStream: ...
     def submit(
-        self, request: object, *, timeout: float | None = None
+        self,
+        request: object,
+        *,
+        timeout: float | None = None,
+        engines: Iterable[int] | None = None,
     ) -> ExecutionHandle[Any] | TokenStream:
-        """Send a control request to every engine, or a job to one. This never blocks.
+        """Send a control request to every engine, or a job to one. This never waits for one.
 
         The request is copied, tensors included. A `ControlCall` gets ids of the client's choosing.
 
         Args:
-            timeout: For a call, seconds from now: 60 by default, and 1,800 if it is `MemoryBound`.
+            timeout: For a call, seconds from now: its `default_timeout()` unless given.
                 For a job, the longest wait for its next output: 1,800 by default.
+            engines: Send a call to these only (not on the internal link), or a job to one of these.
 
         Raises:
             EncodeError: A field is invalid.
             CallError: It is certain to fail, so nothing was sent.
         """
-        session = self._driver.session
-        if isinstance(request, ControlRequest):
-            call = submissions.tagged_call(session, request, timeout)
-            return ExecutionHandle(self._start(call), call)
-        if isinstance(request, ControlCall):
-            named = submissions.named_call(session, request.method, request.args, timeout, None)
-            return ExecutionHandle(self._start(named), named)
-        if isinstance(request, TokenizedGenerateReqInput):
-            request = InferenceJob(request)
+        carrier = self._carrier
         if isinstance(request, InferenceJob):
-            stream = submissions.stream(session, request, timeout)
-            return TokenStream(self._start(stream), stream)
+            return carrier.start_job(request, timeout, engines)
+        if isinstance(request, TokenizedGenerateReqInput):
+            return carrier.start_job(InferenceJob(request), timeout, engines)
+        if isinstance(request, (ControlRequest, ControlCall)):
+            return ExecutionHandle(carrier, carrier.start_request(request, timeout, engines))
         got = f"the class {request.__name__}" if isinstance(request, type) else None
         raise UnsupportedError(
             "submit takes a ControlRequest, a ControlCall or a job that is built, "
@@ -160,12 +177,28 @@ class _BaseClient(ABC):
     ) -> ExecutionHandle[ControlReplySlim]:
         """Call a method by name on the gateway link, on all engines or on those given.
 
-        Each reply says whose it is, and any number of these calls can be in flight.
+        Each reply says whose it is, and any number of these calls can be in flight. A key that
+        names no field of the operation gives a `FieldWarning`.
         """
-        body = dict(fields) if isinstance(fields, Mapping) else fields
+        body = _checked_body(method, fields) if isinstance(fields, Mapping) else fields
         args = [] if body is None or body == {} else [body]
-        named = submissions.named_call(self._driver.session, method, args, timeout, engines)
-        return ExecutionHandle(self._start(named), named)
+        call = self._carrier.start_call(method, args, timeout, engines)
+        return ExecutionHandle(self._carrier, call)
+
+    def abort(self, *rids: str) -> ExecutionHandle[ControlReplySlim]:
+        """Abort the requests with these ids. Their streams end in `CallCancelledError`."""
+        for rid in rids:
+            if not isinstance(rid, str) or not rid:
+                raise MisuseError(f"abort takes request ids, each a string, not {quoted(rid)}")
+        return ExecutionHandle(self._carrier, self._carrier.start_abort(rids))
+
+    def abort_all(self) -> ExecutionHandle[ControlReplySlim]:
+        """Abort every request. Unlike a pause that aborts, this leaves the engines open to jobs."""
+        return ExecutionHandle(self._carrier, self._carrier.start_abort(None))
+
+    def admit(self, engine: int) -> None:
+        """Let one of the `newcomers` have jobs, whatever it has missed."""
+        self._carrier.admit(integer("engine", engine, 0, MOST_ENGINES - 1))
 
     def reset(self, operation: type[ControlRequest[Any]] | None = None) -> int:
         """Stop waiting for replies to calls that have ended, and return how many were owed.
@@ -176,52 +209,45 @@ class _BaseClient(ABC):
         if operation is not None and not issubclass(cls, ControlRequest):
             raise MisuseError(f"reset takes a control request's class, not {cls.__name__}")
         reply_type = None if operation is None else operation.reply_type()
-        return self._driver.run(lambda now: self._driver.session.reset(reply_type))
-
-    def _start(self, item: Pending) -> Driver:
-        driver = self._driver
-        driver.warn()
-        driver.run(partial(driver.session.submit, item))
-        return driver
-
-    def _expect_engines(self, timeout: float) -> Readiness:
-        readiness = Readiness("waiting for engines", seconds(timeout, STARTUP_SECONDS), [])
-        self._start(readiness)
-        return readiness
-
-    def _close(self) -> None:
-        # A forked child must leave its parent's sockets and files alone.
-        if self._driver.process != os.getpid():
-            return
-        with self._driver.lock:
-            was_open, self._is_open = self._is_open, False
-            self._driver.stop("the client is closed")
-        if was_open:
-            atexit.unregister(self._close)
-            self._leave_loop()
-            self._driver.link.sockets.close()
+        return self._carrier.reset(reply_type)
 
 
-def _sizes(engines: int, max_pending: int) -> tuple[int, int]:
+def _bounds(engines: int, max_pending: int, limits: Limits) -> tuple[int, int, Limits]:
+    if not isinstance(limits, Limits):
+        raise MisuseError(f"limits must be a ts_wire.Limits, not {quoted(limits)}")
     return (
         integer("engines", engines, 1, MOST_ENGINES),
         integer("max_pending", max_pending, 1, 1 << 24),
+        limits,
     )
+
+
+def _checked_body(method: str, fields: Mapping[str, Any]) -> dict[str, Any]:
+    """Spell the keys as the route does, and warn of those that an engine would ignore."""
+    body, strays = dict(fields), []
+    # A method that we do not know may be a newer engine's.
+    with contextlib.suppress(UnsupportedError):
+        if isinstance(method, str):
+            body = methods.respelled(method, body)
+            strays = methods.stray_keys(method, body)
+    for stray in strays:
+        warnings.warn(stray, FieldWarning, stacklevel=3)
+    return body
 
 
 @final
 class Client(_BaseClient):
-    """A client with an I/O thread of its own. Any thread or task may use it."""
+    """A client for threads, though any thread or task may use it."""
 
     def wait_ready(self, timeout: float = STARTUP_SECONDS) -> None:
         """Block until the engines have connected, or raise `CallTimeoutError`."""
-        readiness = self._expect_engines(timeout)
-        handles.block(self._driver, readiness)
-        handles.conclude(self._driver, readiness)
+        readiness = self._carrier.start_waiting(seconds(timeout, STARTUP_SECONDS))
+        waiting.block(self._carrier, readiness)
+        waiting.conclude(self._carrier, readiness)
 
     def close(self) -> None:
         """Fail pending calls, abort streams, and release the thread, sockets and ipc files."""
-        self._close()
+        self._carrier.close()
 
     def __enter__(self) -> "Client":
         return self
@@ -229,39 +255,24 @@ class Client(_BaseClient):
     def __exit__(self, *error: object) -> None:
         self.close()
 
-    def _drive(self, link: Link) -> Driver:
-        def work() -> None:
-            try:
-                loop.run_forever()
-            finally:
-                driver.stop("the client's I/O worker has stopped")
-
-        loop = asyncio.SelectorEventLoop()
-        driver = Driver(link, loop, threading.Thread(target=work, name="ts-wire", daemon=True))
-        driver.thread.start()
-        return driver
-
-    def _leave_loop(self) -> None:
-        driver = self._driver
-        driver.loop.call_soon_threadsafe(driver.loop.stop)
-        driver.thread.join()
-        driver.detach()
-        driver.loop.close()
+    @staticmethod
+    def _home_loop() -> None:
+        return None
 
 
 @final
 class AsyncClient(_BaseClient):
-    """A client on the running event loop, with no thread in between. Close it on that loop."""
+    """A client for the running event loop. It ends with that loop at the latest."""
 
     async def wait_ready(self, timeout: float = STARTUP_SECONDS) -> None:
         """Wait until the engines have connected, or raise `CallTimeoutError`."""
-        readiness = self._expect_engines(timeout)
-        await handles.suspend(self._driver, readiness)
-        handles.conclude(self._driver, readiness)
+        readiness = self._carrier.start_waiting(seconds(timeout, STARTUP_SECONDS))
+        await waiting.suspend(self._carrier, readiness)
+        waiting.conclude(self._carrier, readiness)
 
     async def close(self) -> None:
-        """Fail pending calls, abort streams, and release the sockets and ipc files."""
-        self._close()
+        """Fail pending calls, abort streams, and release the thread, sockets and ipc files."""
+        self._carrier.close()
 
     async def __aenter__(self) -> "AsyncClient":
         return self
@@ -269,12 +280,9 @@ class AsyncClient(_BaseClient):
     async def __aexit__(self, *error: object) -> None:
         await self.close()
 
-    def _drive(self, link: Link) -> Driver:
+    @staticmethod
+    def _home_loop() -> asyncio.AbstractEventLoop:
         try:
-            loop = asyncio.get_running_loop()
+            return asyncio.get_running_loop()
         except RuntimeError:
             raise MisuseError("AsyncClient needs a running event loop; Client does not") from None
-        return Driver(link, loop, threading.current_thread())
-
-    def _leave_loop(self) -> None:
-        self._driver.detach()

@@ -1,153 +1,190 @@
-"""Runs a link on an event loop: the caller's own, or that of a worker thread."""
+"""The I/O thread, which alone touches a client's sockets and session.
 
-import asyncio
+Python raises KeyboardInterrupt, or whatever a signal handler raises, between any two bytecodes of
+the main thread. Half a multipart message, or a session that is half updated, would harm every
+other call. So a caller does one thing only: it appends a task to the inbox, which cannot be done by
+halves. No signal handler runs in the I/O thread.
+"""
+
+import atexit
 import contextlib
 import math
 import os
+import select
+import socket
 import threading
-import warnings
+import weakref
 from collections import deque
 from collections.abc import Callable
 from time import monotonic
-from typing import TypeVar
+from typing import Any, Generic, TypeVar
 
-import zmq
-
-from ts_wire.protocol.errors import ClosedError, LayoutWarning
-from ts_wire.protocol.pending import Pending
+from ts_wire.errors import WireError
+from ts_wire.protocol.errors import ClosedError, MisuseError
 from ts_wire.transport.links import Link
-from ts_wire.transport.sockets import POLLIN
+from ts_wire.transport.waiting import LIVENESS_SECONDS, wake_all
 
 _Result = TypeVar("_Result")
-_LONGEST_TIMER = 3600.0
+_TASKS_AT_ONCE = 256
+_FORKED = "a client does not survive a fork: make a new one in this process"
+
+_running: "weakref.WeakSet[Driver]" = weakref.WeakSet()
 
 
 class Driver:
-    """Serialises all use of a link. Any thread sends for itself; the loop reads and keeps time.
+    """Runs a link on a thread of its own.
 
     Attributes:
-        thread: The one that runs the loop.
+        inbox: Tasks for that thread. Each gets the time. They run even after the end.
         end: Why nothing works any more, or None.
     """
 
-    def __init__(
-        self, link: Link, loop: asyncio.AbstractEventLoop, thread: threading.Thread
-    ) -> None:
-        self.link, self.session, self.loop, self.thread = link, link.session, loop, thread
-        self.lock = threading.RLock()
+    def __init__(self, link: Link) -> None:
+        self.link, self.session = link, link.session
+        self.inbox: deque[Callable[[float], object]] = deque()
         self.end: str | None = None
-        self.process = os.getpid()
-        self._descriptors = {socket: socket.fileno() for socket in link.readers}
-        self._watched = [(descriptor, POLLIN) for descriptor in self._descriptors.values()]
-        self._abandoned: deque[Pending] = deque()
-        self._timer: asyncio.TimerHandle | None = None
-        self._timer_at = math.inf
-        link.unread.update(link.readers)
-        for descriptor in self._descriptors.values():
-            loop.add_reader(descriptor, self._on_event)
-        loop.call_soon(self._on_event)
+        self.is_forked = False
+        self._bell, self._ear = socket.socketpair()
+        self._bell.setblocking(False)
+        self._is_asleep = False
+        self._thread = threading.Thread(target=self._run, name="ts-wire", daemon=True)
+        _running.add(self)
+        self._thread.start()
 
-    def run(self, action: Callable[[float], _Result]) -> _Result:
-        """Act on the session once it knows all that has happened, so no old reply looks new."""
-        self.check_alive()
-        with self.lock:
-            if self.end is not None:
-                raise ClosedError(self.end)
-            now = monotonic()
-            try:
-                self._read(now)
-                return action(now)
-            finally:
-                self._follow_up(now)
-
-    def cancel(self, item: Pending) -> bool:
+    def post(self, task: Callable[[float], object]) -> None:
+        """Have the task run soon. This is safe anywhere, even in a finaliser."""
         try:
-            return not item.is_done and self.run(lambda now: self.session.cancel(item))
-        except ClosedError:
-            return False
+            self.inbox.append(task)
+            if self._is_asleep:
+                self._is_asleep = False
+                self._ring()
+        except BaseException:
+            self._ring()
+            raise
 
-    def abandon(self, item: Pending) -> None:
-        """Cancel from a finaliser, which may run in the middle of anything."""
-        if not item.is_done:
-            self._abandoned.append(item)
-            self._soon(self._on_event)
+    def ask(self, action: Callable[[float], _Result]) -> _Result:
+        """Run the action on the I/O thread, and return or raise what it does."""
+        self.check_open()
+        if threading.get_ident() == self._thread.ident:
+            raise MisuseError(
+                "a client cannot be used from its own I/O thread, as in a log handler"
+            )
+        question = _Question(self, action)
+        self.post(question)
+        while not question.answered.acquire(timeout=LIVENESS_SECONDS):
+            self.check_open()
+        if question.error is not None:
+            raise question.error
+        return question.result
 
-    def check_alive(self) -> None:
-        if self.process != os.getpid():
-            # The lock may have been held at the fork, and the sockets are the parent's.
-            raise ClosedError("a client does not survive a fork: make a new one in this process")
-        if self.end is None and (self.loop.is_closed() or not self.thread.is_alive()):
-            self.stop("the client's I/O worker is gone: its event loop has ended")
+    def check_open(self) -> None:
+        if self.end is not None:
+            raise ClosedError(self.end)
 
-    def warn(self) -> None:
-        """Issue warnings in a caller's thread, where a filter may turn them into exceptions."""
-        while self.link.warnings:
-            with contextlib.suppress(IndexError):
-                warnings.warn(self.link.warnings.pop(0), LayoutWarning, stacklevel=3)
+    def close(self, reason: str = "the client is closed") -> None:
+        """Fail whatever is pending, and release the sockets and the thread."""
+        # A forked child must leave its parent's sockets and files alone.
+        if not self.is_forked:
+            self.post(lambda now: self._stop(reason))
+            if threading.get_ident() != self._thread.ident:
+                self._thread.join()
 
-    def stop(self, reason: str) -> None:
-        """Fail whatever is pending, and refuse whatever comes."""
-        with self.lock:
-            if self.end is None:
-                self.end = reason
-                self.session.close(ClosedError, reason)
+    def _ring(self) -> None:
+        if not self.is_forked:
+            with contextlib.suppress(OSError):
+                self._bell.send(b"!")
 
-    def detach(self) -> None:
-        """Leave the loop. Call it on the loop's thread, or once that has ended."""
-        if self._timer is not None:
-            self._timer.cancel()
-        while self._descriptors and not self.loop.is_closed():
-            self.loop.remove_reader(self._descriptors.popitem()[1])
+    def _stop(self, reason: str) -> None:
+        self.end = self.end or reason
 
-    def _on_event(self) -> None:
-        with self.lock:
+    def _run(self) -> None:
+        try:
+            self._serve()
+        except BaseException as error:
+            self._stop(f"the client's I/O worker died of {error!r}")
+            self.link.report(ClosedError(self.end))
+        finally:
             try:
-                if self.end is None:
-                    now = monotonic()
-                    self._read(now)
-                    self._follow_up(now)
-            except Exception as error:
-                self.stop(f"the client's I/O worker died of {error!r}")
-                self.link.report(ClosedError(self.end))
-            if self.end is not None:
-                self.detach()
+                self.session.close(ClosedError, str(self.end))
+                while self.inbox:
+                    self.inbox.popleft()(monotonic())
+            finally:
+                wake_all(self.session.changed)
+                self.link.close()
+                self._bell.close()
+                self._ear.close()
+                _running.discard(self)
 
-    def _read(self, now: float) -> None:
-        unread = self.link.unread
-        signalled = dict(zmq.zmq_poll(self._watched, 0))
-        if signalled or unread:
-            for socket, read in self.link.readers.items():
-                if socket in unread or self._descriptors[socket] in signalled:
-                    unread.discard(socket)
+    def _serve(self) -> None:
+        link, session, inbox, unread = self.link, self.session, self.inbox, self.link.unread
+        readers = [(each, each.fileno(), read) for each, read in link.readers.items()]
+        poller, ear = select.poll(), self._ear.fileno()
+        for descriptor in ear, *(descriptor for _, descriptor, _ in readers):
+            poller.register(descriptor, select.POLLIN)
+        unread.update(link.readers)
+        wake_at = 0.0
+        while self.end is None:
+            self._is_asleep = True
+            seconds = 0 if inbox or unread else max(0, wake_at - monotonic())
+            signalled = dict(poller.poll(math.ceil(seconds * 1000)))
+            self._is_asleep = False
+            now = monotonic()
+            # A posted job counts as sent. But what has happened comes before what callers ask
+            # for, so that no old reply looks like the answer to a new call.
+            self._run_tasks(now, with_questions=False)
+            for each, descriptor, read in readers:
+                if descriptor in signalled or each in unread:
+                    unread.discard(each)
                     read(now)
-        while self._abandoned:
-            self.session.cancel(self._abandoned.popleft())
+            self._run_tasks(now, with_questions=True)
+            if ear in signalled:
+                self._ear.recv(4096)
+            session.advance(now)
+            wake_at = min(link.follow_up(now), session.wake_at)
+            if session.changed:
+                wake_all(session.changed)
+                session.changed.clear()
 
-    def _follow_up(self, now: float) -> None:
-        self.session.advance(now)
-        if self.link.unread:
-            self.link.recheck_input()
-            if self.link.unread:
-                self._soon(self._on_event)
-        # The timer is left alone unless it is too late, so most calls never touch it.
-        if self.session.wake_at < self._timer_at:
-            self._timer_at = self.session.wake_at
-            self._soon(self._set_timer)
+    def _run_tasks(self, now: float, *, with_questions: bool) -> None:
+        inbox = self.inbox
+        for _ in range(min(len(inbox), _TASKS_AT_ONCE)):
+            if type(inbox[0]) is _Question and not with_questions:
+                return
+            # It stays in the inbox while it runs, so that it still counts, and is never lost.
+            inbox[0](now)
+            inbox.popleft()
 
-    def _set_timer(self) -> None:
-        with self.lock:
-            if self._timer is not None:
-                self._timer.cancel()
-            if self.end is None:
-                delay = min(self._timer_at - monotonic(), _LONGEST_TIMER)
-                self._timer = self.loop.call_later(delay, self._on_timer)
 
-    def _on_timer(self) -> None:
-        with self.lock:
-            self._timer_at = math.inf
-            self._on_event()
+class _Question(Generic[_Result]):
+    __slots__ = ("_action", "_driver", "answered", "error", "result")
+    result: _Result
 
-    def _soon(self, callback: Callable[[], None]) -> None:
-        # A closed loop is noticed by whoever calls or waits next.
-        with contextlib.suppress(RuntimeError):
-            self.loop.call_soon_threadsafe(callback)
+    def __init__(self, driver: Driver, action: Callable[[float], _Result]) -> None:
+        self._driver, self._action = driver, action
+        self.error: Any = None
+        self.answered = threading.Lock()
+        self.answered.acquire()
+
+    def __call__(self, now: float) -> None:
+        try:
+            self._driver.check_open()
+            self.result = self._action(now)
+        except WireError as error:
+            self.error = error
+        self.answered.release()
+
+
+def _close_all() -> None:
+    for driver in list(_running):
+        driver.close()
+
+
+def _disown_all() -> None:
+    for driver in list(_running):
+        driver.is_forked, driver.end = True, _FORKED
+        driver.link.let_go()
+    _running.clear()
+
+
+atexit.register(_close_all)
+os.register_at_fork(after_in_child=_disown_all)

@@ -1,95 +1,37 @@
 """What `submit` returns. Each can be waited for by a thread or by a task."""
 
-import asyncio
-import contextlib
 import threading
-from collections.abc import AsyncIterator, Generator, Iterator
-from typing import Any, Generic, final
+from asyncio import CancelledError, get_running_loop
+from collections import deque
+from collections.abc import AsyncIterator, Callable, Generator, Iterator
+from typing import TYPE_CHECKING, Any, Generic, Protocol, final
 
 from ts_wire.messages.outputs import OutputRow
 from ts_wire.protocol.errors import MisuseError
-from ts_wire.protocol.pending import AnyReply_co, CallResult, Pending, Stream, result_of
-from ts_wire.transport.driver import Driver
-
-_LIVENESS_SECONDS = 0.5
-
-
-def _has_news(item: Pending) -> bool:
-    return item.is_done or (isinstance(item, Stream) and bool(item.rows))
+from ts_wire.protocol.pending import Pending, Stream
+from ts_wire.protocol.results import AnyReply_co, CallResult
+from ts_wire.transport.waiting import Owner, TaskWaiter, block, conclude, suspend, task_waiter
 
 
-def _check_unwatched(item: Pending) -> None:
-    if item.wake is not None:
-        raise MisuseError(f"another thread or task is waiting for {item.name}")
+class StreamOwner(Owner, Protocol):
+    def abandon(self, stream: Stream) -> None:
+        """Cancel without waiting. A finaliser calls this, in the middle of anything."""
 
+    def fetch_overflow(self, stream: Stream) -> None:
+        """Have the overflow moved to the rows soon."""
 
-def check_may_block(driver: Driver) -> None:
-    driver.check_alive()
-    if threading.current_thread() is driver.thread and driver.end is None:
-        raise MisuseError("blocking here would stop the client's own event loop: use await")
-
-
-def block(driver: Driver, item: Pending) -> None:
-    """Wait in this thread until the item has news. An interruption cancels it."""
-    with driver.lock:
-        if _has_news(item):
-            return
-        _check_unwatched(item)
-        signal = threading.Lock()
-        signal.acquire()
-        item.wake = signal.release
-    try:
-        while not signal.acquire(timeout=_LIVENESS_SECONDS):
-            driver.check_alive()
-    except BaseException:
-        driver.cancel(item)
-        raise
-
-
-async def suspend(driver: Driver, item: Pending) -> None:
-    """Wait in this task until the item has news. Cancelling the task cancels it."""
-    loop = asyncio.get_running_loop()
-    driver.check_alive()
-    future, thread = loop.create_future(), threading.get_ident()
-
-    def resolve() -> None:
-        if not future.done():
-            future.set_result(None)
-
-    def wake() -> None:
-        # The waiter's loop may have been closed under it.
-        with contextlib.suppress(RuntimeError):
-            if threading.get_ident() == thread:
-                resolve()
-            else:
-                loop.call_soon_threadsafe(resolve)
-
-    with driver.lock:
-        if _has_news(item):
-            return
-        _check_unwatched(item)
-        item.wake = wake
-    try:
-        await future
-    except asyncio.CancelledError:
-        driver.cancel(item)
-        raise
-
-
-def conclude(driver: Driver, item: Pending) -> None:
-    driver.warn()
-    if item.error is not None:
-        raise item.error
+    def catch_up(self, stream: Stream) -> None:
+        """Wait until the job has been sent, if it can be sent now."""
 
 
 @final
 class ExecutionHandle(Generic[AnyReply_co]):
     """A call that is under way. Get its result once, with `wait()` or `await`."""
 
-    __slots__ = ("_call", "_driver", "_unused")
+    __slots__ = ("_call", "_owner", "_unused")
 
-    def __init__(self, driver: Driver, call: Pending) -> None:
-        self._driver, self._call = driver, call
+    def __init__(self, owner: Owner, call: Pending) -> None:
+        self._owner, self._call = owner, call
         self._unused = threading.Lock()
 
     @property
@@ -103,7 +45,7 @@ class ExecutionHandle(Generic[AnyReply_co]):
 
     def cancel(self) -> bool:
         """Give the call up; False if it had ended. Engines that have it still carry it out."""
-        return self._driver.cancel(self._call)
+        return self._owner.cancel(self._call)
 
     def wait(self) -> CallResult[AnyReply_co]:
         """Block until every engine has answered.
@@ -112,14 +54,14 @@ class ExecutionHandle(Generic[AnyReply_co]):
             CallError: There is no result, and the subclass says why.
             MisuseError: The handle was used before.
         """
-        check_may_block(self._driver)
+        self._owner.check_may_block()
         self._use()
-        block(self._driver, self._call)
+        block(self._owner, self._call)
         return self._result()
 
     def __await__(self) -> Generator[Any, None, CallResult[AnyReply_co]]:
         self._use()
-        yield from suspend(self._driver, self._call).__await__()
+        yield from suspend(self._owner, self._call).__await__()
         return self._result()
 
     def __repr__(self) -> str:
@@ -130,8 +72,85 @@ class ExecutionHandle(Generic[AnyReply_co]):
             raise MisuseError(f"the handle of {self._call.name} was waited for already")
 
     def _result(self) -> CallResult[AnyReply_co]:
-        conclude(self._driver, self._call)
-        return result_of(self._call.replies)
+        conclude(self._owner, self._call)
+        assert self._call.result is not None
+        return self._call.result
+
+
+class _Reader:
+    """Reads one stream's rows.
+
+    As an iterator it yields the queue of rows, each time that there is one in it. The row itself is
+    taken by `map`, in C. So no interrupt can land between taking a row and handing it over.
+    """
+
+    __slots__ = ("_owner", "_stream")
+
+    def __init__(self, owner: StreamOwner, stream: Stream) -> None:
+        self._owner, self._stream = owner, stream
+
+    def rows(self) -> Iterator[OutputRow]:
+        return map(deque.popleft, self)
+
+    def __iter__(self) -> "_Reader":
+        return self
+
+    def __aiter__(self) -> "_Reader":
+        return self
+
+    def __next__(self) -> deque[OutputRow]:
+        owner, stream = self._owner, self._stream
+        if not stream.rows:
+            owner.check_may_block()
+            if stream.overflow is not None:
+                owner.fetch_overflow(stream)
+            block(owner, stream)
+            if not stream.rows:
+                conclude(owner, stream)
+                raise StopIteration
+        return stream.rows
+
+    async def __anext__(self) -> OutputRow:
+        """This is `suspend` written out, since it runs for every token."""
+        stream = self._stream
+        rows = stream.rows
+        while not rows:
+            waiter = stream.waiter
+            if stream.is_done:
+                if rows:
+                    break
+                conclude(self._owner, stream)
+                raise StopAsyncIteration
+            if (
+                type(waiter) is not TaskWaiter
+                or waiter.callback is not None
+                or waiter._loop is not get_running_loop()
+            ):
+                task_waiter(self._owner, stream)
+                continue
+            if stream.overflow is not None:
+                self._owner.fetch_overflow(stream)
+            try:
+                await waiter
+            except CancelledError:
+                self._owner.cancel(stream)
+                raise
+        # Python runs signal handlers after a call, such as popleft(), but not after a deletion.
+        row = rows[0]
+        del rows[0]
+        return row
+
+
+class _Loop(_Reader):
+    """One loop over a stream. A `break` drops it, even if the stream itself is still held."""
+
+    __slots__ = ("_handle",)
+
+    def __init__(self, handle: "TokenStream") -> None:
+        self._owner, self._stream, self._handle = handle._owner, handle._stream, handle
+
+    def __del__(self) -> None:
+        _abandon(self)
 
 
 @final
@@ -141,8 +160,8 @@ class TokenStream:
     Leaving the loop or a `with` block early, or dropping the stream, aborts the request.
     """
 
-    def __init__(self, driver: Driver, stream: Stream) -> None:
-        self._driver, self._stream = driver, stream
+    def __init__(self, owner: StreamOwner, stream: Stream) -> None:
+        self._owner, self._stream = owner, stream
 
     @property
     def rid(self) -> str:
@@ -152,23 +171,29 @@ class TokenStream:
     @property
     def engine(self) -> int | None:
         """The engine that runs it. None before it is sent, or if a controller chooses."""
+        self._owner.catch_up(self._stream)
         return next((index for index in self._stream.sent_to if index >= 0), None)
 
     def cancel(self) -> bool:
         """Abort the request; False if it had ended."""
-        return self._driver.cancel(self._stream)
+        return self._owner.cancel(self._stream)
 
-    def __next__(self) -> OutputRow:
-        check_may_block(self._driver)
-        block(self._driver, self._stream)
-        return self._take(StopIteration)
+    if TYPE_CHECKING:
+
+        def __next__(self) -> OutputRow: ...
+
+    else:
+
+        @property
+        def __next__(self) -> Callable[[], OutputRow]:
+            # A property, so that what `next` calls is written in C. See `_Reader`.
+            return _Reader(self._owner, self._stream).rows().__next__
 
     async def __anext__(self) -> OutputRow:
-        await suspend(self._driver, self._stream)
-        return self._take(StopAsyncIteration)
+        return await anext(_Reader(self._owner, self._stream))
 
     def __iter__(self) -> Iterator[OutputRow]:
-        return _Loop(self)
+        return _Loop(self).rows()
 
     def __aiter__(self) -> AsyncIterator[OutputRow]:
         return _Loop(self)
@@ -186,36 +211,11 @@ class TokenStream:
         self.cancel()
 
     def __del__(self) -> None:
-        self._abandon()
-
-    def _abandon(self) -> None:
-        self._driver.abandon(self._stream)
-
-    def _take(self, end: type[Exception]) -> OutputRow:
-        with self._driver.lock:
-            if self._stream.rows:
-                return self._stream.take()
-        conclude(self._driver, self._stream)
-        raise end
+        _abandon(self)
 
 
-class _Loop:
-    """One loop over a stream. A `break` drops it, even if the stream itself is still held."""
-
-    def __init__(self, stream: TokenStream) -> None:
-        self._stream = stream
-
-    def __iter__(self) -> "_Loop":
-        return self
-
-    def __aiter__(self) -> "_Loop":
-        return self
-
-    def __next__(self) -> OutputRow:
-        return next(self._stream)
-
-    async def __anext__(self) -> OutputRow:
-        return await anext(self._stream)
-
-    def __del__(self) -> None:
-        self._stream._abandon()
+def _abandon(holder: TokenStream | _Loop) -> None:
+    # An interrupt may have left the holder half built.
+    stream = getattr(holder, "_stream", None)
+    if stream is not None and not stream.is_done:
+        holder._owner.abandon(stream)

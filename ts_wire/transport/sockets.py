@@ -22,14 +22,16 @@ LOOPBACK = "tcp://127.0.0.1:*"
 # Plain integers: pyzmq's enums cost a microsecond for each operation on them.
 NOBLOCK, POLLIN, POLLOUT = int(zmq.NOBLOCK), int(zmq.POLLIN), int(zmq.POLLOUT)
 _MORE = NOBLOCK | int(zmq.SNDMORE)
-_LINGER_MS = 500
+_EVENTS, _SOURCE = int(zmq.EVENTS), int(zmq.SRCFD)
+LINGER_SECONDS = 0.5
+_GREETING_MS = 5000
 _WILDCARD_HOSTS = ("*", "0.0.0.0", "[::]")
 # The kernel's own probes notice a host that has vanished, and no peer sees a message.
 _KEEPALIVE = {
     zmq.TCP_KEEPALIVE: 1,
-    zmq.TCP_KEEPALIVE_IDLE: 10,
-    zmq.TCP_KEEPALIVE_INTVL: 5,
-    zmq.TCP_KEEPALIVE_CNT: 3,
+    zmq.TCP_KEEPALIVE_IDLE: 5,
+    zmq.TCP_KEEPALIVE_INTVL: 3,
+    zmq.TCP_KEEPALIVE_CNT: 5,
 }
 
 
@@ -50,7 +52,7 @@ class Sockets:
         except zmq.ZMQError as error:
             raise AddressError(f"cannot open a socket: {error}") from None
         self._files[socket] = None
-        socket.set(zmq.LINGER, _LINGER_MS)
+        socket.set(zmq.LINGER, int(LINGER_SECONDS * 1000))
         socket.set(zmq.SNDHWM, queue)
         socket.set(zmq.BACKLOG, 1024)
         for option, value in _KEEPALIVE.items():
@@ -73,6 +75,10 @@ class Sockets:
             if path is not None:
                 _check_vacant(path)
             socket.set(zmq.IPV6, address.startswith("tcp://["))
+            # ZMQ takes what it does not understand, such as an HTTP request, for its oldest
+            # protocol, and deals that peer its share of the messages. With a domain it hangs up.
+            socket.set(zmq.ZAP_DOMAIN, b"ts-wire")
+            socket.set(zmq.HANDSHAKE_IVL, _GREETING_MS)
             socket.bind(address.replace("tcp://localhost:", "tcp://127.0.0.1:"))
         except (zmq.ZMQError, OSError) as error:
             raise AddressError(f"cannot bind {address!r}: {_reason(error)}") from None
@@ -80,7 +86,7 @@ class Sockets:
             self._files[socket] = os.path.abspath(path)
             return f"ipc://{self._files[socket]}" if not os.path.isabs(path) else address
         bound = socket.get_string(zmq.LAST_ENDPOINT)
-        if address.startswith("tcp://") and _host(address) in _WILDCARD_HOSTS:
+        if is_wildcard(address):
             return f"tcp://{sockets.gethostname()}:{bound.rpartition(':')[2]}"
         return bound
 
@@ -122,6 +128,11 @@ def beside(address: str) -> str:
     return f"tcp://{_host(address)}:*" if address.startswith("tcp://") else "ipc://*"
 
 
+def is_wildcard(address: str) -> bool:
+    """Return whether the address stands for all of this host's interfaces."""
+    return address.startswith("tcp://") and _host(address) in _WILDCARD_HOSTS
+
+
 def is_local(address: str) -> bool:
     """Return whether only this host can reach the address."""
     if not address.startswith("tcp://") or _host(address) == "localhost":
@@ -149,6 +160,18 @@ def receive(socket: Socket) -> Frames | None:
         return None
 
 
+def receive_with_source(socket: Socket) -> tuple[int, Frames] | None:
+    """Return a message, after the descriptor of the connection that it came on."""
+    if not events(socket) & POLLIN:
+        return None
+    frame = socket.recv(NOBLOCK, copy=False)
+    frames = [frame.bytes]
+    while frame.more:
+        frame = socket.recv(NOBLOCK, copy=False)
+        frames.append(frame.bytes)
+    return int(frame.get(_SOURCE)), frames
+
+
 def send(socket: Socket, frames: Sequence[bytes]) -> bool:
     """Queue a message, or return False if there is no room. One for a peer that left is dropped."""
     for _ in range(2):
@@ -168,7 +191,7 @@ def send(socket: Socket, frames: Sequence[bytes]) -> bool:
 
 
 def events(socket: Socket) -> int:
-    return int(socket.get(zmq.EVENTS))
+    return int(socket.get(_EVENTS))
 
 
 def _host(address: str) -> str:
