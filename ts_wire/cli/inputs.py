@@ -144,4 +144,4 @@ def naming(source: Input) -> Iterator[None]:
 def nothing_found(source: Input) -> str:
     if source.text is not None:
         return f"{source.name} is neither a file nor a message in a form that ts-wire reads"
-    return f"no TokenSpeed message found in {source.name}"
+    return f"no TokenSpeed or vLLM message found in {source.name}"

@@ -2,9 +2,9 @@
 
 import contextlib
 import time
-from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal, TypeAlias
 
 import zmq
@@ -17,12 +17,16 @@ from ts_wire.protocol.pending import Frames
 from ts_wire.transport.links import Addresses
 from ts_wire.transport.monitor import Monitor
 from ts_wire.transport.problems import Problems
-from ts_wire.transport.sockets import POLLIN, Socket, Sockets, beside, check_address, receive, send
+from ts_wire.transport.sockets import Socket, Sockets, beside, check_address, receive, send
+from ts_wire.transport.tap_poller import TapPoller
 
 Observer: TypeAlias = Callable[[CapturedMessage], None]
 _MESSAGES_AT_ONCE = 256
+# A ROUTER always claims to have room, so a blocked route is simply tried again this soon.
+_RETRY_SECONDS = 0.005
 # Outputs travel on another connection than the news that an engine has left.
 _LAST_WORDS_SECONDS = 0.05
+_MOST_LAST_WORDS = 1 << 16
 
 
 @dataclass(slots=True, eq=False)
@@ -38,39 +42,41 @@ class _Route:
     blocked: Frames | None = None
 
 
-class Tap(ABC):
+class Tap:
     """The frontend sees one engine-side connection for each real one, so it sees deaths too."""
 
     def __init__(self, observe: Observer) -> None:
         self._observe = observe
         self._sockets, self._problems = Sockets(most_engines=1024), Problems()
-        self._routes: list[_Route] = []
-
-    @abstractmethod
-    def _watched(self) -> list[Socket]:
-        """Return the sockets, other than those of routes, that `_attend` reads."""
-
-    @abstractmethod
-    def _attend(self) -> None: ...
+        self._poller = TapPoller()
+        self._blocked: dict[_Route, None] = {}
 
     def relay(self, timeout: float) -> None:
         """Wait for traffic for at most `timeout` seconds, and forward it."""
-        wanted = dict.fromkeys(self._watched(), POLLIN)
-        is_blocked = False
-        for route in self._routes:
-            if route.blocked is None:
-                wanted[route.source] = POLLIN
-            is_blocked |= route.blocked is not None
-        # A ROUTER always claims to have room, so a blocked route is simply tried again soon.
-        zmq.zmq_poll(list(wanted.items()), 5 if is_blocked else int(timeout * 1000))
-        self._attend()
-        for route in self._routes:
-            self._forward(route, _MESSAGES_AT_ONCE)
+        self._poller.poll(min(timeout, _RETRY_SECONDS) if self._blocked else timeout)
+        for route in list(self._blocked):
+            self._forward(route)
 
     def close(self) -> None:
+        self._poller.close()
         self._sockets.close()
 
-    def _forward(self, route: _Route, most: int = 1 << 16) -> None:
+    def _add_route(self, route: _Route) -> None:
+        self._poller.watch(route.source, partial(self._forward, route))
+
+    def _remove_route(self, route: _Route) -> None:
+        self._poller.forget(route.source)
+        self._blocked.pop(route, None)
+
+    def _send(self, socket: Socket, frames: Frames) -> bool:
+        is_sent = send(socket, frames)
+        self._poller.touch(socket)
+        return is_sent
+
+    def _forward(self, route: _Route, most: int = _MESSAGES_AT_ONCE) -> None:
+        if route in self._blocked:
+            del self._blocked[route]
+            self._add_route(route)
         for _ in range(most):
             frames, route.blocked = route.blocked, None
             is_new = frames is None
@@ -82,9 +88,11 @@ class Tap(ABC):
                     frames = frames[1:]
                 self._show(frames, route.name, route.sender, route.engine)
             envelope = [route.identity] if route.identity and route.sender == "frontend" else []
-            if not send(route.target, [*envelope, *frames]):
-                route.blocked = frames
+            if not self._send(route.target, [*envelope, *frames]):
+                route.blocked, self._blocked[route] = frames, None
+                self._poller.forget(route.source)
                 return
+        self._poller.touch(route.source)
 
     def _show(
         self,
@@ -109,6 +117,9 @@ class InternalTap(Tap):
         self._monitors = Monitor(sockets, self._input), Monitor(sockets, self._output)
         self._inputs: list[Socket] = []
         self._outputs: list[Socket] = []
+        self._routes: list[_Route] = []
+        for monitor in self._monitors:
+            self._poller.watch(monitor.socket, self._attend)
         try:
             check_address(frontend.input)
             check_address(frontend.output)
@@ -117,9 +128,6 @@ class InternalTap(Tap):
         except WireError:
             self.close()
             raise
-
-    def _watched(self) -> list[Socket]:
-        return [monitor.socket for monitor in self._monitors]
 
     def _attend(self) -> None:
         sides = (
@@ -131,19 +139,26 @@ class InternalTap(Tap):
                 if departed is None:
                     twins.append(self._sockets.open(kind))
                     self._sockets.connect(twins[-1], address)
+                    self._reroute()
                 else:
                     for route in self._routes:
                         if route.sender == "engine":
-                            self._forward(route)
-                    self._sockets.discard(twins.pop())
-                self._reroute()
+                            self._forward(route, _MOST_LAST_WORDS)
+                    twin = twins.pop()
+                    self._reroute()
+                    self._sockets.discard(twin)
 
     def _reroute(self) -> None:
         """Every output takes the first connection, which keeps them in order."""
         routes = [_Route(twin, self._input, "input", "frontend") for twin in self._inputs]
         routes += [_Route(self._output, twin, "output", "engine") for twin in self._outputs[:1]]
         kept = {(route.source, route.target): route for route in self._routes}
-        self._routes = [kept.get((route.source, route.target), route) for route in routes]
+        routes = [kept.get((route.source, route.target), route) for route in routes]
+        for route in set(self._routes) - set(routes):
+            self._remove_route(route)
+        for route in set(routes) - set(self._routes):
+            self._add_route(route)
+        self._routes = routes
 
 
 @dataclass(slots=True)
@@ -155,7 +170,6 @@ class _Guest:
     sockets: list[Socket]
     monitors: list[Monitor]
     routes: list[_Route]
-    left_at: float | None = None
 
 
 class GatewayTap(Tap):
@@ -166,6 +180,9 @@ class GatewayTap(Tap):
         self._frontend, self._listen = frontend, listen
         self._door = self._sockets.open(zmq.ROUTER)
         self._guests: dict[bytes, _Guest] = {}
+        # When each engine that has hung up is to be dismissed.
+        self._leaving: dict[bytes, float] = {}
+        self._poller.watch(self._door, self._answer_door)
         try:
             check_address(frontend)
             self.address = self._sockets.bind(self._door, listen)
@@ -174,24 +191,22 @@ class GatewayTap(Tap):
             raise
 
     def relay(self, timeout: float) -> None:
-        is_anyone_leaving = any(guest.left_at for guest in self._guests.values())
-        super().relay(min(timeout, _LAST_WORDS_SECONDS) if is_anyone_leaving else timeout)
-
-    def _watched(self) -> list[Socket]:
-        sockets = [self._door]
-        for guest in self._guests.values():
-            sockets += [guest.greeter, *(monitor.socket for monitor in guest.monitors)]
-        return sockets
-
-    def _attend(self) -> None:
-        for identity, guest in list(self._guests.items()):
-            while (frames := receive(guest.greeter)) is not None:
-                self._show(frames, "handshake", "frontend", guest.index)
-                send(self._door, [identity, *self._redirected(identity, guest, frames)])
-            if any([monitor.saw_departure() for monitor in guest.monitors]):  # noqa: C419
-                guest.left_at = guest.left_at or time.monotonic()
-            if guest.left_at and time.monotonic() >= guest.left_at + _LAST_WORDS_SECONDS:
+        super().relay(min(timeout, _LAST_WORDS_SECONDS) if self._leaving else timeout)
+        for identity, deadline in list(self._leaving.items()):
+            if time.monotonic() >= deadline:
                 self._dismiss(identity)
+
+    def _pass_invitation(self, identity: bytes) -> None:
+        guest = self._guests[identity]
+        while (frames := receive(guest.greeter)) is not None:
+            self._show(frames, "handshake", "frontend", guest.index)
+            self._send(self._door, [identity, *self._redirected(identity, guest, frames)])
+
+    def _check_departure(self, identity: bytes, monitor: Monitor) -> None:
+        if monitor.saw_departure():
+            self._leaving.setdefault(identity, time.monotonic() + _LAST_WORDS_SECONDS)
+
+    def _answer_door(self) -> None:
         while (frames := receive(self._door)) is not None:
             self._greet(frames[0], frames[1:])
 
@@ -206,8 +221,9 @@ class GatewayTap(Tap):
             greeter = self._sockets.open(zmq.DEALER, identity=identity)
             self._sockets.connect(greeter, self._frontend)
             self._guests[identity] = _Guest(index, greeter, [], [], [])
+            self._poller.watch(greeter, partial(self._pass_invitation, identity))
         self._show(frames, "handshake", "engine", index)
-        send(self._guests[identity].greeter, frames)
+        self._send(self._guests[identity].greeter, frames)
 
     def _redirected(self, identity: bytes, guest: _Guest, frames: Frames) -> Frames:
         sockets = self._sockets
@@ -218,7 +234,11 @@ class GatewayTap(Tap):
             twin_input = sockets.open(zmq.DEALER, identity=identity)
             twin_output = sockets.open(zmq.PUSH)
             guest.sockets += [input, output, twin_output, twin_input]
-            guest.monitors += [Monitor(sockets, input), Monitor(sockets, twin_input)]
+            for watched in input, twin_input:
+                guest.monitors.append(monitor := Monitor(sockets, watched))
+                self._poller.watch(
+                    monitor.socket, partial(self._check_departure, identity, monitor)
+                )
             invitation.addresses.inputs[0] = sockets.bind(input, beside(self._listen))
             invitation.addresses.outputs[0] = sockets.bind(output, beside(self._listen))
             sockets.connect(twin_input, real_input)
@@ -232,16 +252,20 @@ class GatewayTap(Tap):
             _Route(output, twin_output, "output", "engine", guest.index),
         ]
         guest.routes += routes
-        self._routes += routes
+        for route in routes:
+            self._add_route(route)
         return [*frames[:-1], invitation.encode()]
 
     def _dismiss(self, identity: bytes) -> None:
         guest = self._guests.pop(identity)
+        self._leaving.pop(identity, None)
         for route in guest.routes:
-            self._forward(route)
-            self._routes.remove(route)
+            self._forward(route, _MOST_LAST_WORDS)
+            self._remove_route(route)
         for monitor in guest.monitors:
+            self._poller.forget(monitor.socket)
             monitor.close()
+        self._poller.forget(guest.greeter)
         self._sockets.discard(guest.greeter, flush=False)
         for socket in guest.sockets:
             self._sockets.discard(socket)
