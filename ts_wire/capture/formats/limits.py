@@ -8,7 +8,9 @@ MESSAGE_BYTES = 512 * MEBIBYTE
 MESSAGE_FRAMES = 1 << 20
 # A line, and a message whose end shows only as it is read: bare bytes, or a value in text.
 UNFRAMED_BYTES = 128 * MEBIBYTE
-VALUE_LINES = 2_000_000
+VALUE_LINES = 1_000_000
+# In bare bytes, broken messages after these are only counted: explaining one takes long.
+BROKEN_MESSAGES = 1_000
 # Compressed data may expand by this factor, and by this many bytes more.
 EXPANSION_FACTOR = 100
 EXPANSION_BYTES = 256 * MEBIBYTE

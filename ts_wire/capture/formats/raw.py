@@ -35,6 +35,7 @@ _ZMTP = re.compile(
     re.DOTALL,
 )
 _FIRST_WINDOW = 1 << 10
+_LONGEST_TAG = 128
 # Broken messages may make us read this much in vain, and this many times the good bytes more.
 _WASTE_BYTES, _WASTE_FACTOR = 1 << 24, 4
 
@@ -68,7 +69,14 @@ def read_raw(chunks: Iterable[bytes], coverage: Coverage) -> Iterator[CapturedMe
     if mangled.is_reported_as_mangled(head, coverage):
         return
     if recognition.starts_like_message(head) or not _ZMTP.match(head):
-        yield from map(CapturedMessage, split_raw(chain([head], rest)))
+        splitter = _Splitter(chain([head], rest))
+        yield from map(CapturedMessage, splitter)
+        if splitter.broken > limits.BROKEN_MESSAGES:
+            coverage.findings.fault(
+                "limit",
+                f"{splitter.broken:,} messages are cut off or broken, and those past the limit of "
+                f"{limits.BROKEN_MESSAGES:,} are left out",
+            )
         return
     from ts_wire.capture.formats.zmtp import ZmtpReader
 
@@ -98,6 +106,10 @@ class _Splitter:
         self._chunks, self._data, self._is_all = iter(chunks), b"", False
         # How much more may be read past the end of broken messages. It keeps the work linear.
         self._allowance = _WASTE_BYTES
+        # No known tag starts in this range of the data, so no search need pass over it again.
+        self._searched = range(0)
+        self._ends_at_next_tag = False
+        self.broken = 0
 
     def __iter__(self) -> Iterator[list[bytes]]:
         at = passed = 0
@@ -106,7 +118,10 @@ class _Splitter:
             start = at + 1 if _has_type_byte(data, at) else at
             end = self._end_of_message(start) if start < len(data) else None
             if end is not None and (self._is_all or end + len(ENGINE_CORE_DEAD) <= len(data)):
-                yield [data[at:start], data[start:end]] if start > at else [data[at:end]]
+                if self._ends_at_next_tag:
+                    self.broken += 1
+                if not self._ends_at_next_tag or self.broken <= limits.BROKEN_MESSAGES:
+                    yield [data[at:start], data[start:end]] if start > at else [data[at:end]]
                 self._allowance += _WASTE_FACTOR * (end - at)
                 at = end
             elif len(data) - at > limits.UNFRAMED_BYTES:
@@ -126,33 +141,42 @@ class _Splitter:
             more.append(next(self._chunks, b""))
             wanted, self._is_all = wanted - len(more[-1]), not more[-1]
         self._data = b"".join(more)
+        self._searched = range(self._searched.start - at, self._searched.stop - at)
 
     def _end_of_message(self, start: int) -> int | None:
         """Return None if that depends on bytes to come."""
-        data = self._data
+        data, self._ends_at_next_tag = self._data, False
         if data.startswith(ENGINE_CORE_DEAD, start):
             return start + len(ENGINE_CORE_DEAD)
         if is_pickle(data[start : start + 3] + b"."):
             return _end_of_pickle(data, start, self._is_all)
         stop = len(data)
-        if self._allowance < 0 and (following := _NEXT_MESSAGE.search(data, start + 1)):
-            stop = following.start()
+        if self._allowance < 0 and (following := self._next_tag(start + 1)):
+            stop = following
         end, reached = _end_of_value(data, start, stop)
         if end is not None:
             inner = _NEXT_MESSAGE.search(data, start + 1, end)
             if inner and _is_broken(data[start:end]):
                 self._allowance -= end - inner.start()
+                self._ends_at_next_tag = True
                 return inner.start()
             if end == len(data) or _starts_another(data, end):
                 return end
         may_go_on = end is None and reached == len(data) and not self._is_all
         if may_go_on and reached - start <= limits.UNFRAMED_BYTES:
             return None
-        following = _NEXT_MESSAGE.search(data, end or start + 1)
+        following = stop if end is None and stop < len(data) else self._next_tag(end or start + 1)
         if following is None:
             return len(data) if self._is_all else None
-        self._allowance -= max(0, reached - following.start())
-        return following.start()
+        self._allowance -= max(0, reached - following)
+        self._ends_at_next_tag = True
+        return following
+
+    def _next_tag(self, start: int) -> int | None:
+        first = self._searched.stop if start in self._searched else start
+        match = _NEXT_MESSAGE.search(self._data, first)
+        self._searched = range(start, match.start() if match else len(self._data) - _LONGEST_TAG)
+        return None if match is None else match.start()
 
 
 def _has_type_byte(data: bytes, at: int) -> bool:
