@@ -19,6 +19,7 @@ COMMANDS = {
     "record": "attach to a running frontend or gateway, and show and record its traffic",
     "tap": "watch and record the traffic between a frontend and its engines",
     "engine": "run simulated engines",
+    "check": "find out whether an engine keeps the rules",
     "schema": "show, export and check descriptions of the protocol",
     "sample": "print a seeded corpus of messages",
 }

@@ -1,18 +1,27 @@
 """Tools for testing programs that speak the protocol, with no GPU."""
 
+import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from ts_wire.rules.referee import Breach
+    from ts_wire.testing.conformance.checker import EngineCheck
+    from ts_wire.testing.conformance.report import CheckReport, Verdict
     from ts_wire.testing.engine import SimulatedEngine
 else:
 
     def __getattr__(name: str) -> object:
         # Those who only want `strategies` should not pay for ZMQ.
-        if name == "SimulatedEngine":
-            from ts_wire.testing.engine import SimulatedEngine
-
-            return SimulatedEngine
+        if name in _MODULES:
+            return getattr(importlib.import_module(_MODULES[name]), name)
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 
-__all__ = ["SimulatedEngine"]
+_MODULES = {
+    "Breach": "ts_wire.rules.referee",
+    "CheckReport": "ts_wire.testing.conformance.report",
+    "EngineCheck": "ts_wire.testing.conformance.checker",
+    "SimulatedEngine": "ts_wire.testing.engine",
+    "Verdict": "ts_wire.testing.conformance.report",
+}
+__all__ = ["Breach", "CheckReport", "EngineCheck", "SimulatedEngine", "Verdict"]

@@ -160,8 +160,11 @@ class Follower:
                 said = quoted(reply.outcome().message)
                 text = f"{tag} was refused ({said}), though nothing stood in its way"
         if possible and is_wrong:
+            text += "" if revision is None else f" (by the rules of {revision.name})"
             self._report(Breach(rule, text, index, (*self._last_change, ask.index)))
-            self._possible, self.silenced_by = set(), None
+            # A wrong answer to a query takes back no promise that an earlier reply made.
+            if not query:
+                self._possible, self.silenced_by = set(), None
 
     def _switch(self, ask: Ask, index: int, revision: Revision | None) -> None:
         if isinstance(ask.request, states.Resume) and ask.ranks and all(ask.answers):

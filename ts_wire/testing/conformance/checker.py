@@ -1,0 +1,244 @@
+"""`EngineCheck`, which `ts-wire check` runs too."""
+
+import contextlib
+import os
+from collections.abc import Callable, Collection, Iterable, Iterator
+from pathlib import Path
+from typing import final
+
+from ts_wire.capture import Capture, RecordingWriter
+from ts_wire.codec.faults import nearest
+from ts_wire.protocol.errors import ClosedError, MisuseError
+from ts_wire.rules.states import REVISIONS
+from ts_wire.testing.conformance import playback
+from ts_wire.testing.conformance.exchange import HaltError
+from ts_wire.testing.conformance.frontend import Frontend
+from ts_wire.testing.conformance.fuzzing import Fuzzer
+from ts_wire.testing.conformance.report import CheckReport, Verdict
+from ts_wire.testing.conformance.rig import Rig, Settings, Starter
+from ts_wire.testing.conformance.scenarios import SCENARIOS, Scenario, SkipError
+from ts_wire.testing.conformance.sequences import KINDS, Kind
+from ts_wire.text import counted, quoted
+from ts_wire.transport import Addresses
+from ts_wire.transport.sockets import LOOPBACK, beside
+
+TIMEOUT, CONNECT_TIMEOUT, SHRINK_SECONDS = 10.0, 120.0, 600.0
+_GONE = "the engine has died, or no longer runs jobs"
+
+
+@final
+class EngineCheck:
+    """Takes the place of a frontend, and finds out whether an engine keeps the rules.
+
+    Make one with `internal` or `gateway`, and close it. Both take:
+
+    Args:
+        start: Starts the engine, at first and again after the fuzzer has killed it: a shell
+            command, or a function from `addresses` to a context manager. Or start it yourself.
+        engines: How many ranks there are. By default it is worked out.
+        revision: `release-0.1.1` or `revision-1`. By default it is worked out.
+        max_model_len: The gateway link's engines register it.
+        timeout: The seconds of silence after which the engine owes an answer.
+        connect_timeout: The seconds that it may take to connect.
+
+    Attributes:
+        on_verdict: Is called with each verdict as soon as it is reached.
+
+    `run`, `fuzz` and `replay` raise a `CallError` if no engine connects.
+    """
+
+    def __init__(self, rig: Rig) -> None:
+        self.on_verdict: Callable[[Verdict], object] = lambda verdict: None
+        self._rig = rig
+        self._is_closed = False
+
+    @classmethod
+    def internal(
+        cls,
+        *,
+        input: str = LOOPBACK,
+        output: str = LOOPBACK,
+        start: Starter | None = None,
+        engines: int | None = None,
+        revision: str | None = None,
+        max_model_len: int | None = None,
+        timeout: float = TIMEOUT,
+        connect_timeout: float = CONNECT_TIMEOUT,
+    ) -> "EngineCheck":
+        """Bind the internal link."""
+        settings = _settings(start, engines, revision, max_model_len, timeout, connect_timeout)
+        return cls(Rig(Addresses(input, output), settings))
+
+    @classmethod
+    def gateway(
+        cls,
+        *,
+        handshake: str = LOOPBACK,
+        start: Starter | None = None,
+        engines: int | None = None,
+        revision: str | None = None,
+        max_model_len: int | None = None,
+        timeout: float = TIMEOUT,
+        connect_timeout: float = CONNECT_TIMEOUT,
+    ) -> "EngineCheck":
+        """Bind the gateway link."""
+        settings = _settings(start, engines, revision, max_model_len, timeout, connect_timeout)
+        return cls(Rig(Addresses(beside(handshake), beside(handshake), handshake), settings))
+
+    @property
+    def addresses(self) -> Addresses:
+        """Where the engine connects, with wildcards filled in."""
+        return self._rig.link.addresses
+
+    def run(
+        self,
+        *scenarios: str,
+        skip: Collection[str] = (),
+        save: str | os.PathLike[str] | None = None,
+    ) -> CheckReport:
+        """Play the named scenarios, or all. The engine ends up awake, unpaused and unchanged.
+
+        Args:
+            save: Write the whole conversation there, as a recording.
+        """
+        for name in [*scenarios, *skip]:
+            _check_name("scenario", name, SCENARIOS)
+        chosen = [SCENARIOS[name] for name in scenarios or SCENARIOS]
+        with contextlib.nullcontext() if save is None else RecordingWriter(save) as recording:
+            report = self._report(self._play(each, each.name in skip) for each in chosen)
+            if recording is not None:
+                for message in self._frontend.transcript.values():
+                    recording.write(message)
+        return report
+
+    def fuzz(
+        self,
+        sequences: int,
+        *,
+        seed: int = 0,
+        kinds: Collection[Kind] = KINDS,
+        save: str | os.PathLike[str] | None = None,
+        keep_going: bool = False,
+        shrink_seconds: float = SHRINK_SECONDS,
+    ) -> CheckReport:
+        """Send generated sequences of requests. This may kill the engine.
+
+        Args:
+            kinds: Some of `sensible`, `extreme` and `damaged`.
+            save: Where a failing sequence goes; by default `fuzz-SEED.tswire`. A number is added
+                to a name that is taken.
+            keep_going: Go on after a failure, without the odd value that caused it.
+            shrink_seconds: The most time to spend on making each failure shorter.
+        """
+        for kind in kinds:
+            _check_name("kind of message", kind, KINDS)
+        if sequences < 1 or not kinds:
+            raise MisuseError("fuzzing needs at least one sequence, and one kind of message")
+        path = Path(f"fuzz-{seed}.tswire" if save is None else save)
+        if not os.access(path.parent, os.W_OK) or not path.name:
+            raise MisuseError(f"a failure could not be saved as {str(path)!r}: no writable folder")
+
+        def verdicts() -> Iterator[Verdict]:
+            if self._rig.is_usable:
+                fuzzer = Fuzzer(self._rig, seed, kinds, shrink_seconds)
+                yield from fuzzer.run(sequences, path, keep_going)
+            else:
+                yield Verdict("fuzz", "skipped", _GONE)
+
+        return self._report(verdicts())
+
+    def replay(self, source: str | os.PathLike[str]) -> CheckReport:
+        """Send a recording's or capture's requests again, loads too, and judge the answers.
+
+        Raises:
+            MisuseError: It has no requests, or is of the other link.
+        """
+        steps = playback.recorded_steps(Capture(source), self._rig.link.is_gateway)
+
+        def replay(frontend: Frontend) -> None:
+            playback.settle(frontend, playback.send_steps(frontend, steps))
+
+        replay.__doc__ = f"{counted(len(steps), 'request')} of {os.fspath(source)!r}."
+        return self._report(self._play(each, False) for each in [Scenario(replay)])
+
+    def close(self) -> None:
+        """Free the addresses, and end an engine that `start` started."""
+        if not self._is_closed:
+            self._is_closed = True
+            self._rig.close()
+
+    def __enter__(self) -> "EngineCheck":
+        return self
+
+    def __exit__(self, *details: object) -> None:
+        self.close()
+
+    @property
+    def _frontend(self) -> Frontend:
+        assert self._rig.frontend is not None
+        return self._rig.frontend
+
+    def _report(self, pending: Iterable[Verdict]) -> CheckReport:
+        if self._is_closed:
+            raise ClosedError("this check is closed")
+        rig, verdicts = self._rig, []
+        try:
+            if rig.frontend is None or (not rig.is_usable and rig.settings.start is not None):
+                verdicts.append(rig.connect())
+                self.on_verdict(verdicts[0])
+            elif not rig.is_usable:
+                raise ClosedError(_GONE)
+            for verdict in pending:
+                verdicts.append(verdict)
+                self.on_verdict(verdict)
+        except KeyboardInterrupt:
+            if rig.frontend is not None and not rig.link.is_closed:
+                rig.frontend.let_go()
+            raise
+        frontend = self._frontend
+        revision = frontend.referee.revision
+        return CheckReport(
+            "gateway" if rig.link.is_gateway else "internal",
+            frontend.rank_count,
+            None if revision is None else revision.name,
+            verdicts,
+        )
+
+    def _play(self, scenario: Scenario, is_skipped: bool) -> Verdict:
+        if is_skipped or not self._rig.is_usable:
+            return Verdict(scenario.name, "skipped", "on request" if is_skipped else _GONE)
+        excuse = None
+        try:
+            scenario.play(self._frontend)
+        except SkipError as error:
+            excuse = str(error)
+        except HaltError:
+            pass
+        self._rig.restore()
+        verdict = self._rig.verdict(scenario.name, scenario.summary)
+        if excuse is not None and not verdict.breaches:
+            return Verdict(scenario.name, "skipped", excuse)
+        return verdict
+
+
+def _settings(
+    start: Starter | None,
+    engines: int | None,
+    revision: str | None,
+    max_model_len: int | None,
+    timeout: float,
+    connect_timeout: float,
+) -> Settings:
+    if revision is not None:
+        _check_name("revision", revision, REVISIONS)
+    sizes = {"engines": engines, "max_model_len": max_model_len}
+    for name, size in (sizes | {"timeout": timeout, "connect_timeout": connect_timeout}).items():
+        if size is not None and not size > 0:
+            raise MisuseError(f"{name} must be above 0, not {size}")
+    table = None if revision is None else REVISIONS[revision]
+    return Settings(start, engines, table, max_model_len or 0, timeout, connect_timeout)
+
+
+def _check_name(what: str, name: str, known: Collection[str]) -> None:
+    if name not in known:
+        raise MisuseError(f"unknown {what} {quoted(name)}{nearest(name, known)}")
