@@ -12,8 +12,8 @@ up. The next of them that succeeds alone gives a new one.
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field, replace
-from typing import Any, TypeAlias
+from dataclasses import dataclass, replace
+from typing import Any, TypeAlias, get_args
 
 from ts_wire.messages import control
 from ts_wire.messages.control_families import ControlRequest
@@ -25,6 +25,9 @@ from ts_wire.text import quoted
 
 # A revision's name, and a state under it.
 _Possibility: TypeAlias = tuple[str, EngineState]
+_SWITCHES = frozenset(get_args(Switch))
+# These come often, and neither change the state nor tell of it.
+_INERT = frozenset([control.FlushCacheReqInput, control.GetInternalStateReq])
 _QUERIES = {
     control.IsSchedulerPausedReqInput: "is_paused",
     control.IsSleepingReqInput: "is_sleeping",
@@ -38,7 +41,7 @@ class Ask:
     Attributes:
         ranks: How many answer it, or None if that is not known.
         is_alone: No other request that changes the mode was under way at the same time.
-        answers: Each rank's success, or its answer to a query.
+        answers: Each rank's success, or its answer to a query, where that matters.
         intruder: A later job's id, and the message that showed it running during this drain.
     """
 
@@ -47,7 +50,7 @@ class Ask:
     engine: "Follower"
     ranks: int | None
     is_alone: bool
-    answers: list[bool] = field(default_factory=list)
+    answers: list[bool]
     intruder: tuple[str, int] | None = None
 
 
@@ -88,8 +91,8 @@ class Follower:
         return any(each.mode is Mode.FROZEN and not each.is_asleep for _, each in self._possible)
 
     def ask(self, index: int, request: ControlRequest[Any], ranks: int | None) -> Ask:
-        ask = Ask(index, request, self, ranks, not self.switches and ranks is not None)
-        if isinstance(request, Switch):
+        ask = Ask(index, request, self, ranks, not self.switches and ranks is not None, [])
+        if type(request) in _SWITCHES:
             # An engine may have more regions than the rulebook knows.
             if not states.USUAL_REGIONS.issuperset(getattr(request, "tags", None) or ()):
                 ask.is_alone = False
@@ -105,25 +108,19 @@ class Follower:
 
     def answer(self, ask: Ask, index: int, reply: Any, revision: Revision | None) -> bool:
         """Take one rank's reply, and return whether it was the last."""
-        query = _QUERIES.get(type(ask.request))
-        answer = getattr(reply, query, None) if query else reply.outcome().success
-        if query and self._last_switch > ask.index:
-            ask.is_alone = False
-        if isinstance(answer, bool):
-            if ask.is_alone and (query or ask in self.switches):
-                self._judge(ask, index, answer, reply, revision)
-        else:
-            ask.is_alone = False
-        ask.answers.append(bool(answer))
+        kind = type(ask.request)
+        ask.answers.append(kind not in _INERT and self._read(ask, index, reply, revision))
         if len(ask.answers) < (ask.ranks or 1):
             return False
-        if ask.ranks is not None:
-            self.read_up_to = max(self.read_up_to, ask.index)
-        if ask in self.switches:
-            self._switch(ask, index, revision)
-        elif query == "is_paused" and ask.is_alone:
-            self.standing = self.standing.told(any(ask.answers), ask.index)
-        elif any(ask.answers) and not isinstance(ask.request, Switch):
+        if ask.ranks is not None and ask.index > self.read_up_to:
+            self.read_up_to = ask.index
+        if kind in _SWITCHES:
+            if ask in self.switches:
+                self._switch(ask, index, revision)
+        elif kind in _QUERIES:
+            if kind is control.IsSchedulerPausedReqInput and ask.is_alone:
+                self.standing = self.standing.told(any(ask.answers), ask.index)
+        elif True in ask.answers:
             self.standing = self.standing.after(revision or states.RELEASE, ask.request, ask.index)
         return True
 
@@ -135,6 +132,16 @@ class Follower:
             self.drain = None
             self.standing = replace(self.standing, phase="unknown", since=None)
 
+    def _read(self, ask: Ask, index: int, reply: Any, revision: Revision | None) -> bool:
+        """Return the reply's success, or its answer to a query, and judge that if it can be."""
+        query = _QUERIES.get(type(ask.request))
+        answer = getattr(reply, query, None) if query else reply.outcome().success
+        if not isinstance(answer, bool) or (query and self._last_switch > ask.index):
+            ask.is_alone = False
+        if ask.is_alone and self._possible and (query or ask in self.switches):
+            self._judge(ask, index, bool(answer), reply, revision)
+        return bool(answer)
+
     def _judge(
         self, ask: Ask, index: int, answer: bool, reply: Any, revision: Revision | None
     ) -> None:
@@ -142,8 +149,11 @@ class Follower:
         possible = list(_under(revision, self._possible))
         query = _QUERIES.get(type(request))
         if query:
-            truths = {getattr(states.answer_to_query(s, request), query) for _, s in possible}
-            is_wrong, rule = truths == {not answer}, "wrong-reply"
+            if any(
+                getattr(states.answer_to_query(s, request), query) == answer for _, s in possible
+            ):
+                return
+            is_wrong, rule = True, "wrong-reply"
             text = f"{tag} was answered with {query}={answer}, but the engine's earlier replies "
             text += "say the opposite"
         else:

@@ -60,7 +60,8 @@ class Referee:
         rid = request.rid
         if not isinstance(rid, str):
             return
-        tally = Tally(index, self._follower(engine), self._epoch, request)
+        follower = self._engines.get(engine) or self._follower(engine)
+        tally = Tally(index, follower, self._epoch, request)
         if (twin := self._running.get(rid)) is not None:
             tally.is_shared, tally.is_plain = True, False
             if twin.engine is tally.engine and twin.epoch == self._epoch:
@@ -91,7 +92,7 @@ class Referee:
         replies: int | None = 1,
     ) -> None:
         """Note a request that `replies` ranks answer. None, for unsure, leads to no claims."""
-        follower = self._follower(engine)
+        follower = self._engines.get(engine) or self._follower(engine)
         follower.is_one_rank = replies == 1 or engine is not None
         self._asks[index] = follower.ask(index, request, replies)
         if len(self._asks) > _MOST_ASKS:
@@ -110,22 +111,25 @@ class Referee:
 
     def batch(
         self, index: int, batch: Any, engine: Hashable = None, time: float | None = None
-    ) -> None:
-        """Judge a batch of either link. One with ragged tokens or reasons counts as a gap."""
+    ) -> bool:
+        """Judge a batch of either link, and return whether its seven main columns are all full.
+
+        One with ragged tokens or reasons counts as a gap.
+        """
         rids, tokens, reasons = batch.rids or (), batch.output_ids or (), batch.finished_reasons
-        size = len(rids)
-        if len(tokens) != size or len(reasons) != size:
-            self._epoch += 1
-            return
         prompts, counts, cached = batch.prompt_tokens, batch.completion_tokens, batch.cached_tokens
-        if not len(prompts) == len(counts) == len(cached) == size:
-            prompts, counts, cached = (
-                each if len(each) == size else repeat(0) for each in (prompts, counts, cached)
-            )
         values, ids = batch.output_token_logprobs_val, batch.output_token_logprobs_idx
-        if not len(values) == len(ids) == size:
+        size = len(rids)
+        if not size == len(tokens) == len(reasons):
+            self._epoch += 1
+            return False
+        is_full = size == len(prompts) == len(counts) == len(cached)
+        if not is_full:
+            prompts, counts, cached = _or_zeros(size, prompts, counts, cached)
+        if not size == len(values) == len(ids):
             # A column that is filled only for some requests does not say for which.
             values = ids = repeat(None if values or ids else [])
+            is_full = False
         running, epoch = self._running, self._epoch
         for row in zip(rids, tokens, reasons, prompts, counts, cached, values, ids):  # noqa: B905
             rid, new, reason, prompt, count, reused, scores, scored = row
@@ -133,13 +137,13 @@ class Referee:
             if tally is not None and tally.is_plain and tally.row_epoch == epoch:
                 total, follower = tally.count + len(new), tally.engine
                 if (
-                    (count == total or not count)
+                    (count == total + tally.skew or not count)
                     and total <= tally.most
                     and prompt == tally.prompt
                     and 0 <= reused <= prompt
                     and follower.silenced_by is None
                     and follower.drain is None
-                    and (not reason or finish_reason(reason) == "length")
+                    and (not reason or (finish_reason(reason) == "length" and not tally.skew))
                     and (
                         scored == new and len(scores) == len(new) and sum(scores) < inf
                         if scores
@@ -157,6 +161,7 @@ class Referee:
                             self._end(rid, tally)
                         continue
             self._look_closer(index, Row._make(row), tally, engine, time)
+        return is_full
 
     def gap(self, engine: Hashable = ALL) -> None:
         """Note that messages may be missing, or could not be read."""
@@ -236,7 +241,7 @@ class Referee:
             if row.tokens and finish_reason(row.reason) != "abort":
                 self._judge_silence(index, row.rid, tally)
         tally.last_row = index
-        tally.is_plain = not (tally.stop_position or tally.is_shared or tally.skew)
+        tally.is_plain = not (tally.stop_position or tally.is_shared)
         if row.reason:
             self._end(row.rid, tally)
 
@@ -280,3 +285,8 @@ class Referee:
         if len(self._ended) >= _MOST_ENDED:
             self._ended_earlier, self._ended = self._ended, {}
         self._ended[rid] = tally
+
+
+def _or_zeros(size: int, *columns: list[int]) -> list[Iterable[int]]:
+    """A count of 0 is an absent one."""
+    return [column if len(column) == size else repeat(0) for column in columns]

@@ -68,10 +68,11 @@ class Standing:
 
     def told(self, is_paused: bool, index: int) -> "Standing":
         """Return the standing once the engine has said whether it is paused."""
+        if not is_paused and self.phase == "running":
+            return self
         if not is_paused:
             state = replace(self.state, mode=Mode.OPEN, released=frozenset(), is_asleep=False)
-            awake = replace(self, state=state, released={})
-            return self if self.phase == "running" else awake.entering("running", index)
+            return replace(self, state=state, released={}).entering("running", index)
         if self.phase not in ("unknown", "running"):
             return self
         return replace(self, state=replace(self.state, mode=Mode.CLOSED)).entering("paused", index)
