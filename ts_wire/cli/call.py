@@ -1,13 +1,17 @@
-"""Send one control operation to the engines that connect, and print each reply.
+"""Send one control operation to engines, and print each reply.
 
-This command is the frontend: it binds. A value is JSON, unless its field takes text. Each reply is
-one line of JSON; the exit status is 1 unless every engine says yes.
+With --url it calls a fleet that is running. Otherwise this command is the frontend: it binds, and
+waits for the engines. A value is JSON, unless its field takes text. Each reply is one line of JSON;
+the exit status is 1 unless every engine says yes.
 """
 
 import argparse
+import contextlib
+import itertools
 import json
+import textwrap
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from ts_wire.cli import link_options, status
@@ -16,43 +20,71 @@ from ts_wire.codec.formats import Format
 from ts_wire.codec.json_form import from_json, to_json
 from ts_wire.codec.plan import Node
 from ts_wire.errors import WireError
+from ts_wire.messages.bases import Routed
 from ts_wire.messages.calls import ControlCall
 from ts_wire.messages.control_families import ControlRequest
 from ts_wire.protocol.errors import CallError
 from ts_wire.protocol.methods import METHODS, body_fields, request_named, respelled
 from ts_wire.text import quoted
-from ts_wire.transport import Client, ExecutionHandle
+from ts_wire.transport import CallResult, Client, ExecutionHandle
+from ts_wire.transport.http import ABORT_ROUTE, VERSION_ROUTE, WORKERS_NAMED
+from ts_wire.transport.http.secret import VARIABLE
 
+_ROUTING = Routed.__dataclass_fields__
+_OPERATIONS = "\n".join(
+    textwrap.fill(
+        " ".join([name, *(f"{key}=" for key in body_fields(name) if key not in _ROUTING)]),
+        width=96,
+        initial_indent="  ",
+        subsequent_indent="      ",
+    )
+    for name in METHODS
+)
 EXAMPLES = f"""\
 examples:
+  ts-wire call pause_generation mode=wait --url http://node1:8001 --url http://node2:8001
+  ts-wire call flush_cache --url http://gateway:30000 --selector role=policy
   ts-wire call flush_cache --handshake tcp://127.0.0.1:5557 --engines 2
-  ts-wire call pause_generation mode=wait --input tcp://127.0.0.1:5558 --output tcp://127.0.0.1:5559
+  ts-wire call is_paused --input tcp://127.0.0.1:5558 --output tcp://127.0.0.1:5559
   ts-wire call release_memory_occupation 'tags=["kv_cache"]' --worker-url ipc:///tmp/engine
-  ts-wire call UpdateWeightFromDiskReqInput model_path=/ckpt/400 weight_version=400 --handshake ...
 
-operations (a request's tag works too):
-{chr(10).join(f"  {name}" for name in METHODS)}
+operations and their fields (a request's tag works too):
+{_OPERATIONS}
+
+with --url only:
+  {VERSION_ROUTE}
+  {ABORT_ROUTE} rid= abort_all=
 """
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("operation", metavar="OPERATION", help="a method name or a request's tag")
     parser.add_argument("fields", nargs="*", metavar="FIELD=VALUE")
-    link_options.add_link_arguments(parser, "where to bind")
+    running = parser.add_argument_group("a fleet that is running, over HTTP")
+    running.add_argument(
+        "--url", action="append", help="an engine's control port, or a gateway; repeat for more"
+    )
+    running.add_argument(
+        "--selector", help="only a gateway's workers that match, as in role=policy"
+    )
+    running.add_argument(
+        "--token", help=f"the bearer token; {VARIABLE} keeps it out of the process list"
+    )
+    link_options.add_link_arguments(parser, "or be the frontend: where to bind")
     parser.add_argument(
-        "--engines", type=int, default=1, metavar="N", help="how many must answer (1)"
+        "--engines", type=int, metavar="N", help="how many must connect and answer (1)"
     )
     parser.add_argument(
         "--timeout",
         type=link_options.seconds,
         metavar="S",
         help="for the engines to connect, and again for their replies "
-        "(60; 1800 for the replies to a weight load or to a memory operation)",
+        "(60; 1800 for the replies to what may take minutes, such as a weight load)",
     )
     parser.add_argument(
         "--unchecked",
         action="store_true",
-        help="gateway link: call any method by name, with any fields",
+        help="with --url or on the gateway link: call any method by name, with any fields",
     )
     parse = parser.parse_known_args
 
@@ -68,34 +100,70 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     with link_options.as_a_command(), warnings.catch_warnings():
         warnings.showwarning = lambda message, *_, **__: link_options.note(f"warning: {message}")
-        handshake = link_options.handshake_of(arguments)
-        if arguments.unchecked and handshake is None:
-            raise status.UsageError("--unchecked is for the gateway link")
-        try:
-            request, body = _parse(arguments.operation, arguments.fields, arguments.unchecked)
-        except WireError as error:
-            raise status.UsageError(str(error)) from None
-        with _bind(arguments, handshake) as client:
-            link_options.note(f"waiting for engines at {client.addresses}")
-            client.wait_ready(60 if arguments.timeout is None else arguments.timeout)
+        handshake = _checked_link(arguments)
+        name = arguments.operation
+        is_route = arguments.url and name in (VERSION_ROUTE, ABORT_ROUTE)
+        with _as_wrong_usage():
+            request, body = _parse(name, arguments.fields, arguments.unchecked or is_route)
+        with _connect(arguments, handshake) as client:
+            if arguments.url:
+                with _as_wrong_usage():
+                    handle = client.call(name, body, timeout=arguments.timeout)
+            else:
+                link_options.note(f"waiting for engines at {client.addresses}")
+                client.wait_ready(60 if arguments.timeout is None else arguments.timeout)
+                handle = _send(client, arguments, request, body)
             try:
-                result = _send(client, arguments, request, body).wait()
+                result = handle.wait()
             except CallError as error:
-                _print(error.replies)
+                _print(error)
+                for worker, failure in list(error.failures.items())[WORKERS_NAMED:]:
+                    link_options.note(f"{worker}: {failure}")
                 raise
-    _print(result.replies)
+    _print(result)
+    if result.disagreement:
+        link_options.note(result.disagreement)
     if not result.success:
-        link_options.note(f"{arguments.operation} was refused")
+        link_options.note(f"{name} was refused")
     return status.FINE if result.success else status.FAULTS
 
 
-def _bind(arguments: argparse.Namespace, handshake: str | None) -> Client:
+@contextlib.contextmanager
+def _as_wrong_usage() -> Iterator[None]:
+    try:
+        yield
+    except WireError as error:
+        raise status.UsageError(str(error)) from None
+
+
+def _checked_link(arguments: argparse.Namespace) -> str | None:
+    """Return the gateway link's handshake address, or None if the flags name another link."""
+    binding = (arguments.handshake, arguments.worker_url, arguments.input, arguments.output)
+    if arguments.url:
+        if any(binding) or arguments.engines is not None:
+            raise status.UsageError("--url binds nothing: leave out --engines and the addresses")
+        return None
+    if not any(binding):
+        raise status.UsageError(
+            "give --url for a running fleet; to be the frontend, give --handshake, "
+            "or --worker-url, or both --input and --output"
+        )
+    if arguments.selector is not None or arguments.token is not None:
+        raise status.UsageError("--selector and --token go with --url")
+    handshake = link_options.handshake_of(arguments)
+    if arguments.unchecked and handshake is None:
+        raise status.UsageError("--unchecked is for the gateway link, or --url")
+    return handshake
+
+
+def _connect(arguments: argparse.Namespace, handshake: str | None) -> Client:
+    if arguments.url:
+        return Client.http(*arguments.url, token=arguments.token, selector=arguments.selector)
     link_options.warn_if_exposed(handshake, arguments.input, arguments.output)
+    engines = 1 if arguments.engines is None else arguments.engines
     if handshake is not None:
-        return Client.gateway(handshake=handshake, engines=arguments.engines)
-    return Client.internal(
-        input=arguments.input, output=arguments.output, engines=arguments.engines
-    )
+        return Client.gateway(handshake=handshake, engines=engines)
+    return Client.internal(input=arguments.input, output=arguments.output, engines=engines)
 
 
 def _send(
@@ -106,14 +174,21 @@ def _send(
 ) -> ExecutionHandle[Any]:
     """A method name travels as a call where the link has calls: those say who answered."""
     name, timeout = arguments.operation, arguments.timeout
-    if request is None or (name in METHODS and client.addresses.handshake is not None):
+    if request is None:
+        call = ControlCall(call_id=0, method=name, args=[body] if body else [])
+        return client.submit(call, timeout=timeout)
+    if name in METHODS and client.addresses.handshake is not None:
         return client.call(name, body, timeout=timeout)
     return client.submit(request, timeout=timeout)
 
 
-def _print(replies: Iterable[object]) -> None:
-    for reply in replies:
-        print(json.dumps(to_json(reply)))
+def _print(ending: CallResult[Any] | CallError) -> None:
+    replies: Sequence[Any] = ending.replies
+    for engine, reply in itertools.zip_longest(ending.engines, replies):
+        if isinstance(engine, str):
+            print(json.dumps({"worker": engine, **reply.outcome()._asdict()}))
+        else:
+            print(json.dumps(to_json(reply)))
 
 
 def _parse(
@@ -125,15 +200,16 @@ def _parse(
     body: dict[str, Any] = {}
     for pair in pairs:
         name, has_value, text = pair.partition("=")
-        if not has_value or name in body:
-            raise status.UsageError(f"expected FIELD=VALUE, once for each field: {quoted(pair)}")
         if not is_unchecked:
             (name,) = respelled(operation, {name: text})
+        if not has_value or name in body:
+            raise status.UsageError(f"expected FIELD=VALUE, once for each field: {quoted(pair)}")
         node = plan.ANY if is_unchecked else nodes.get(name)
         if node is None:
             nearest = faults.nearest(name, nodes)
             raise status.UsageError(f"{operation} has no field {quoted(name)}{nearest}")
-        body[name] = _value(name, node, text)
+        # An id is text, even if it looks like a number.
+        body[name] = text if is_unchecked and name == "rid" else _value(name, node, text)
     if is_unchecked:
         ControlCall(call_id=0, method=operation, args=[body]).encode()
         return None, body

@@ -1,6 +1,7 @@
 """What can go wrong with a call. An engine's refusal is none of these: it is a result."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from types import MappingProxyType
 
 from ts_wire.errors import WireError
 from ts_wire.wire import Message
@@ -12,11 +13,13 @@ class CallError(WireError):
     Attributes:
         replies: Those that had arrived.
         engines: Who sent each of them; None where the wire does not say.
+        failures: Over HTTP, why each of the other workers gave none.
         was_sent: False if no engine can have seen the request.
     """
 
     replies: Sequence[Message] = ()
     engines: Sequence[int | str | None] = ()
+    failures: Mapping[str, "CallError"] = MappingProxyType({})
     was_sent: bool = False
 
 

@@ -45,7 +45,7 @@ def tagged_call(
         raise UnsupportedError(f"{request.tag()}: on the internal link every rank gets every call")
     frames, wanted = session.frames_of(request), _indexes(engines)
     limit = seconds(timeout, request.default_timeout())
-    lasting = _vetted(request)
+    lasting = vetted(request)
     return TaggedCall(
         request.tag(), limit, frames, wanted, lasting, reply_type=request.reply_type()
     )
@@ -74,7 +74,7 @@ def raw_call(
         limit = seconds(timeout, LONG_TIMEOUT if is_slow else SHORT_TIMEOUT)
         return NamedCall(name, limit, frames, wanted)
     limit = seconds(timeout, request.default_timeout())
-    return NamedCall(name, limit, frames, wanted, _vetted(request))
+    return NamedCall(name, limit, frames, wanted, vetted(request))
 
 
 def named_call(
@@ -167,7 +167,7 @@ def _is_unserved(method: str) -> bool:
         return False
 
 
-def _vetted(request: ControlRequest[Any]) -> object:
+def vetted(request: ControlRequest[Any]) -> object:
     """Refuse a request that would hang someone. Return a copy if a later engine would miss it."""
     if not isinstance(request, Lasting):
         return None

@@ -29,6 +29,7 @@ from ts_wire.transport.handles import ExecutionHandle, TokenStream
 from ts_wire.transport.links import Addresses
 from ts_wire.transport.server import EngineServer
 from ts_wire.transport.sockets import gateway_handshake_address
+from ts_wire.transport.swap_report import EngineStatus, SwapError
 
 __all__ = [
     "AddressError",
@@ -45,6 +46,7 @@ __all__ = [
     "EngineDeadError",
     "EngineEndpoint",
     "EngineServer",
+    "EngineStatus",
     "ExecutionHandle",
     "FieldWarning",
     "FrontendLost",
@@ -59,6 +61,7 @@ __all__ = [
     "QueueFullError",
     "ReadyJobBuilder",
     "SurplusEngineError",
+    "SwapError",
     "TokenStream",
     "UnexpectedMessageError",
     "UnsupportedError",

@@ -1,41 +1,53 @@
-"""The frontend's side of both links, for threads and for asyncio."""
+"""The caller's side of every link, for threads and for asyncio."""
 
 import asyncio
 import contextlib
+import inspect
+import threading
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any, final, overload
+from collections.abc import Callable, Iterable, Mapping
+from typing import TYPE_CHECKING, Any, TypeVar, cast, final, overload
 
 from ts_wire.codec.limits import DEFAULT_LIMITS, Limits
 from ts_wire.errors import WireError
 from ts_wire.messages.calls import ControlCall, ControlReplySlim
-from ts_wire.messages.control_families import ControlRequest, Reply_co
+from ts_wire.messages.control import FlushCacheReqInput
+from ts_wire.messages.control_families import SHORT_TIMEOUT, ControlRequest, Reply_co
 from ts_wire.messages.generate import TokenizedGenerateReqInput
 from ts_wire.messages.handshake import EngineCoreReadyResponse
 from ts_wire.protocol import methods
 from ts_wire.protocol.errors import FieldWarning, MisuseError, UnsupportedError
 from ts_wire.protocol.handshake import MOST_ENGINES
 from ts_wire.protocol.jobs import InferenceJob
+from ts_wire.protocol.results import CallResult
 from ts_wire.protocol.roster import EngineChange
 from ts_wire.protocol.submissions import STARTUP_SECONDS, integer, seconds
+from ts_wire.rules.states import WeightLoad
 from ts_wire.text import quoted
 from ts_wire.transport import waiting
 from ts_wire.transport.carrier import Carrier, ZmqCarrier
+from ts_wire.transport.flushing import flush_when_idle
 from ts_wire.transport.gateway_link import GatewayLink
 from ts_wire.transport.handles import ExecutionHandle, TokenStream
 from ts_wire.transport.links import Addresses, InternalLink
+from ts_wire.transport.procedures import Blocking, Suspending, Waiting, run_blocking
 from ts_wire.transport.sockets import LOOPBACK, beside
+from ts_wire.transport.swap import LinkName, PauseMode, Swap, checked_loads
 
 if TYPE_CHECKING:
     from typing_extensions import Self
 
+    from ts_wire.transport.http.carrier import HttpCarrier
+
+_Load = TypeVar("_Load", bound=WeightLoad)
 _MAX_PENDING = 10_000
 
 
 class _BaseClient(ABC):
-    def __init__(self, carrier: Carrier) -> None:
-        self._carrier = carrier
+    def __init__(self, carrier: Carrier, link: LinkName, ranks: int = 0) -> None:
+        self._carrier, self._link, self._ranks = carrier, link, ranks
+        self._swapping = threading.Lock()
 
     @staticmethod
     @abstractmethod
@@ -64,7 +76,7 @@ class _BaseClient(ABC):
         length = integer("max_model_len", max_model_len or 0, 0, 1 << 62)
         loop = cls._home_loop()
         link = InternalLink(*_bounds(engines, max_pending, limits), length)
-        return cls(ZmqCarrier(link, Addresses(input, output), loop))
+        return cls(ZmqCarrier(link, Addresses(input, output), loop), "internal", engines)
 
     @classmethod
     def gateway(
@@ -83,7 +95,28 @@ class _BaseClient(ABC):
         """
         wanted = Addresses(input or beside(handshake), output or beside(handshake), handshake)
         loop = cls._home_loop()
-        return cls(ZmqCarrier(GatewayLink(*_bounds(engines, max_pending, limits)), wanted, loop))
+        link = GatewayLink(*_bounds(engines, max_pending, limits))
+        return cls(ZmqCarrier(link, wanted, loop), "gateway")
+
+    @classmethod
+    def http(
+        cls,
+        *urls: str,
+        token: str | None = None,
+        selector: str | None = None,
+        max_pending: int = _MAX_PENDING,
+    ) -> "Self":
+        """Control a fleet that is running. Each URL is an engine's control port, or a gateway.
+
+        Args:
+            token: The bearer token. It defaults to the variable `TS_WIRE_TOKEN`.
+            selector: Call only the gateways' workers that match, as in `"role=policy"`.
+        """
+        # Only this link pays for loading httpx.
+        from ts_wire.transport.http.carrier import HttpCarrier
+
+        bound = integer("max_pending", max_pending, 1, 1 << 24)
+        return cls(HttpCarrier(urls, token, selector, bound, cls._home_loop()), "http")
 
     @property
     def addresses(self) -> Addresses:
@@ -116,7 +149,7 @@ class _BaseClient(ABC):
         request: ControlRequest[Reply_co],
         *,
         timeout: float | None = None,
-        engines: Iterable[int] | None = None,
+        engines: Iterable[int | str] | None = None,
     ) -> ExecutionHandle[Reply_co]: ...
     @overload
     def submit(
@@ -124,7 +157,7 @@ class _BaseClient(ABC):
         request: ControlCall,
         *,
         timeout: float | None = None,
-        engines: Iterable[int] | None = None,
+        engines: Iterable[int | str] | None = None,
     ) -> ExecutionHandle[ControlReplySlim]: ...
     @overload
     def submit(
@@ -132,14 +165,14 @@ class _BaseClient(ABC):
         request: InferenceJob | TokenizedGenerateReqInput,
         *,
         timeout: float | None = None,
-        engines: Iterable[int] | None = None,
+        engines: Iterable[int | str] | None = None,
     ) -> TokenStream: ...
     def submit(
         self,
         request: object,
         *,
         timeout: float | None = None,
-        engines: Iterable[int] | None = None,
+        engines: Iterable[int | str] | None = None,
     ) -> ExecutionHandle[Any] | TokenStream:
         """Send a control request to every engine, or a job to one. This never waits for one.
 
@@ -172,10 +205,10 @@ class _BaseClient(ABC):
         method: str,
         fields: Mapping[str, Any] | None = None,
         *,
-        engines: Iterable[int] | None = None,
+        engines: Iterable[int | str] | None = None,
         timeout: float | None = None,
     ) -> ExecutionHandle[ControlReplySlim]:
-        """Call a method by name on the gateway link, on all engines or on those given.
+        """Call a method by name, on all engines or on those given. Not on the internal link.
 
         Each reply says whose it is, and any number of these calls can be in flight. A key that
         names no field of the operation gives a `FieldWarning`.
@@ -211,6 +244,34 @@ class _BaseClient(ABC):
         reply_type = None if operation is None else operation.reply_type()
         return self._carrier.reset(reply_type)
 
+    async def _swap(
+        self,
+        loads: object,
+        broadcast: Callable[[Any], object] | None,
+        pause: PauseMode,
+        timeout: float | None,
+        waits: Waiting,
+    ) -> CallResult[Any]:
+        checked = checked_loads(loads, pause, self._link)
+        if broadcast is not None and not callable(broadcast):
+            raise MisuseError(f"broadcast must be a function, not {quoted(broadcast)}")
+        if not self._swapping.acquire(blocking=False):
+            raise MisuseError("another swap is under way, and would resume during this one's load")
+        try:
+            swap = Swap(self._carrier, self._link, self._ranks, waits, pause, timeout)
+            return await swap.run(checked, broadcast)
+        finally:
+            self._swapping.release()
+
+    async def _flush_when_idle(self, timeout: float, waits: Waiting) -> CallResult[Any]:
+        def attempt(limit: float) -> ExecutionHandle[Any]:
+            if self._link != "http":
+                return self.submit(FlushCacheReqInput(), timeout=limit)
+            carrier = cast("HttpCarrier", self._carrier)
+            return ExecutionHandle(carrier, carrier.start_flush_if_idle(limit))
+
+        return await flush_when_idle(attempt, seconds(timeout, SHORT_TIMEOUT), waits)
+
 
 def _bounds(engines: int, max_pending: int, limits: Limits) -> tuple[int, int, Limits]:
     if not isinstance(limits, Limits):
@@ -245,6 +306,36 @@ class Client(_BaseClient):
         waiting.block(self._carrier, readiness)
         waiting.conclude(self._carrier, readiness)
 
+    def swap_weights(
+        self,
+        loads: _Load | Iterable[_Load],
+        broadcast: Callable[[_Load], object] | None = None,
+        *,
+        pause: PauseMode = "wait",
+        timeout: float | None = None,
+    ) -> CallResult[Any]:
+        """Pause, load, verify the version where the link can tell it, and resume.
+
+        Args:
+            loads: One weight load, or several to carry out in turn. The last one's result is
+                returned.
+            broadcast: Called in this thread with each load, while that is pending.
+            pause: What becomes of running requests, as in `PauseSchedulerReqInput`.
+            timeout: For each step. It defaults to that of the step's operation.
+
+        Raises:
+            SwapError: A step failed on some engine. The fleet stays paused.
+        """
+        self._carrier.check_may_block()
+        if inspect.iscoroutinefunction(broadcast):
+            raise MisuseError("a broadcast that is a coroutine function needs AsyncClient")
+        return run_blocking(self._swap(loads, broadcast, pause, timeout, Blocking()))
+
+    def flush_when_idle(self, timeout: float = SHORT_TIMEOUT) -> CallResult[Any]:
+        """Flush the cache as soon as no engine is too busy for it, or raise `CallTimeoutError`."""
+        self._carrier.check_may_block()
+        return run_blocking(self._flush_when_idle(timeout, Blocking()))
+
     def close(self) -> None:
         """Fail pending calls, abort streams, and release the thread, sockets and ipc files."""
         self._carrier.close()
@@ -269,6 +360,21 @@ class AsyncClient(_BaseClient):
         readiness = self._carrier.start_waiting(seconds(timeout, STARTUP_SECONDS))
         await waiting.suspend(self._carrier, readiness)
         waiting.conclude(self._carrier, readiness)
+
+    async def swap_weights(
+        self,
+        loads: _Load | Iterable[_Load],
+        broadcast: Callable[[_Load], object] | None = None,
+        *,
+        pause: PauseMode = "wait",
+        timeout: float | None = None,
+    ) -> CallResult[Any]:
+        """As `Client.swap_weights`. A `broadcast` that is no coroutine function gets a thread."""
+        return await self._swap(loads, broadcast, pause, timeout, Suspending())
+
+    async def flush_when_idle(self, timeout: float = SHORT_TIMEOUT) -> CallResult[Any]:
+        """Flush the cache as soon as no engine is too busy for it, or raise `CallTimeoutError`."""
+        return await self._flush_when_idle(timeout, Suspending())
 
     async def close(self) -> None:
         """Fail pending calls, abort streams, and release the thread, sockets and ipc files."""
