@@ -62,12 +62,14 @@ class Frontend(Bare):
     def take(self, row):
         rows = self.rows.setdefault(row.rid, [])
         rows.append(row)
-        sizes = tuple(len(each.output_ids) for each in rows)
         if row.rid.startswith("endless"):
-            assert row.completion_tokens == sum(sizes)
+            before = rows[-2].completion_tokens if len(rows) > 1 else 0
+            if row.completion_tokens != before + len(row.output_ids):
+                self.events.append((row.rid, "miscounted"))
             if row.finished_reason or len(rows) == 1:
                 self.events.append((row.rid, row.finished_reason))
         elif row.finished_reason:
+            sizes = tuple(len(each.output_ids) for each in rows)
             counts = tuple(each.completion_tokens for each in rows)
             scored = tuple(len(each.output_token_logprobs_val) for each in rows)
             prompt = row.prompt_tokens if row.output_ids else None
@@ -107,11 +109,13 @@ class Pair:
         assert self.simulator.wait_until(self.is_at_rest)
         expected = self.simulated.taken()
         self.real.send(message)
-        self.real.ask()
-        with contextlib.suppress(zmq.Again):
+        try:
+            self.real.ask()
             while len(self.real.events) < expected[0].total() and not self.is_overdue():
                 self.real.read()
-        found = self.real.taken()
+            found = self.real.taken()
+        except zmq.Again:
+            found = "silence after", self.real.events
         self.history.append(f"{message!r:.150} -> {found}")
         if found != expected:
             self.has_differed = True
