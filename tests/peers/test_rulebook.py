@@ -357,4 +357,4 @@ def test_a_full_page_pins_the_cache(pair, prompt):
 def test_every_dtype_of_torch_may_be_loaded():
     names = [name for name in dir(torch) if isinstance(getattr(torch, name), torch.dtype)]
     assert requests.objection_to_weights(names, names, [[1]] * len(names)) is None
-    assert set(names) == requests._TORCH_DTYPES
+    assert set(names) == requests.TORCH_DTYPES

@@ -15,6 +15,7 @@ COMMANDS = {
     "inspect": "show messages or a capture, and find its faults",
     "encode": "turn JSON lines into wire bytes",
     "diff": "compare two messages field by field",
+    "redact": "write a recording with nothing private in it, for a bug report",
     "call": "send one control operation to engines",
     "record": "attach to a running frontend or gateway, and show and record its traffic",
     "tap": "watch and record the traffic between a frontend and its engines",

@@ -22,7 +22,7 @@ _GREEDY_BELOW = 1e-6
 _TOP_K_OFF = 1 << 30
 _LARGEST_TOP_K = 127
 _TOKEN_ID = re.compile(r"\s*\+?[0-9]{1,10}\s*")
-_TORCH_DTYPES = frozenset(
+TORCH_DTYPES = frozenset(
     [name for name in DTYPES if name.isidentifier()]
     + [f"{kind}{bits}" for kind in ("int", "uint") for bits in range(1, 8)]
     + ["bit", "chalf", "cfloat", "cdouble", "qint8", "qint32", "quint8", "quint4x2", "quint2x4"]
@@ -147,8 +147,8 @@ def objection_to_weights(
             f"and {len(shapes):,}"
         )
     for at, (dtype, shape) in enumerate(zip(dtypes, shapes, strict=True)):
-        if dtype not in _TORCH_DTYPES:
-            nearest = faults.nearest(dtype.removeprefix("torch."), sorted(_TORCH_DTYPES))
+        if dtype not in TORCH_DTYPES:
+            nearest = faults.nearest(dtype.removeprefix("torch."), sorted(TORCH_DTYPES))
             return f"dtype_names[{at}]: {quoted(dtype)} is not the name of a torch dtype{nearest}"
         if min(shape, default=0) < 0:
             return f"shapes[{at}] has a negative dimension"

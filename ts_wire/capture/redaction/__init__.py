@@ -1,0 +1,1 @@
+"""Removes what is private from a capture, and keeps what its findings and timings rest on."""
