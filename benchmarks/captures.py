@@ -145,7 +145,7 @@ def write_pcap(path: Path, size: int, workload: Workload) -> int:
     return count
 
 
-def _measure(command: Sequence[str]) -> tuple[float, float, str]:
+def measure(command: Sequence[str]) -> tuple[float, float, str]:
     """Return a command's CPU seconds, its peak resident megabytes and its output."""
     process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
     assert process.stdout is not None
@@ -175,8 +175,8 @@ def main() -> None:
                 count = write_pcap(path, int(megabytes * 1e6), workload)
                 runs, rivals = [], []
                 for _ in range(arguments.rounds if compares else 1):
-                    runs.append(_measure(ours))
-                    rivals += [_measure(tshark)] if compares else []
+                    runs.append(measure(ours))
+                    rivals += [measure(tshark)] if compares else []
                 seconds, peak, output = min(runs)
                 if f" {count:,} " not in output or any("<->" not in run[2] for run in rivals):
                     raise SystemExit(f"a tool did not read all {count:,} messages:\n{output}")

@@ -8,9 +8,10 @@ import argparse
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 
-from ts_wire.capture import Capture, CapturedMessage, Finding, Timeline
+from ts_wire.capture import Capture, CapturedMessage, Entry, Finding, Timeline
+from ts_wire.capture.conversation.records import Observer
 from ts_wire.capture.dialects.decoding import Catalog
-from ts_wire.cli import inputs, status, views
+from ts_wire.cli import inputs, reports, status, views
 from ts_wire.cli.terminal import FAINT, STRONG, Terminal
 from ts_wire.wire import Wire
 
@@ -19,6 +20,7 @@ examples:
   ts-wire inspect stuck.pcap                    a timeline, then its faults
   ts-wire inspect stuck.pcap --tag 'Flush*' --tree
   ts-wire inspect stuck.pcap --stats
+  ts-wire inspect stuck.pcap --html stuck.html  one page to look at and pass on
   ts-wire inspect slow.tswire --requests        a line for each request, then percentiles
   ts-wire inspect slow.tswire --rid '32efe267...b6092f2e' --tokenizer Qwen/Qwen3-8B
   ts-wire inspect --hex 94b3466c75736843616368655265714f7574707574c0c0c3
@@ -53,20 +55,25 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     only("--engine", action="append", type=int, metavar="N", help="to or from this engine")
     only("--rid", action="append", metavar="ID", help="about this request, or overlapping it")
     only("--frontend", action="append", type=_count, metavar="N", help="of this conversation")
+    reports.add_arguments(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
     if arguments.requests and (arguments.tree or arguments.hex or arguments.stats or arguments.tag):
         raise status.UsageError("--requests does not go with --tree, --hex, --stats or --tag")
     classes, sources = inputs.classes_of(arguments), inputs.inputs_of(arguments.input)
+    if len(sources) > 1 and reports.are_wanted(arguments):
+        raise status.UsageError(
+            "--html and --trace take one capture, or the parts of a rotated one"
+        )
     out = Terminal(sys.stdout)
     result = status.FINE
     for source in sources:
         if len(sources) > 1 and not arguments.json:
             out.lines([[]] * out.has_printed + [[(f"==> {source.name} <==", STRONG)]])
         try:
-            with inputs.naming(source):
-                result = max(result, _inspect(source, arguments, classes, out))
+            with inputs.naming(source), reports.opened(arguments, source, classes) as files:
+                result = max(result, _inspect(source, arguments, classes, out, files))
         except (status.UsageError, IsADirectoryError, PermissionError) as error:
             sys.stdout.flush()
             print(f"ts-wire: {error}", file=sys.stderr)
@@ -79,31 +86,38 @@ def _inspect(
     arguments: argparse.Namespace,
     classes: Mapping[str, type[Wire]] | None,
     out: Terminal,
+    files: reports.Reports | None,
 ) -> int:
     view = views.view_for(arguments, Catalog(classes), out)
+    observe: Observer | None = view.record if view.wants_records else None
+    if files is not None:
+        observe = files.observing(observe)
     timeline = Timeline(
         engines=arguments.engines,
         classes=classes,
-        observe=view.record if view.wants_records else None,
+        observe=observe,
         tokenizer=arguments.tokenizer,
     )
     # On one terminal, the lines themselves show the progress.
     with source.open(with_progress=arguments.stats or not sys.stdout.isatty()) as stream:
         capture = Capture(stream, format=arguments.format, classes=classes)
         messages = capture if arguments.type is None else _typed(capture, arguments.type)
+        entries: Iterable[Entry] = map(timeline.feed, messages)
         show = view.entry
-        for entry in view.select(map(timeline.feed, messages), timeline):
+        for entry in view.select(entries if files is None else files.passing(entries), timeline):
             show(entry)
-    if view.wants_records:
+    if observe is not None:
         for record in timeline.unfinished(capture):
-            view.record(record)
+            observe(record)
     findings = timeline.findings(capture)
     if timeline._count:
         view.finish()
-    elif source.text is not None and not findings:
+    elif (source.text is not None or files is not None) and not findings:
         raise status.UsageError(inputs.nothing_found(source))
     elif not any(finding.is_fault for finding in findings):
         findings.insert(0, Finding("no-messages", inputs.nothing_found(source), True))
+    if files is not None:
+        files.finish(findings)
     if arguments.json:
         sys.stdout.flush()
         return Terminal(sys.stderr).findings(findings)

@@ -12,7 +12,7 @@ from ts_wire.capture.conversation.selection import Selection, matches, matches_r
 from ts_wire.capture.conversation.stats import Stats
 from ts_wire.capture.dialects.decoding import Catalog
 from ts_wire.capture.display.notation import entry_to_json
-from ts_wire.cli import requests_table
+from ts_wire.cli import reports, requests_table
 from ts_wire.cli.stats_table import stats_lines
 from ts_wire.cli.terminal import FAINT, Terminal
 from ts_wire.cli.tree import message_lines
@@ -24,6 +24,11 @@ _REQUESTS_SUMMED_UP = 20
 def view_for(arguments: argparse.Namespace, catalog: Catalog, out: Terminal) -> "View":
     if arguments.requests:
         return _RequestsView(arguments, catalog, out)
+    has_view = (
+        arguments.tree or arguments.hex or arguments.full or arguments.json or arguments.stats
+    )
+    if reports.are_wanted(arguments) and not has_view:
+        return View(arguments, catalog, out)
     return (_StatsView if arguments.stats else _MessagesView)(arguments, catalog, out)
 
 

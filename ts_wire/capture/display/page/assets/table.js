@@ -1,0 +1,117 @@
+// The table of requests, which can be sorted and searched. It shows a page of rows at a time.
+
+const ROWS_AT_A_TIME = 100;
+const durationColumn = (title, name) => ({
+  title,
+  key: (request) => request[name],
+  text: (request) => (request[name] ? durationText(request[name]) : ""),
+  isNumber: true,
+  needsTimes: true,
+});
+const countColumn = (title, name) => ({
+  title,
+  key: (request) => request[name],
+  text: (request) => numberText(request[name]),
+  isNumber: true,
+});
+const COLUMNS = [
+  { title: "Id", key: (request) => request.rid },
+  { title: "Engine", key: (request) => engineText(request).replace(/^engine /, "") },
+  { title: "Began", key: (request) => request.start, text: (request) => placeText(request.start), isNumber: true },
+  durationColumn("Took", "duration"),
+  durationColumn("First token", "first_token"),
+  durationColumn("Usual gap", "usual_gap"),
+  { ...durationColumn("Longest gap", "longest_gap"), tone: (request) => request.stalls.length > 0 && "stall" },
+  durationColumn("Paused", "paused"),
+  countColumn("Prompt", "prompt_tokens"),
+  countColumn("Output", "tokens"),
+  { title: "Weights", key: versionsText },
+  {
+    title: "Ending",
+    key: (request) => joined(request.ending, request.is_faulty && "fault"),
+    tone: (request) => request.is_faulty && "fault",
+  },
+].filter((column) => data.is_timed || !column.needsTimes);
+
+const table = {
+  column: COLUMNS.find((column) => column.title === (data.is_timed ? "Took" : "Began")),
+  isDescending: data.is_timed,
+  shown: ROWS_AT_A_TIME,
+  rows: new Map(),
+};
+const collator = new Intl.Collator("en", { numeric: true });
+
+function inOrder(a, b) {
+  const [first, second] = [table.column.key(a), table.column.key(b)];
+  // What is unknown comes last in either direction.
+  if (first == null || second == null) return Number(first == null) - Number(second == null);
+  const order = table.column.isNumber ? first - second : collator.compare(first, second);
+  return table.isDescending ? -order : order;
+}
+
+function searchText(request) {
+  request.searchText ??= joined(
+    request.rid,
+    engineText(request),
+    request.ending,
+    request.is_faulty && "fault",
+    versionsText(request),
+    ...request.stalls.map(stallText),
+    request.prompt,
+    request.output,
+  ).toLowerCase();
+  return request.searchText;
+}
+
+// An id may be pasted as a timeline shortened it, with dots for its middle.
+function matching(query) {
+  const parts = query.trim().toLowerCase().replace(/^['"]|['"]$/g, "").split(/\.\.\.|…/);
+  return data.requests.filter((request) => parts.every((part) => !part || searchText(request).includes(part)));
+}
+
+function headingCell(column) {
+  const onclick = () => {
+    table.isDescending = table.column === column ? !table.isDescending : Boolean(column.isNumber);
+    table.column = column;
+    drawTable();
+  };
+  return html("th", { scope: "col", class: column.isNumber ? "number" : null }, html("button", { onclick }, column.title));
+}
+
+function requestRow(request) {
+  const cells = COLUMNS.map((column, position) => {
+    const text = (column.text ?? column.key)(request);
+    const className = [column.isNumber && "number", column.tone?.(request)].filter(Boolean).join(" ");
+    return html("td", { class: className }, position === 0 ? html("button", {}, text || "(empty)") : text);
+  });
+  return html("tr", { onclick: (event) => goTo(request, event) }, cells);
+}
+
+function drawTable() {
+  const found = matching(byId("search").value).sort(inOrder);
+  table.rows = new Map(found.slice(0, table.shown).map((request) => [request, requestRow(request)]));
+  byId("rows").replaceChildren(...table.rows.values());
+  byId("more-rows").hidden = found.length <= table.shown;
+  const kept = data.requests.length;
+  const all = kept < data.request_count ? `the ${numberText(kept)} kept of ${numberText(data.request_count)}` : numberText(kept);
+  byId("matches").textContent = found.length < kept ? `${numberText(found.length)} of ${all}` : all;
+  COLUMNS.forEach((column, position) => {
+    const cell = byId("columns").children[position];
+    if (column === table.column) cell.setAttribute("aria-sort", table.isDescending ? "descending" : "ascending");
+    else cell.removeAttribute("aria-sort");
+  });
+  markCurrent();
+}
+
+function startTable() {
+  byId("columns").append(...COLUMNS.map(headingCell));
+  byId("search").addEventListener("input", () => {
+    table.shown = ROWS_AT_A_TIME;
+    drawTable();
+  });
+  byId("more-rows").addEventListener("click", () => {
+    table.shown += 5 * ROWS_AT_A_TIME;
+    drawTable();
+  });
+  drawTable();
+}
