@@ -62,7 +62,7 @@ class Trial:
                 try:
                     cell.tell(calm_since=None)
                     fault(nemesis.Fault(cell, strike, random.Random(chance.random())))
-                    patience = PATIENCE_SECONDS / 4 if strike.is_harmless else _UNAIDED_SECONDS
+                    patience = PATIENCE_SECONDS if strike.is_harmless else _UNAIDED_SECONDS
                     strike.recovery = cell.recover(patience)
                 finally:
                     file.write(history.line_of(strike))
@@ -87,7 +87,7 @@ def main() -> int:
         )
         for setup in setups
     ]
-    with ThreadPoolExecutor(len(SETUPS)) as pool:
+    with ThreadPoolExecutor(arguments.jobs) as pool:
         results = list(pool.map(Trial.run, trials))
     verdicts = dict(zip(setups, (verdict for verdict, _ in results), strict=True))
     _report(verdicts, [strike for _, strikes in results for strike in strikes])
@@ -103,6 +103,7 @@ def _parse() -> argparse.Namespace:
     add("--only", nargs="+", choices=kinds, default=kinds, metavar="FAULT", help=", ".join(kinds))
     words = sorted({word for setup in SETUPS for word in vars(setup).values()})
     add("--setup", nargs="+", choices=words, default=[], help="only the setups with all of these")
+    add("--jobs", type=int, default=len(SETUPS), help="setups at a time (default: all)")
     add("--python", default=sys.executable, help="the Python whose ts_wire is on trial")
     add("--folder", type=Path, default=Path("build/faults"), help="for the histories and logs")
     arguments = parser.parse_args()

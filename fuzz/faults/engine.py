@@ -26,6 +26,12 @@ from ts_wire.transport import EngineEndpoint, FrontendLost, Operation
 STEP_SECONDS = 0.02
 SLOW_CALL_SECONDS = 0.8
 _LABEL_FIELDS = ("weight_version", "profile_id", "group_name")
+# The workload asks none of these, but a client may, to learn whether old replies can still come.
+_ANSWERS_TO_QUERIES: dict[type, w.Message] = {
+    w.IsSchedulerPausedReqInput: w.IsSchedulerPausedReqOutput(is_paused=False),
+    w.IsSleepingReqInput: w.IsSleepingReqOutput(is_sleeping=False),
+    w.GetInternalStateReq: w.GetInternalStateReqOutput(internal_state={}),
+}
 _REGISTRATION = w.EngineCoreReadyResponse(
     max_model_len=4096,
     capabilities=w.WireCapabilities(
@@ -53,10 +59,10 @@ class Link(Protocol):
 
 def _tagged_call(request: Any, send: Callable[[int, Any], None]) -> Call:
     def answer(rank: int, success: bool, message: str) -> None:
-        send(rank, request.reply_type()(success=success, message=message))
+        reply = _ANSWERS_TO_QUERIES.get(type(request))
+        send(rank, reply or request.reply_type()(success=success, message=message))
 
-    label = next(getattr(request, name) for name in _LABEL_FIELDS if hasattr(request, name))
-    return Call(label, answer)
+    return Call("".join(getattr(request, name, "") for name in _LABEL_FIELDS), answer)
 
 
 class EndpointLink:

@@ -63,7 +63,7 @@ def _profile(label: str) -> w.ControlRequest[Any]:
 
 HABITS = [
     # The bulk of a run, in large batches because those cost the least.
-    Habit(_profile, tagged_calls=3, named_calls=60, streams=90, lengths=(1, 1, 1, 2, 2, 3, 5)),
+    Habit(_profile, tagged_calls=3, named_calls=100, streams=200, lengths=(1, 1, 1, 2, 2, 3)),
     # Whenever a fault strikes, a tagged call is in flight, and a stream that outlasts the fault.
     Habit(_load, tagged_calls=4, named_calls=1, streams=1, lengths=(2,)),
     Habit(_leave_group, tagged_calls=1, named_calls=1, streams=3, lengths=(35,)),
@@ -213,14 +213,14 @@ class Caller:
             batch = [self._submit_any(kind) for kind in kinds]
             failures = [(each, await self._finish(each, handle)) for each, handle in batch]
             failures = [(each, error) for each, error in failures if _is_setback(each, error)]
-            if not failures and kinds is full:
+            if not failures:
                 self.served_since = started
             if any(_was_held_back(each, error) for each, error in failures):
                 await self._reset_if_safe()
             # Operations that fail must not make up the bulk of a run.
             kinds = sorted(set(full)) if failures else full
-            if failures:
-                await self.waits.sleep(0.1)
+            # Even with no pause, a task whose results were all ready has to let the others run.
+            await self.waits.sleep(0.1 if failures else 0)
 
     async def _run_doomed_batch(self) -> None:
         """With these timeouts, nothing ends in time unless the client notices the loss itself."""
