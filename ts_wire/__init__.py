@@ -94,6 +94,7 @@ from ts_wire.messages.internal import (
     RpcReqOutput,
     TokenizedEmbeddingReqInput,
 )
+from ts_wire.messages.kv_events import AllBlocksCleared, BlockRemoved, BlockStored, KVEventBatch
 from ts_wire.messages.multimodal import (
     EncodeRequest,
     Modality,
@@ -112,14 +113,17 @@ __all__ = [
     "BACKEND",
     "Abort",
     "AbortReq",
+    "AllBlocksCleared",
     "AnyControlOutput",
     "AnyControlRequest",
     "BatchEmbeddingOut",
     "BatchStrOut",
     "BatchTokenIDOut",
     "BatchTokenIDOutSlim",
+    "BlockRemoved",
     "BlockReqInput",
     "BlockReqType",
+    "BlockStored",
     "CloseSessionReqInput",
     "ConfigureLoggingReq",
     "ControlCall",
@@ -154,6 +158,7 @@ __all__ = [
     "IsSchedulerPausedReqOutput",
     "IsSleepingReqInput",
     "IsSleepingReqOutput",
+    "KVEventBatch",
     "LimitError",
     "Limits",
     "LoadSnapshot",

@@ -3,30 +3,27 @@
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
-from ts_wire.capture.conversation.calls import Calls, drains
+from ts_wire.capture.conversation.calls import Calls
+from ts_wire.capture.conversation.control import Control
 from ts_wire.capture.conversation.engines import Ending, Engines, Trouble, engine_name
 from ts_wire.capture.conversation.entry import Entry
-from ts_wire.capture.conversation.exchanges import Exchange, Send, cause_text
-from ts_wire.capture.conversation.holds import Holds, hold_text, overlap
-from ts_wire.capture.conversation.progress import LONG_WAIT
-from ts_wire.capture.conversation.records import CallRecord, Record
+from ts_wire.capture.conversation.holds import Holds
+from ts_wire.capture.conversation.records import Record
 from ts_wire.capture.conversation.requests import Requests, Wishes
 from ts_wire.capture.conversation.rulings import Rulings
 from ts_wire.capture.conversation.weights import Weights
 from ts_wire.capture.dialects import meanings
-from ts_wire.capture.display.wording import duration_text, requests_text, value_text
+from ts_wire.capture.display.wording import value_text
 from ts_wire.capture.findings import Findings
 from ts_wire.capture.message import ConnectionChange
-from ts_wire.messages.conventions import Outcome
-from ts_wire.rules import states
-from ts_wire.rules.referee import Cause, Referee
+from ts_wire.rules.referee import Referee
 
 
 class Conversation:
     """Takes one frontend's messages by their meaning. `FOLLOW` has the method for each."""
 
     def __init__(self, number: int, wishes: Wishes) -> None:
-        self.number, self._observe = number, wishes.observe
+        self.number = number
         self.engines = engines = Engines(wishes.engines)
         self._findings = findings = Findings()
         self._holds, self._weights = Holds(number, wishes.observe), Weights()
@@ -34,6 +31,7 @@ class Conversation:
         self._requests = Requests(number, wishes, engines, self._holds, self._weights, findings)
         self._rulings = Rulings(self._requests.running)
         self._referee = Referee(self._rulings.take)
+        self._control = Control(self._requests, self._calls, self._referee, self._rulings)
         self._invitation: tuple[Entry, meanings.Invitation] | None = None
         self._has_registration = self._has_rows = False
 
@@ -69,39 +67,17 @@ class Conversation:
 
     def records_of_unfinished(self, ending: Ending) -> Iterator[Record]:
         yield from self._requests.unfinished(ending)
-        count = self._calls.engine_count(ending)
-        for exchange in [*self._calls.retired_broadcasts(), *self._calls.unsettled()]:
-            awaited = self._awaited(exchange)
-            waits_for = requests_text(awaited) if awaited else ""
-            yield from exchange.unanswered(self.number, count, self.engines, ending.time, waits_for)
-            if isinstance(exchange.question.operation, states.WeightLoad):
-                for engine in exchange.silent(count, self.engines):
-                    send = exchange.send_for(engine)
-                    trouble = self.engines.trouble_after(send.index, engine)
-                    hold = self._loading(exchange, send, engine)
-                    hold.end = ending.time if trouble is None else trouble.elapsed
-                    yield hold
+        yield from self._control.unanswered(ending)
         for lane in self._holds.current:
             yield from self._holds.lasting(lane, ending.time)
 
     def conclude(self, findings: Findings, ending: Ending) -> None:
         """Add what is wrong if the conversation ends here."""
         findings.absorb(self._findings)
-        count, explained = self._calls.engine_count(ending), set[str]()
-        self._calls.judge_retired(findings, count, ending)
-        is_loading = False
-        for exchange in self._calls.unsettled():
-            awaited = self._awaited(exchange)
-            waits_for = requests_text(awaited) if awaited else ""
-            exchange.judge_outcome(findings)
-            if exchange.judge_count(findings, count, self.engines, ending, waits_for):
-                explained.update(awaited)
-            if isinstance(exchange.question.operation, states.WeightLoad):
-                is_loading = exchange.lacking(count) > 0
+        count = self._calls.engine_count(ending)
+        explained = self._control.conclude(findings, count, ending)
         self._requests.conclude(findings, ending, self._referee.holder, explained)
         self._rulings.conclude(findings, count, ending)
-        if not is_loading:
-            self._weights.conclude(findings, self.engines, ending)
         excuse = "the capture may have missed its request" if ending.is_partial else ""
         findings.absorb(self._calls.orphans, excuse)
         findings.absorb(self._requests.orphans, excuse)
@@ -163,138 +139,10 @@ class Conversation:
         return self.engines.lane_of(entry.engine)
 
     def _question(self, entry: Entry, question: meanings.Question) -> None:
-        engines = self.engines
-        lane = engines.lane_to(entry)
-        exchange = self._calls.ask(entry, question, lane)
-        if question.operation is None:
-            return
-        ranks: int | None = 1
-        if lane is None:
-            ranks = engines.so_far()
-            self._rulings.ranks = ranks
-            # The capture does not say to which of several engines this went.
-            if engines.is_gateway_link and ranks > 1:
-                ranks = None
-        self._referee.control(entry.index, question.operation, lane, ranks)
-        if drains(question):
-            awaited = self._awaited(exchange)
-            exchange.awaited = requests_text(awaited) if awaited else ""
-            self._update_holds(entry, lane)
+        self._control.ask(entry, question)
 
     def _answer(self, entry: Entry, answer: meanings.Answer) -> None:
-        self.engines.hear(entry)
-        found = self._calls.find(entry, answer)
-        if found is None:
-            return
-        exchange, send = found
-        question, lane, cause = exchange.question, send.lane, None
-        if entry.engine not in self.engines.lanes and (answer.has_id or len(exchange.sends) == 1):
-            self.engines.tie(entry.engine, lane)
-        if question.false_refuses and answer.state is False:
-            answer.success, answer.state = False, None
-        if not answer.success:
-            cause = self._cause_of_refusal(send, question, answer)
-        self._calls.pair(entry, answer, exchange, send, cause)
-        if exchange.awaited and answer.success:
-            cause = self._note_drain(entry, exchange, send)
-        if question.operation is not None:
-            self._rulings.entry = entry
-            reply = answer.reply or _Verdict(Outcome(answer.success, answer.message))
-            self._referee.reply(entry.index, send.index, reply)
-            if isinstance(question.operation, states.WeightLoad):
-                self._note_load(entry, exchange, send, answer.success)
-            self._update_holds(entry, lane)
-        if self._observe is not None:
-            record = CallRecord(
-                name=question.name,
-                frontend=self.number,
-                engine=entry.engine,
-                index=send.index,
-                reply_index=entry.index,
-                start=send.elapsed,
-                end=entry.elapsed,
-                outcome="ok" if answer.success else "refused",
-                message=answer.message,
-                cause=cause_text(cause) if cause else None,
-            )
-            self._observe(record)
-
-    def _cause_of_refusal(
-        self, send: Send, question: meanings.Question, answer: meanings.Answer
-    ) -> Cause | None:
-        """The rulebook's reason adds something if it has a place, or the engine gave none."""
-        cause = self._referee.why_refused(send.index)
-        if cause is None or not answer.message:
-            return cause
-        return None if question.is_translated or cause.since is None else cause
-
-    def _note_drain(self, entry: Entry, exchange: Exchange, send: Send) -> Cause:
-        cause = Cause(f"it waited for {exchange.awaited}", None)
-        if (entry.latency or 0) >= LONG_WAIT and not exchange.lacking(self.engines.so_far()):
-            took = duration_text(entry.latency or 0)
-            text = f"{exchange.question.name} took {took}: {cause.text}"
-            self._findings.about(send, "slow-drain", text, is_fault=False, evidence=[entry.index])
-        return cause
-
-    def _note_load(self, entry: Entry, exchange: Exchange, send: Send, success: bool) -> None:
-        self._weights.answer(entry.engine, exchange, success)
-        self._holds.close(entry, send.lane, self._loading(exchange, send, entry.engine))
-        if success:
-            for _, request in self._requests.on_engine(entry.engine):
-                if request.outputs and not request.swap:
-                    request.swap, request.outputs_at_swap = send.index, request.outputs
-
-    def _loading(self, exchange: Exchange, send: Send, engine: int | None) -> Any:
-        assert isinstance(exchange.question.operation, states.WeightLoad)
-        version = states.version_of(exchange.question.operation) or ""
-        return self._holds.open("loading", version, engine, send.index, send.elapsed)
-
-    def _update_holds(self, entry: Entry, lane: Hashable) -> None:
-        holds, standing = self._holds, self._referee.state(lane)
-        if holds.standings.get(lane) is standing:
-            return
-        before = holds.standings.get(lane)
-        holds.update(entry, lane, self.engines.engine_of(lane), standing)
-        if before is not None and before.closed_since and standing.phase == "running":
-            self._note_stall(entry, lane, before.closed_since)
-
-    def _note_stall(self, entry: Entry, lane: Hashable, since: int) -> None:
-        """When an engine runs again, say which requests it has kept waiting, and why."""
-        now = entry.elapsed
-        holds = list(self._holds.during(lane, since, now))
-        if now is None or not holds:
-            return
-        begun = min(now if hold.start is None else hold.start for hold in holds)
-        waits = {
-            rid: max(begun, request.heard_at or 0)
-            for rid, request in self._requests.running.items()
-            if request.lane == lane
-        }
-        rids = sorted(
-            (rid for rid in waits if now - waits[rid] >= LONG_WAIT), key=waits.__getitem__
-        )
-        if not rids:
-            return
-        start = waits[rids[0]]
-        longest = max(holds, key=lambda hold: overlap(hold, start, now))
-        loads = [hold.index for hold in holds if hold.state == "loading" and hold is not longest]
-        text = (
-            f"{requests_text(rids)} stood still for {duration_text(now - start)}: "
-            f"{hold_text(longest)} from #{longest.index} to #{longest.last_index}"
-        ) + (f", and loaded weights at #{loads[0]}" if loads else "")
-        at = Trouble(longest.index, longest.start, None, text)
-        self._findings.about(at, "stall", text, False, rids[0], [entry.index, *loads[:1]])
-
-    def _awaited(self, exchange: Exchange) -> list[str]:
-        if not drains(exchange.question):
-            return []
-        sends = [s for s in exchange.sends if exchange.is_broadcast or not s.is_answered]
-        awaited = [rid for send in sends for rid in self._referee.waits_for(send.index)]
-        if awaited or not any(isinstance(send.lane, str) for send in sends):
-            return awaited
-        # After a late start, the requests from before it are on no known lane.
-        running = self._requests.on_engine(self.engines.engine_of(sends[0].lane))
-        return [rid for rid, request in running if not request.is_whole]
+        self._control.answer(entry, answer)
 
     def _greeting(self, entry: Entry, greeting: meanings.Greeting) -> None:
         if entry.engine is not None:
@@ -329,13 +177,6 @@ class Conversation:
         self._requests.lose(entry, trouble)
         self._weights.forget(engine)
         self._holds.update(entry, self.engines.lane_of(engine), engine, None)
-
-
-class _Verdict:
-    """Stands in, for the referee, for a reply that none of our classes fits."""
-
-    def __init__(self, outcome: Outcome) -> None:
-        self.outcome = lambda: outcome
 
 
 _GAP = "the capture has a gap"

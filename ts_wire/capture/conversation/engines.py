@@ -28,6 +28,12 @@ class Trouble:
     text: str
     is_gap: bool = False
 
+    def is_before(self, time: float | None) -> bool:
+        """A gap is noticed with the next message, and a connection closes after its last."""
+        if time is None or self.elapsed is None:
+            return False
+        return self.elapsed <= time if self.is_gap else self.elapsed < time
+
 
 class Ending(NamedTuple):
     """How a capture ends.
@@ -146,14 +152,22 @@ class Engines:
             self._connected.add(change.peer)
             self._most_connected = max(self._most_connected, len(self._connected))
 
-    def trouble_after(self, index: int, engine: int | None) -> Trouble | None:
-        """Return what has befallen an engine since a message. A death counts before a gap."""
+    def trouble_after(
+        self, index: int, engine: int | None, heard_at: float | None = None
+    ) -> Trouble | None:
+        """Return the first thing to befall an engine since a message.
+
+        What was outlived does not count: `heard_at` is the time of a later sign of life.
+        """
         later = [
             each
             for each in self.troubles
-            if each.index > index and (None in (engine, each.engine) or engine == each.engine)
+            if each.index > index
+            and (each.engine is None or engine in (None, each.engine))
+            and not each.is_before(heard_at)
         ]
-        return min(later, key=lambda each: each.is_gap, default=None)
+        # Between the same two messages, what was lost comes before a hang-up.
+        return min(later, key=lambda each: (each.index, not each.is_gap), default=None)
 
     def is_cut_short(self, ending: Ending) -> bool:
         """Return whether the traffic went on after the capture, so that things are under way."""

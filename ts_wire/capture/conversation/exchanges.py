@@ -2,7 +2,6 @@
 
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from ts_wire.capture.conversation.engines import Ending, Engines
 from ts_wire.capture.conversation.records import CallRecord
@@ -30,7 +29,8 @@ class Send:
     is_answered: bool = False
 
 
-class Reply(NamedTuple):
+@dataclass(slots=True)
+class Reply:
     """`refusal` is the engine's reason, which may be empty, or None if it did not refuse."""
 
     source: Hashable

@@ -187,7 +187,7 @@ class Frontends:
         self._waiting_bytes += sum(map(len, entry.message.frames))
         if socket not in self._unplaced:
             self._unplaced.append(socket)
-            self.settled = {None: self.conversations[0]}
+            self._list_settled()
         if len(socket.waiting) >= _MOST_WAITING or self._waiting_bytes > _MOST_WAITING_BYTES:
             self._place_unanswered(socket)
 
@@ -202,9 +202,13 @@ class Frontends:
         for entry, takers in waiting:
             self._waiting_bytes -= sum(map(len, entry.message.frames))
             _follow(conversation, entry, takers)
-        if not self._unplaced:
-            sure = (each for each in self._sockets.values() if each.is_sure)
-            self.settled.update((s.address, s.conversation) for s in sure if s.conversation)
+        self._list_settled()
+
+    def _list_settled(self) -> None:
+        self.settled = {None: self.conversations[0]}
+        for each in () if self._unplaced else self._sockets.values():
+            if each.conversation is not None and (each.is_sure or len(self.conversations) == 1):
+                self.settled[each.address] = each.conversation
 
     def _new(self) -> Conversation:
         last = self.conversations[-1]

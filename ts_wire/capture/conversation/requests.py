@@ -43,13 +43,17 @@ class Request:
         outputs_at_swap: How many outputs it had by then.
     """
 
-    is_whole, is_faulty = True, False
-    outputs = swap = outputs_at_swap = 0
-    progress: Progress | None = None
+    __slots__ = (
+        *("index", "elapsed", "tag", "lane", "engine", "is_whole", "is_faulty"),
+        *("heard_at", "outputs", "swap", "outputs_at_swap", "progress"),
+    )
 
     def __init__(self, entry: Entry, lane: Hashable) -> None:
         self.index, self.tag, self.lane, self.engine = entry.index, entry.tag, lane, entry.engine
         self.elapsed = self.heard_at = entry.elapsed
+        self.is_whole, self.is_faulty = True, False
+        self.outputs = self.swap = self.outputs_at_swap = 0
+        self.progress: Progress | None = None
 
 
 class Requests:
@@ -66,8 +70,8 @@ class Requests:
     ) -> None:
         self.orphans = Findings()
         self.running: dict[str, Request] = {}
-        self._frontend, self._wishes, self._findings = frontend, wishes, findings
-        self._engines, self._holds, self._weights = engines, holds, weights
+        self.frontend, self.wishes, self.findings = frontend, wishes, findings
+        self.engines, self.holds, self.weights = engines, holds, weights
         # Two generations, so that the most recent are remembered in bounded memory.
         self._ended: set[str] = set()
         self._ended_earlier: set[str] = set()
@@ -79,8 +83,8 @@ class Requests:
         if rid in self.running:
             self.end(entry, rid, "replaced")
         request = self.running[rid] = Request(entry, lane)
-        if self._wishes.observe is not None:
-            keeps_tokens = self._wishes.detokenize is not None
+        if self.wishes.observe is not None:
+            keeps_tokens = self.wishes.detokenize is not None
             progress = request.progress = Progress(entry.index, entry.elapsed, keeps_tokens)
             if prompt is not None:
                 progress.prompt_tokens = len(prompt)
@@ -91,18 +95,18 @@ class Requests:
 
     def output(self, entry: Entry, rows: Rows, lane: Hashable) -> None:
         running, batch, now = self.running, rows.batch, entry.elapsed
-        if self._wishes.observe is not None:
+        if self.wishes.observe is not None:
             self._note_progress(entry, rows, lane)
-        rids, reasons = batch.rids or (), batch.finished_reasons
-        if len(reasons) < len(rids):
-            reasons = [*reasons, *[None] * len(rids)]
-        for rid, reason in zip(rids, reasons):  # noqa: B905
+        for rid in batch.rids or ():
             request = running.get(rid) or self._adopt(entry, rid, lane)
             if request is not None:
                 request.outputs += 1
-                request.heard_at, request.engine = now, entry.engine
-                if reason:
-                    self._finish(entry, rid, request, reason, batch)
+                request.heard_at = now
+                request.engine = entry.engine
+        if any(batch.finished_reasons):
+            for rid, reason in zip(batch.rids or (), batch.finished_reasons, strict=False):
+                if reason and rid in running:
+                    self._finish(entry, rid, running[rid], reason, batch)
 
     def end(self, entry: Entry, rid: str, ending: str) -> None:
         request = self.running.pop(rid, None)
@@ -114,19 +118,25 @@ class Requests:
         if request.swap and request.outputs > request.outputs_at_swap and ending != "abort":
             text = f"request {value_text(rid)} has tokens from before and after the load"
             text += f" #{request.swap}, so from two versions of the weights"
-            self._findings.about(request, "mixed-weights", text, False, rid, [request.swap])
-        if self._wishes.observe is not None:
-            self._wishes.observe(self._record(rid, request, ending, entry.index, entry.elapsed))
+            self.findings.about(request, "mixed-weights", text, False, rid, [request.swap])
+        if self.wishes.observe is not None:
+            self.wishes.observe(self._record(rid, request, ending, entry.index, entry.elapsed))
 
     def on_engine(self, engine: int | None) -> list[tuple[str, Request]]:
         """Return the requests that are known to be with an engine; for None, all."""
         return [each for each in self.running.items() if engine in (None, self._engine_of(each[1]))]
 
+    def trouble_of(self, request: Request) -> Trouble | None:
+        """Return what may have ended a request unseen, or killed it."""
+        heard_at = request.heard_at if request.outputs else None
+        return self.engines.trouble_after(request.index, self._engine_of(request), heard_at)
+
     def lose(self, entry: Entry, trouble: Trouble) -> None:
         """End the requests of an engine that has died."""
         for rid, request in self.on_engine(trouble.engine):
-            request.is_faulty = True
-            self._report(self._findings, rid, request, trouble.text, True, trouble.index)
+            first = self.trouble_of(request) or trouble
+            request.is_faulty = not first.is_gap
+            self._report(self.findings, rid, request, first.text, not first.is_gap, first.index)
             self.end(entry, rid, "lost")
 
     def unfinished(self, ending: Ending) -> Iterator[RequestRecord]:
@@ -147,18 +157,17 @@ class Requests:
         """Report the requests that are still running, but for those that a fault has named."""
         under_way = []
         for rid, request in self.running.items():
-            trouble = self._engines.trouble_after(request.index, self._engine_of(request))
-            cause = holder(rid)
+            trouble, cause = self.trouble_of(request), holder(rid)
             if rid in explained or (not request.is_whole and cause is None and trouble is None):
                 continue
             if trouble is not None and not trouble.is_gap:
                 self._report(findings, rid, request, trouble.text, True, trouble.index)
             elif self._is_under_way(request, cause, ending):
                 under_way.append(rid)
-            elif cause is not None:
-                self._report(findings, rid, request, cause_text(cause), True, cause.since)
             elif trouble is not None or ending.has_hidden_gaps:
                 self._report(findings, rid, request, "the capture may have missed its end", False)
+            elif cause is not None:
+                self._report(findings, rid, request, cause_text(cause), True, cause.since)
             else:
                 self._report(findings, rid, request, self._silence(request, ending), True)
         findings.count_more("unfinished-request", True, self._forgotten)
@@ -171,16 +180,16 @@ class Requests:
     def _is_under_way(self, request: Request, cause: Cause | None, ending: Ending) -> bool:
         """Return whether a healthy engine might not have ended a request by the capture's end."""
         waited = ending.since(request.heard_at)
-        if waited is None or not self._engines.is_cut_short(ending):
+        if waited is None or not self.engines.is_cut_short(ending):
             return False
-        heard = self._engines.last_heard(self._engine_of(request))
+        heard = self.engines.last_heard(self._engine_of(request))
         quiet = ending.since(heard.elapsed) if heard else None
         if quiet is not None and quiet < _PATIENCE:
             return waited < (SHORT_TIMEOUT if cause is None else _PATIENCE)
         return ending.is_stopped and waited < _PATIENCE
 
     def _silence(self, request: Request, ending: Ending) -> str:
-        heard = self._engines.last_heard(self._engine_of(request))
+        heard = self.engines.last_heard(self._engine_of(request))
         quiet = ending.since(heard.elapsed) if heard else None
         if heard is None or quiet is None or quiet < _PATIENCE:
             return ""
@@ -201,7 +210,7 @@ class Requests:
         findings.about(request, "unfinished-request", text, is_fault, rid, [since])
 
     def _engine_of(self, request: Request) -> int | None:
-        return self._engines.engine_of(request.lane) if request.engine is None else request.engine
+        return self.engines.engine_of(request.lane) if request.engine is None else request.engine
 
     def _finish(self, entry: Entry, rid: str, request: Request, reason: Any, batch: Any) -> None:
         name = reason if type(reason) is str else reason_name(reason)
@@ -209,7 +218,7 @@ class Requests:
         if name in ("abort", "error"):
             verb = "aborted" if name == "abort" else "failed"
             text = f"the engine {verb} request {value_text(rid)}{_why(batch, rid, reason)}"
-            self._findings.about(entry, "request-aborted", text, is_fault=False, rid=rid)
+            self.findings.about(entry, "request-aborted", text, is_fault=False, rid=rid)
         if not request.is_whole:
             return
         latency = None
@@ -225,7 +234,7 @@ class Requests:
         """Follow a request from its output. Rows after an end are the referee's to judge."""
         if rid in self._ended or rid in self._ended_earlier:
             return None
-        if not self._engines.joined_late:
+        if not self.engines.joined_late:
             text = f"{entry.tag}: an output for the unknown request {value_text(rid)}"
             self.orphans.about(entry, "unknown-request", text, rid=rid)
         request = self.start(entry, rid, None, lane)
@@ -233,8 +242,8 @@ class Requests:
         return request
 
     def _note_progress(self, entry: Entry, rows: Rows, lane: Hashable) -> None:
-        batch, holds, now = rows.batch, self._holds, entry.elapsed
-        load = self._weights.loaded.get(entry.engine)
+        batch, holds, now = rows.batch, self.holds, entry.elapsed
+        load = self.weights.loaded.get(entry.engine)
         version = rows.weight_version or (load.label if load else None)
         prompts = iter(batch.prompt_tokens)
         for rid, tokens in zip(batch.rids or (), batch.output_ids or (), strict=False):
@@ -251,14 +260,14 @@ class Requests:
     def _record(
         self, rid: str, request: Request, ending: str, index: int | None, now: float | None
     ) -> RequestRecord:
-        progress, start, detokenize = request.progress, request.elapsed, self._wishes.detokenize
+        progress, start, detokenize = request.progress, request.elapsed, self.wishes.detokenize
         assert progress is not None
         if index != progress.index:
-            progress.wait(now, 0, self._holds.during(request.lane, progress.index, now))
+            progress.wait(now, 0, self.holds.during(request.lane, progress.index, now))
         first = progress.first_token_at if request.is_whole else None
         return RequestRecord(
             rid=rid,
-            frontend=self._frontend,
+            frontend=self.frontend,
             engine=self._engine_of(request),
             index=request.index,
             last_index=index or progress.index,

@@ -1,7 +1,7 @@
 """Decodes the messages of a capture one by one, and finds the faults of their conversations."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, final
 
 from ts_wire.capture.conversation.conversation import FOLLOW
@@ -77,6 +77,7 @@ class Timeline:
         self._plans: dict[type, _Plan] = {}
         self._unknown_tags: set[str] = set()
         self._kinds_of_change: set[str] = set()
+        self._early_changes: list[ConnectionChange] = []
         self._ended_by: Coverage | None = None
 
     def feed(self, message: CapturedMessage) -> Entry:
@@ -87,8 +88,8 @@ class Timeline:
             if self._start is None:
                 self._start = time
             self._latest = elapsed = time - self._start
-        for change in message.changes:
-            self._change(change, index)
+        if message.changes or self._early_changes:
+            self._take_changes(message.changes, time, index)
         dialect: Dialect = self._catalog.tokenspeed
         value = self._decode_quickly(message)
         if value is None:
@@ -169,8 +170,8 @@ class Timeline:
     def _ending(self, coverage: Coverage) -> Ending:
         if coverage.last_changes and coverage is not self._ended_by:
             self._ended_by = coverage
-            for change in coverage.last_changes:
-                self._change(change, self._count + 1)
+            self._take_changes(coverage.last_changes, None, self._count + 1)
+        self._take_changes((), None, self._count + 1)
         self._frontends.settle()
         stopped = self._elapsed_at(coverage.end_time)
         kinds = self._kinds_of_change
@@ -184,6 +185,20 @@ class Timeline:
 
     def _elapsed_at(self, time: float | None) -> float | None:
         return None if time is None or self._start is None else time - self._start
+
+    def _take_changes(
+        self, changes: Sequence[ConnectionChange], time: float | None, index: int
+    ) -> None:
+        """While a reader waits for a lost packet, a hang-up may overtake earlier messages."""
+        due: list[ConnectionChange] = []
+        early = self._early_changes
+        for change in changes:
+            is_ahead = time is not None and (change.time or 0) > time and change.kind == "closed"
+            (early if is_ahead and len(early) < _MOST_REMEMBERED else due).append(change)
+        while early and (time is None or (early[0].time or 0) <= time):
+            self._change(early.pop(0), index)
+        for change in due:
+            self._change(change, index)
 
     def _change(self, change: ConnectionChange, index: int) -> None:
         self._kinds_of_change.add(change.kind)

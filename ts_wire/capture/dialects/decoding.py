@@ -17,10 +17,11 @@ from ts_wire.frames import ABORT, ABORT_RIDS, ADD, ENCODE, ENGINE_CORE_DEAD, Abo
 from ts_wire.text import quoted
 from ts_wire.wire import Wire
 
-__all__ = ["payload_frames"]
-
 PICKLE, UNREADABLE = "(pickle)", "(unreadable)"
 _TAG_OF_TYPE_BYTE = {ADD: "TokenizedGenerateReqInput", ENCODE: "EncodeRequest"}
+_SGLANG_ADVICE = "; start SGLang with SGLANG_USE_PICKLE_IPC=0"
+# The handshake is the same for every engine.
+_OWN_SOCKETS = ("input", "output", "events")
 _MOST_REMEMBERED = 1024
 
 
@@ -87,7 +88,7 @@ class Catalog:
             elif message.socket is not None and len(self.foreign) < _MOST_REMEMBERED:
                 self.foreign[message.address] = dialect
             return dialect
-        known = self.foreign.get(message.address) if message.socket else None
+        known = self.foreign.get(message.address) if message.socket in _OWN_SOCKETS else None
         return known or self.dialects[0]
 
     def decode(self, message: CapturedMessage, dialect: Dialect | None = None) -> Decoded:
@@ -112,6 +113,8 @@ class Catalog:
                 reason = f"type byte {type_byte.hex()} announces {_TAG_OF_TYPE_BYTE[type_byte]}"
                 raise faults.placed(DecodeError, [tag], reason)
         except DecodeError as error:
+            if tag == PICKLE and b"sglang" in payload[:256]:
+                error.args = (str(error).partition(";")[0] + _SGLANG_ADVICE,)
             if tag == UNREADABLE and shapes.is_container(payload) and shapes.is_one_value(payload):
                 error.args = (f"{error}; name an untagged struct with --type",)
             is_unknown = isinstance(error, UnknownTagError) and len(error.path) == 1

@@ -74,7 +74,6 @@ class Answer:
     """One engine's answer. `key` and `has_id` are as in its `Question`.
 
     Attributes:
-        reply: The same as one of ts_wire's, for the rulebook.
         state: A query's yes or no, on which all ranks should agree.
         refusal_word: How this engine speaks of an operation that it did not carry out.
     """
@@ -83,9 +82,20 @@ class Answer:
     has_id: bool
     success: bool
     message: str
-    reply: Any
     state: bool | None = None
     refusal_word: str = "refused"
+    is_translated: bool = False
+
+    # The referee takes an answer for a reply of any class.
+
+    def outcome(self) -> "Answer":
+        return self
+
+    @property
+    def is_paused(self) -> bool | None:
+        return self.state
+
+    is_sleeping = is_paused
 
 
 class Greeting:

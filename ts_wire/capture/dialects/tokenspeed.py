@@ -122,9 +122,13 @@ class TokenSpeed(Dialect):
         if tag in _BY_TAG:
             return _BY_TAG[tag]
         if conventions.is_reply(tag) or hasattr(cls, "outcome"):
-            return partial(_answer, tag, cls)
+            return partial(_answer, tag)
         reply_tag = self._reply_tag(tag, cls)
-        return partial(_question, tag, reply_tag) if reply_tag else super().translator(tag, cls)
+        if reply_tag is None:
+            return super().translator(tag, cls)
+        if issubclass(cls, ControlRequest):
+            return lambda request: meanings.Question(tag, reply_tag, False, request, request)
+        return partial(_question, tag, reply_tag)
 
     def check(self, tag: str, cls: type) -> Check | None:
         return tokenspeed_checks.check_for(tag, cls)
@@ -133,7 +137,7 @@ class TokenSpeed(Dialect):
         if not shapes.is_class_name(tag):
             return None
         if conventions.is_reply(tag):
-            return meanings.Answer(tag, False, True, "", None)
+            return meanings.Answer(tag, False, True, "")
         cls = self.find(tag)
         reply_tag = None if tag in _UNTAGGED else self._reply_tag(tag, cls)
         if reply_tag is None:
@@ -234,7 +238,7 @@ def _call(call: Any) -> Meaning:
 
 def _call_reply(reply: Any) -> Meaning:
     success, message = conventions.outcome_of(reply)
-    return meanings.Answer(_call_id(reply), True, success, message, _as_ours(reply))
+    return meanings.Answer(_call_id(reply), True, success, message)
 
 
 def _call_id(value: Any) -> int | str | None:
@@ -243,16 +247,15 @@ def _call_id(value: Any) -> int | str | None:
 
 
 def _question(tag: str, reply_tag: str, request: Any) -> Meaning:
-    operation = request if isinstance(request, ControlRequest) else _as_ours(request)
+    operation = _as_ours(request)
     is_operation = isinstance(operation, ControlRequest)
     return meanings.Question(tag, reply_tag, False, request, operation if is_operation else None)
 
 
-def _answer(tag: str, cls: type, reply: Any) -> Meaning:
+def _answer(tag: str, reply: Any) -> Meaning:
     success, message = conventions.outcome_of(reply)
     state = getattr(reply, "is_paused", getattr(reply, "is_sleeping", None))
-    ours = reply if hasattr(cls, "outcome") else _as_ours(reply)
-    return meanings.Answer(tag, False, success, message, ours, state)
+    return meanings.Answer(tag, False, success, message, state)
 
 
 _BY_TAG: dict[str, Translator] = {

@@ -58,11 +58,12 @@ class _Columns:
     def check(self, batch: Any, message: CapturedMessage) -> Sequence[Flaw]:
         count = len(batch.rids or ())
         for column in self._get_full(batch):
-            if column is None or len(column) != count:
+            if not column or len(column) != count:
                 return self._ragged(batch, count)
-        for column in filter(None, self._get_optional(batch)):
-            if len(column) != count:
-                return self._ragged(batch, count)
+        if any(optional := self._get_optional(batch)):
+            for column in optional:
+                if column and len(column) != count:
+                    return self._ragged(batch, count)
         return ()
 
     def _ragged(self, batch: Any, count: int) -> list[Flaw]:

@@ -30,7 +30,6 @@ from ts_wire.capture.message import CapturedMessage
 from ts_wire.codec.formats import Format
 from ts_wire.codec.plan import Node
 from ts_wire.messages import control
-from ts_wire.messages.calls import ControlReplySlim
 from ts_wire.messages.control_families import ControlRequest
 from ts_wire.messages.generate import SamplingParams, TokenizedGenerateReqInput
 from ts_wire.messages.handshake import HandshakeInitMessage, ReadyMessage
@@ -247,10 +246,9 @@ def _answer(output: Any) -> Meaning | None:
     if not isinstance(call_id, int) or call_id < 0:
         return None
     success, message = failure is None, "" if failure is None else str(failure)
-    reply = ControlReplySlim(call_id=call_id, success=success, message=message)
     state = result if isinstance(result := _result(output), bool) else None
     word = "refused" if success else "failed"
-    return meanings.Answer(call_id, True, success, message, reply, state, word)
+    return meanings.Answer(call_id, True, success, message, state, word, is_translated=True)
 
 
 def _result(output: Any) -> Any:

@@ -58,8 +58,8 @@ def engines_text(engines: Iterable[int]) -> str:
 
 
 def requests_text(rids: Sequence[str]) -> str:
-    if len(rids) == 1:
-        return f"request {value_text(rids[0])}"
+    if len(rids) < 2:
+        return f"request {value_text(rids[0])}" if rids else ""
     named = [value_text(rid) for rid in rids[: _RIDS_SHOWN + 1]]
     return f"{len(rids):,} requests ({_some_of(named, _RIDS_SHOWN)})"
 

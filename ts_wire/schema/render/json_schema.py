@@ -39,6 +39,7 @@ def json_schema(schema: Description) -> str:
     lines: dict[str, list[_Json]] = {"Abort": [_ref("$abort")], "EngineDead": [_ref("$dead")]}
     for struct in structs:
         lines.setdefault(class_tag(struct), []).append(_ref(struct.name))
+    lines.setdefault("KVEventBatch", [_ref("$events")])
     # Choosing by tag, rather than `oneOf`, lets a validator name the field that is wrong.
     by_tag = [
         {"if": {"properties": {"_tag": {"const": tag}}}, "then": _any_of(shapes)}
@@ -51,7 +52,8 @@ def json_schema(schema: Description) -> str:
         "properties": _LINE_KEYS,
         "if": {"required": ["_error"]},
         "then": _ref("$undecodable"),
-        "else": _ref("$message"),
+        # Another engine's message has that engine's fields.
+        "else": {"if": {"required": ["_dialect"]}, "else": _ref("$message")},
         "$defs": {
             **_notation(),
             "$message": {
@@ -124,6 +126,15 @@ def _notation() -> dict[str, _Json]:
         ),
         "$abort": _record({"_tag": {"const": "Abort"}, "rids": _array(_STRING)}),
         "$dead": _record({"_tag": {"const": "EngineDead"}}),
+        "$events": _record(
+            {
+                "_tag": {"const": "KVEventBatch"},
+                "ts": _ref("$float"),
+                "events": _array({"type": "object", "required": ["_tag"]}),
+                "attn_dp_rank": _any_of([_ref("$int"), {"type": "null"}]),
+            },
+            {"_unknown": anything},
+        ),
         "$undecodable": _record(
             {"_error": _STRING, "_raw": _array(_HEX)}, {"_offset": _COUNT, "_tag": _STRING}
         ),

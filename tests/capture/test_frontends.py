@@ -1,0 +1,95 @@
+"""A capture with several frontends, or with one frontend's requests on several hops."""
+
+import dataclasses
+
+import pytest
+
+import ts_wire as w
+from tests.capture.builders import analyse, batch, pcap_of, received, request, rules, sent
+from tests.capture.builders import segments_of as segments
+from tests.cli.running import run
+from tests.support import CAPTURES
+
+FLUSH, FLUSHED = w.FlushCacheReqInput(), w.FlushCacheReqOutput(success=True)
+
+
+def at(address, message):
+    return dataclasses.replace(message, address=address, peer=f"peer of {address}")
+
+
+def moved(name, start, shift):
+    """A capture's segments on other ports, starting at another time."""
+    found = segments(name)
+    return [
+        each._replace(
+            time=each.time - found[0].time + start,
+            source=(each.source + shift) % 65536,
+            target=(each.target + shift) % 65536,
+        )
+        for each in found
+    ]
+
+
+def together(*captures):
+    return pcap_of(sorted((each for capture in captures for each in capture), key=lambda s: s.time))
+
+
+def outline(entries):
+    told = (entry for entry in entries if entry.rids or entry.reply_to)
+    return [(entry.tag, entry.rids, entry.latency and round(entry.latency, 4)) for entry in told]
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ("stock_engine.pcap", "stuck_weight_update.pcap"),
+        ("stuck_weight_update.pcap", "stuck_weight_update.pcap"),
+        ("stock_engine.pcap", "stock_engine.pcap"),
+        ("gateway.pcap", "gateway.pcap"),
+        ("vllm.pcap", "gateway.pcap"),
+        ("vllm.pcap", "stock_engine.pcap"),
+    ],
+)
+def test_each_frontend_is_judged_as_if_it_were_alone(names):
+    captures = [moved(names[0], 100, 0), moved(names[1], 100.0003, 500)]
+    entries, findings = analyse(together(*captures))
+    alone = [analyse(pcap_of(each)) for each in captures]
+    split = [outline(e for e in entries if e.frontend == number) for number in (1, 2)]
+    expected = [outline(e for e in own if e.frontend) for own, _ in alone]
+    assert split in (expected, expected[::-1])
+    assert sorted(rules(findings)) == sorted(rule for _, own in alone for rule in rules(own))
+    assert "several-frontends" in rules(findings, faults=False)
+
+
+def test_a_finding_names_its_frontend_and_a_filter_picks_one():
+    capture = together(moved("stock_engine.pcap", 9, 0), moved("stuck_weight_update.pcap", 99, 50))
+    result = run("inspect", "--json", "--frontend", 2, stdin=capture)
+    alone = run("inspect", "--json", CAPTURES / "stuck_weight_update.pcap")
+    assert [each["_tag"] for each in result.objects] == [each["_tag"] for each in alone.objects]
+    assert "frontend 2: UpdateWeightsFromDistributedReqInput: 1 of 2 replies" in result.err
+    again = run("inspect", stdin=run("inspect", "--json", stdin=capture).out)
+    assert again.out.count("fault: ") == result.err.count("fault: ")
+
+
+def test_a_job_that_a_controller_forwards_is_one_request():
+    messages = []
+    for rid, hop in ("a", "h:2"), ("b", "h:3"), ("c", "h:2"):
+        messages += [at("h:1", sent(request(rid))), at(hop, sent(request(rid, created_time=1.0)))]
+        messages += [at("h:9", received(batch({rid: "length"})))]
+    entries, findings = analyse(messages)
+    assert ([entry.reply_to for entry in entries[2::3]], findings) == ([1, 4, 7], [])
+    assert {entry.frontend for entry in entries} == {1}
+
+
+def test_the_same_call_twice_on_one_connection_is_two_calls():
+    messages = [at("h:1", sent(FLUSH))] * 2 + [at("h:2", sent(FLUSH))] * 2
+    (finding,) = analyse([*messages, at("h:9", received(FLUSHED, 0))])[1]
+    assert (finding.rule, finding.index) == ("missing-replies", 2)
+
+
+def test_an_output_from_before_the_capture_does_not_tie_it_to_the_wrong_input():
+    messages = [at("h:1", sent(request("a"), 0)), at("g:9", received(batch({"old": "length"})))]
+    messages += [at("g:1", sent(request("b"), 0)), at("g:9", received(batch({"b": "length"})))]
+    entries, findings = analyse([*messages, at("h:9", received(batch({"a": "length"})))])
+    assert [entry.reply_to for entry in entries[3:]] == [3, 1]
+    assert rules(findings) == ["unknown-request"]
