@@ -1,7 +1,6 @@
 """One client and its engines, as processes on their hosts."""
 
 import contextlib
-import itertools
 import json
 import os
 import select
@@ -32,10 +31,10 @@ class Setup:
 
 
 SETUPS = [
-    Setup(*choices)
-    for choices in itertools.product(
-        ["gateway", "internal"], ["threads", "asyncio"], ["endpoint", "sockets"]
-    )
+    Setup(link, client, engine)
+    for engine in ("sockets", "endpoint")
+    for client in ("threads", "asyncio")
+    for link in ("gateway", "internal")
 ]
 
 

@@ -13,17 +13,10 @@ import warnings
 from typing import Any
 
 from fuzz.faults.checker import GRACE_SECONDS
-from fuzz.faults.history import RANKS
+from fuzz.faults.history import RANKS, Journal
 from fuzz.faults.network import address_of
-from fuzz.faults.workload import (
-    HABITS,
-    Awaiting,
-    Blocking,
-    Caller,
-    Conditions,
-    Interrupter,
-    Journal,
-)
+from fuzz.faults.waits import Awaiting, Blocking, Interrupter
+from fuzz.faults.workload import HABITS, Caller, Conditions
 from ts_wire.transport import AsyncClient, Client, LayoutWarning
 
 
@@ -31,7 +24,9 @@ class Program:
     def __init__(self, link: str, seed: str, journal: Journal) -> None:
         self._link, self._seed, self._journal = link, seed, journal
         self._conditions = Conditions()
-        self._interrupter = Interrupter(self._conditions, random.Random(seed))
+        self._interrupter = Interrupter(
+            lambda: self._conditions.is_interrupting, random.Random(seed)
+        )
         self._callers: list[Caller] = []
 
     def run_threads(self) -> None:

@@ -219,7 +219,8 @@ class Engine:
     def _take(self, request: object) -> None:
         match request:
             case w.TokenizedGenerateReqInput(rid=str(rid), input_ids=[serial]):
-                rank = self._ranks[(request.data_parallel_rank or 0) % len(self._ranks)]
+                pin = request.data_parallel_rank
+                rank = self._ranks[(serial if pin is None else pin) % len(self._ranks)]
                 length = request.sampling_params.max_new_tokens or 1
                 self._running.append(Generation(rid, serial, length, rank))
             case Call(label, answer):

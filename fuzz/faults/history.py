@@ -4,11 +4,14 @@ Every operation has a serial number. Its tokens and replies follow from that num
 checker needs no record from the engines, and an answer that strays to another operation shows.
 """
 
+import itertools
 import json
+import threading
+import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, TextIO
 
 RANKS = 2
 LABEL_PREFIX = "op-"
@@ -73,8 +76,34 @@ class Strike:
     recovery: Literal["unaided", "restart", "never"] = "unaided"
 
 
+class Journal:
+    """Numbers the attempts, and writes each one down when it has ended."""
+
+    def __init__(self, file: TextIO) -> None:
+        self._file, self._lock = file, threading.Lock()
+        self._open: dict[int, Attempt] = {}
+        self._serials = itertools.count(1)
+        self.ended = 0
+
+    def begin(self, kind: Any, timeout: float) -> Attempt:
+        attempt = Attempt(next(self._serials), kind, timeout, time.monotonic())
+        self._open[attempt.serial] = attempt
+        return attempt
+
+    def end(self, attempt: Attempt, outcome: str) -> None:
+        attempt.ended, attempt.outcome = time.monotonic(), outcome
+        with self._lock:
+            self._file.write(line_of(self._open.pop(attempt.serial)))
+            self.ended += 1
+
+    def close(self) -> None:
+        with self._lock:
+            self._file.writelines(map(line_of, list(self._open.values())))
+            self._file.close()
+
+
 def line_of(record: Attempt | Strike) -> str:
-    return json.dumps(vars(record), separators=(",", ":")) + "\n"
+    return json.dumps(vars(record)) + "\n"
 
 
 def read_attempts(folder: Path) -> Iterator[Attempt]:

@@ -1,22 +1,15 @@
-"""The callers: each submits a batch of calls and streams, sees all of them end, and starts again.
-
-They are coroutines, so that one text serves both clients. With `Blocking` waits such a coroutine
-never suspends, and a thread runs it like a plain function.
-"""
+"""The callers. Each submits a batch of calls and streams, sees them end, and starts again."""
 
 import asyncio
-import contextlib
-import itertools
 import random
-import signal
-import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
-from typing import Any, TextIO, TypeVar
+from typing import Any, TypeVar
 
 import ts_wire as w
-from fuzz.faults.history import RANKS, Attempt, label_of, line_of
+from fuzz.faults.history import RANKS, Attempt, Journal, label_of
+from fuzz.faults.waits import Awaiting, Blocking
 from ts_wire import transport as t
 
 _Result = TypeVar("_Result")
@@ -63,7 +56,7 @@ def _profile(label: str) -> w.ControlRequest[Any]:
 
 HABITS = [
     # The bulk of a run, in large batches because those cost the least.
-    Habit(_profile, tagged_calls=3, named_calls=100, streams=200, lengths=(1, 1, 1, 2, 2, 3)),
+    Habit(_profile, tagged_calls=3, named_calls=50, streams=250, lengths=(1, 1, 1, 2, 2, 3)),
     # Whenever a fault strikes, a tagged call is in flight, and a stream that outlasts the fault.
     Habit(_load, tagged_calls=4, named_calls=1, streams=1, lengths=(2,)),
     Habit(_leave_group, tagged_calls=1, named_calls=1, streams=3, lengths=(35,)),
@@ -83,102 +76,6 @@ class Conditions:
     is_doomed: bool = False
     is_interrupting: bool = False
     is_over: bool = False
-
-
-class Journal:
-    """Numbers the attempts, and writes each one down when it has ended."""
-
-    def __init__(self, file: TextIO) -> None:
-        self._file, self._lock = file, threading.Lock()
-        self._open: dict[int, Attempt] = {}
-        self._serials = itertools.count(1)
-        self.ended = 0
-
-    def begin(self, kind: Any, timeout: float) -> Attempt:
-        attempt = Attempt(next(self._serials), kind, timeout, time.monotonic())
-        self._open[attempt.serial] = attempt
-        return attempt
-
-    def end(self, attempt: Attempt, outcome: str) -> None:
-        attempt.ended, attempt.outcome = time.monotonic(), outcome
-        with self._lock:
-            self._file.write(line_of(self._open.pop(attempt.serial)))
-            self.ended += 1
-
-    def close(self) -> None:
-        with self._lock:
-            self._file.writelines(map(line_of, list(self._open.values())))
-            self._file.close()
-
-
-class Interrupter:
-    """Raises `KeyboardInterrupt` from a real signal, some microseconds into a call."""
-
-    def __init__(self, conditions: Conditions, chance: random.Random) -> None:
-        self._conditions, self._chance = conditions, chance
-        self._is_armed = False
-        signal.signal(signal.SIGALRM, self._on_alarm)
-
-    def is_due(self) -> bool:
-        return self._conditions.is_interrupting and self._chance.random() < 0.5
-
-    def run(self, action: Callable[[], _Result]) -> _Result:
-        if threading.current_thread() is not threading.main_thread() or not self.is_due():
-            return action()
-        try:
-            self._is_armed = True
-            signal.setitimer(signal.ITIMER_REAL, 10 ** self._chance.uniform(-5.5, -3))
-            return action()
-        finally:
-            self._is_armed = False
-            signal.setitimer(signal.ITIMER_REAL, 0)
-
-    def _on_alarm(self, *_: object) -> None:
-        if self._is_armed:
-            self._is_armed = False
-            raise KeyboardInterrupt
-
-
-@dataclass
-class Blocking:
-    """How a thread waits."""
-
-    interrupter: Interrupter
-
-    async def result(self, handle: t.ExecutionHandle[Any]) -> t.CallResult[Any]:
-        return self.interrupter.run(handle.wait)
-
-    async def row(self, stream: t.TokenStream) -> w.OutputRow | None:
-        return self.interrupter.run(lambda: next(stream, None))
-
-    async def sleep(self, seconds: float) -> None:
-        time.sleep(seconds)
-
-
-@dataclass
-class Awaiting:
-    """How a task waits. What interrupts it there is its cancellation."""
-
-    interrupter: Interrupter
-
-    async def result(self, handle: t.ExecutionHandle[Any]) -> t.CallResult[Any]:
-        with self._cancellable():
-            return await handle
-
-    async def row(self, stream: t.TokenStream) -> w.OutputRow | None:
-        with self._cancellable():
-            return await anext(stream, None)
-
-    async def sleep(self, seconds: float) -> None:
-        await asyncio.sleep(seconds)
-
-    @contextlib.contextmanager
-    def _cancellable(self) -> Iterator[None]:
-        task = asyncio.current_task()
-        with contextlib.ExitStack() as stack:
-            if task is not None and self.interrupter.is_due():
-                stack.callback(task.get_loop().call_later(HASTY_SECONDS, task.cancel).cancel)
-            yield
 
 
 @dataclass
@@ -256,7 +153,7 @@ class Caller:
     def _submit(
         self, kind: str, timeout: float, *, rank: int | None = None, rid: str | None = None
     ) -> tuple[Attempt, Any]:
-        """Return the attempt with its handle, or with the exception that took its place."""
+        """Return the attempt with its handle, its exception, or None if it was given up at once."""
         attempt = self.journal.begin(kind, timeout)
         label = label_of(attempt.serial)
         request: Any
@@ -268,8 +165,7 @@ class Caller:
                 sampling_params=w.SamplingParams(max_new_tokens=attempt.length),
                 stream=True,
             )
-            device = self.chance.randrange(RANKS) if rank is None else rank
-            request = t.InferenceJob(request, (device,))
+            request = t.InferenceJob(request, None if rank is None else (rank,))
         elif kind == "named call":
             body = {"version": attempt.serial, "flush_cache": False, "weight_version": label}
             request = w.ControlCall(call_id=0, method="update_weights_from_mooncake", args=[body])
@@ -277,7 +173,8 @@ class Caller:
             request = self.habit.tagged(label)
         try:
             interrupter = self.waits.interrupter
-            return attempt, interrupter.run(lambda: self.client.submit(request, timeout=timeout))
+            handle = interrupter.run(lambda: self.client.submit(request, timeout=timeout))
+            return attempt, None if self._gives_up(attempt, handle) else handle
         except (Exception, KeyboardInterrupt) as error:
             return attempt, error
 
@@ -286,7 +183,9 @@ class Caller:
         try:
             if isinstance(handle, BaseException):
                 raise handle
-            if isinstance(handle, t.TokenStream):
+            if handle is None:
+                outcome = "abandoned"
+            elif isinstance(handle, t.TokenStream):
                 outcome = await self._read(attempt, handle)
             else:
                 outcome = await self._wait(attempt, handle)
@@ -302,35 +201,33 @@ class Caller:
         return None
 
     async def _wait(self, call: Attempt, handle: t.ExecutionHandle[Any]) -> str:
-        if self._gives_up(call) and self.waits.interrupter.run(handle.cancel):
-            return "abandoned"
-        with _timed(call):
-            result = await self.waits.result(handle)
+        result = await _timed(call, self.waits.result(handle))
         call.success, call.replies = result.success, [_said(reply) for reply in result.replies]
         return "done"
 
     async def _read(self, attempt: Attempt, stream: t.TokenStream) -> str:
         reason = ""
         while True:
-            if self._gives_up(attempt) and self.waits.interrupter.run(stream.cancel):
-                self._abandoned_rids = [*self._abandoned_rids[-50:], stream.rid]
+            if self._gives_up(attempt, stream):
                 return "abandoned"
-            with _timed(attempt):
-                row = await self.waits.row(stream)
+            row = await _timed(attempt, self.waits.row(stream))
             if row is None:
                 return "aborted" if reason == "abort" else "done"
             attempt.tokens += row.output_ids
             reason = row.finished_reason
 
-    def _gives_up(self, attempt: Attempt) -> bool:
-        return not attempt.is_doomed and self.chance.random() < 0.01
+    def _gives_up(self, attempt: Attempt, handle: t.TokenStream | t.ExecutionHandle[Any]) -> bool:
+        if attempt.timeout != TIMEOUT_SECONDS or self.chance.random() > 0.01:
+            return False
+        if isinstance(handle, t.TokenStream):
+            self._abandoned_rids = [*self._abandoned_rids[-50:], handle.rid]
+        return self.waits.interrupter.run(handle.cancel)
 
 
-@contextlib.contextmanager
-def _timed(attempt: Attempt) -> Iterator[None]:
+async def _timed(attempt: Attempt, waiting: Awaitable[_Result]) -> _Result:
     start = time.monotonic()
     try:
-        yield
+        return await waiting
     finally:
         attempt.longest_wait = max(attempt.longest_wait, time.monotonic() - start)
 
