@@ -11,6 +11,7 @@ from itertools import count
 import ts_wire
 from ts_wire.capture import CapturedMessage
 
+_LONGEST_PROMPT = 2800
 _STEP_SECONDS = 0.02
 _STEPS_BETWEEN_SWAPS = 400
 _SWAPS_BETWEEN_REFUSALS = 5
@@ -22,6 +23,7 @@ class Fleet:
     def __init__(self, requests: int, engines: int = 4, running: int = 32) -> None:
         self._requests_left, self._running = requests, running
         self._random = random.Random(0)
+        self._text = self._random.choices(range(150_000), k=_LONGEST_PROMPT)
         self._time = 1_800_000_000.0
         self._call_ids = count()
         # For each engine's running requests: the prompt's length, the tokens sent, and the most.
@@ -42,12 +44,12 @@ class Fleet:
         running, rng = self._engines[engine], self._random
         while len(running) < self._running and self._requests_left:
             self._requests_left -= 1
-            rid, prompt = f"{rng.getrandbits(128):032x}", rng.randint(20, 400)
+            rid, prompt = f"{rng.getrandbits(128):032x}", rng.randint(20, _LONGEST_PROMPT)
             most = 2 + int(rng.expovariate(1 / 25))
             running[rid] = [prompt, 0, most]
             request = ts_wire.TokenizedGenerateReqInput(
                 rid=rid,
-                input_ids=rng.choices(range(150_000), k=prompt),
+                input_ids=self._text[:prompt],
                 sampling_params=ts_wire.SamplingParams(max_new_tokens=most),
                 stream=True,
             )

@@ -113,7 +113,7 @@ def test_finding_leads_to_its_place_and_its_fields(show, stock):
     [
         ("^paused .keep.", r"mode\s+'keep'"),
         ("FlushCache refused", r"success\s+false"),
-        ("stalled", r"sampling_params.max_new_tokens\s+60"),
+        ("stalled", r"max_new_tokens\s+60"),
     ],
 )
 def test_anything_on_the_timeline_leads_to_its_fields(show, stock, pattern, field):
@@ -204,7 +204,7 @@ def test_text_from_the_wire_stays_text(show):
 
 def test_vllm_is_shown_in_its_own_words(show, shared):
     page = show(shared / "captures/vllm.pcap")
-    assert "vLLM" in page.inner_text("#overview")
+    assert page.inner_text("#overview").startswith("vLLM")
     assert len(column(page, "Id")) == 4
     page.locator("td button").first.click()
     assert "EngineCoreRequest" in page.inner_text("#details")
@@ -228,3 +228,9 @@ def test_large_capture_says_what_it_left_out(show):
     assert page.locator("#lanes text", has_text="engine").count() == 4
     page.locator("td button").first.click()
     assert re.search(r"finished_reasons\[\d+\]\s+'length'", page.inner_text("#details"))
+    height = page.locator("#lanes").bounding_box()["height"]
+    page.get_by_role("button", name="Expand rows").click()
+    assert page.locator("#lanes").bounding_box()["height"] > 1.5 * height
+    shown = page.locator("#findings button:visible").count()
+    page.click("#more-findings")
+    assert page.locator("#findings button:visible").count() > shown

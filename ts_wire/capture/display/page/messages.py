@@ -15,7 +15,7 @@ _WIDTH = 240
 _MOST_LINES = 80
 _EMPTY: tuple[object, ...] = (None, "", [], {})
 _MOST_STRUCTS_OF_A_LIST = 3
-# A field's path and its text, which is None if it has its default.
+# A field's indented name and its text, which is None if it has its default.
 _Line = tuple[str, str | None]
 
 
@@ -57,32 +57,33 @@ def _message_lines(entry: Entry, row: tuple[int, int] | None) -> Iterator[_Line]
         yield from _struct_lines("", entry.value, row)
 
 
-def _struct_lines(prefix: str, struct: Wire, row: tuple[int, int] | None) -> Iterator[_Line]:
+def _struct_lines(indent: str, struct: Wire, row: tuple[int, int] | None) -> Iterator[_Line]:
     """`row` is a position and a count of rows: a list of that length is cut to that position.
 
     Most defaults are only counted. A message's own are shown unless they are empty, since a pause's
     mode, say, matters even then.
     """
     for field in fields_of(type(struct)):
-        path, value = prefix + field.name, getattr(struct, field.attribute)
+        name, value = field.name, getattr(struct, field.attribute)
         if row is not None and isinstance(value, list) and len(value) == row[1]:
-            yield from _value_lines(f"{path}[{row[0]}]", value[row[0]])
-        elif not field.required and value == default_of(field) and (prefix or value in _EMPTY):
-            yield path, None
+            yield from _value_lines(indent, f"{name}[{row[0]}]", value[row[0]])
+        elif not field.required and value == default_of(field) and (indent or value in _EMPTY):
+            yield name, None
         else:
-            yield from _value_lines(path, value)
+            yield from _value_lines(indent, name, value)
     unknown = struct.unknown_fields
     if unknown is not None and (unknown.trailing or unknown.named):
-        yield f"{prefix}(unknown)", value_text(unknown.trailing or unknown.named, _WIDTH)
+        yield f"{indent}(unknown)", value_text(unknown.trailing or unknown.named, _WIDTH)
 
 
-def _value_lines(path: str, value: Any) -> Iterator[_Line]:
+def _value_lines(indent: str, name: str, value: Any) -> Iterator[_Line]:
     if isinstance(value, Wire):
-        yield from _struct_lines(f"{path}.", value, None)
+        yield indent + name, ""
+        yield from _struct_lines(indent + "  ", value, None)
     elif isinstance(value, list) and value and isinstance(value[0], Wire):
         for position, item in enumerate(value[:_MOST_STRUCTS_OF_A_LIST]):
-            yield from _value_lines(f"{path}[{position}]", item)
+            yield from _value_lines(indent, f"{name}[{position}]", item)
         if len(value) > _MOST_STRUCTS_OF_A_LIST:
-            yield path, f"... {len(value):,} items in all"
+            yield indent + name, f"... {len(value):,} items in all"
     else:
-        yield path, value_text(value, _WIDTH)
+        yield indent + name, value_text(value, _WIDTH)

@@ -20,17 +20,17 @@ _ORDINARY_ENDINGS = ("stop", "length")
 class Selection(Generic[_Record]):
     """Keeps the winners of some contests, and an even sample of all records to set them against."""
 
-    def __init__(self, sample_size: int, places: int, *scores: _Score[_Record]) -> None:
+    def __init__(self, sample_size: int, *contests: tuple[int, _Score[_Record]]) -> None:
+        """A contest is its number of places, and its score."""
         self.count = 0
         # Seeded, so that a capture always gives the same page.
         draw = random.Random(0).random
-        self._contests = [(score, places) for score in scores]
-        self._contests.append((lambda _: draw(), sample_size))
+        self._contests = [*contests, (sample_size, lambda _: draw())]
         self._winners: list[list[tuple[float, int, _Record]]] = [[] for _ in self._contests]
 
     def add(self, record: _Record) -> None:
         self.count += 1
-        for (score_of, places), winners in zip(self._contests, self._winners, strict=True):
+        for (places, score_of), winners in zip(self._contests, self._winners, strict=True):
             score = score_of(record)
             if score is not None:
                 # Of equal scores the earlier wins, since a cause comes before its effects.
@@ -47,30 +47,30 @@ class Selection(Generic[_Record]):
 def of_requests() -> Selection[RequestRecord]:
     return Selection(
         2500,
-        400,
-        lambda request: -request.index if request.is_faulty else None,
-        lambda request: request.index if request.is_faulty else None,
-        lambda request: -request.index if request.stalls else None,
-        lambda request: None if request.ending in _ORDINARY_ENDINGS else request.duration or 0,
-        lambda request: request.duration,
-        lambda request: request.first_token,
-        lambda request: request.longest_gap,
+        (1500, lambda request: -request.index if request.is_faulty else None),
+        (300, lambda request: request.index if request.is_faulty else None),
+        (400, lambda request: -request.index if request.stalls else None),
+        (400, lambda each: None if each.ending in _ORDINARY_ENDINGS else each.duration or 0),
+        (400, lambda request: request.duration),
+        (400, lambda request: request.first_token),
+        (400, lambda request: request.longest_gap),
     )
 
 
 def of_calls() -> Selection[CallRecord]:
     return Selection(
         1500,
-        300,
-        lambda call: -call.index if call.outcome == "refused" else None,
-        lambda call: -call.index if call.outcome == "unanswered" else None,
-        lambda call: None if call.outcome == "ok" else call.index,
-        _length,
+        (600, lambda call: -call.index if call.outcome == "refused" else None),
+        (600, lambda call: -call.index if call.outcome == "unanswered" else None),
+        (300, lambda call: None if call.outcome == "ok" else call.index),
+        (300, _length),
     )
 
 
 def of_states() -> Selection[StateRecord]:
-    return Selection(3000, 1000, lambda band: 0 if band.last_index is None else None, _length)
+    return Selection(
+        3000, (1000, lambda band: 0 if band.last_index is None else None), (1000, _length)
+    )
 
 
 def _length(record: CallRecord | StateRecord) -> float | None:

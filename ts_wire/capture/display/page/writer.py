@@ -14,6 +14,8 @@ from typing import TextIO
 
 from ts_wire.capture.conversation.entry import Entry
 from ts_wire.capture.conversation.records import CallRecord, Record, RequestRecord
+from ts_wire.capture.conversation.stats import RequestStats
+from ts_wire.capture.dialects.decoding import PICKLE, UNREADABLE
 from ts_wire.capture.display.page import selection
 from ts_wire.capture.display.page.contents import Contents, Json, script_text
 from ts_wire.capture.display.page.selection import Series
@@ -22,13 +24,14 @@ from ts_wire.capture.findings import Finding
 
 _SCRIPTS = "common items drawing lanes plots details table navigation main"
 _DIALECT_NAMES = {"tokenspeed": "TokenSpeed", "vllm": "vLLM"}
+_SAID_BY_EVERY_DIALECT = ("Abort", "EngineDead", UNREADABLE, PICKLE)
 _MOST_LANES = 1024
-# Any time that a browser's Date can hold, with room to spare.
-_LATEST_TIME = 1e11
+# In Unix seconds. A smaller time is no date, and a larger one is no time at all.
+_EARLIEST_DATE, _LATEST_TIME = 1e9, 1e11
 _WHAT_IS_KEPT = {
-    "requests": "the faulty, the stalled, the slowest and an even sample of the rest",
-    "calls": "the failed, the slowest and an even sample of the rest",
-    "states": "the longest and an even sample of the rest",
+    "requests": "faulty, stalled and slow ones first, then an even sample",
+    "calls": "failed and slow ones first, then an even sample",
+    "states": "long ones first, then an even sample",
     "findings": "faults first",
 }
 
@@ -39,23 +42,25 @@ class PageWriter:
         self._requests = selection.of_requests()
         self._calls = selection.of_calls()
         self._states = selection.of_states()
+        self._stats = RequestStats()
         self._tokens = Series(operator.add)
         self._first_token, self._usual_gap, self._longest_gap = (Series(max) for _ in range(3))
         self._lanes: set[tuple[int, int]] = set()
         self._dialects: set[str] = set()
         self._is_timed = True
-        self._began: float | None = None
+        self._began = 0.0
         self._start = self._end = 0.0
 
     def entry(self, entry: Entry) -> None:
         self._spool.add(entry)
-        self._dialects.add(entry.dialect)
+        if entry.message.socket != "handshake" and entry.tag not in _SAID_BY_EVERY_DIALECT:
+            self._dialects.add(entry.dialect)
         self._add_lane(entry.frontend, entry.engine)
         if entry.elapsed is None or not abs(entry.message.time or 0) < _LATEST_TIME:
             self._is_timed = False
             return
-        if self._began is None:
-            self._began = entry.message.time
+        if entry.index == 1:
+            self._began = entry.message.time or 0.0
         self._start, self._end = min(self._start, entry.elapsed), max(self._end, entry.elapsed)
         if tokens := entry.tokens:
             self._tokens.add(entry.elapsed, tokens)
@@ -64,6 +69,7 @@ class PageWriter:
         self._add_lane(record.frontend, record.engine)
         if isinstance(record, RequestRecord):
             self._requests.add(record)
+            self._stats.add(record)
             self._plot(record)
         elif isinstance(record, CallRecord):
             self._calls.add(record)
@@ -125,11 +131,12 @@ class PageWriter:
             "title": self._title,
             "dialect": " and ".join(_DIALECT_NAMES.get(d, d) for d in sorted(self._dialects)),
             "is_timed": self._is_timed,
-            "began": self._began if self._is_timed else None,
+            "began": self._began if self._is_timed and self._began >= _EARLIEST_DATE else None,
             "start": self._start if self._is_timed else 1,
             "end": self._end if self._is_timed else max(self._spool.count, 1),
             "message_count": self._spool.count,
             "request_count": self._requests.count,
+            "percentiles": self._stats.percentiles() if self._is_timed else {},
             "omissions": omissions,
             "lanes": sorted(self._lanes),
             **parts,

@@ -2,10 +2,8 @@
 
 const TITLES = { request: "Request", call: "Call", state: "State" };
 
-function factList(facts) {
-  const known = facts.filter(([, value]) => value);
-  return html("dl", {}, known.flatMap(([name, value]) => [html("dt", {}, name), html("dd", {}, value)]));
-}
+const factList = (facts) =>
+  html("dl", {}, facts.flatMap(([name, value]) => [html("dt", {}, name), html("dd", {}, value)]));
 
 function messageBlock(key, isOpen) {
   const message = data.messages[key];
@@ -39,7 +37,7 @@ function showDetails(item) {
     ...findings.map((finding) => html("p", {}, finding.label)),
   ];
   if (subject && findings.length) parts.push(html("h3", {}, TITLES[subject.kind]));
-  if (subject) parts.push(factList(subject.facts()));
+  if (subject) parts.push(factList(subject.facts().filter(([, value]) => value)));
   if (keys.length) parts.push(html("h3", {}, "Messages"), ...keys.map((key) => messageBlock(key, keys.length <= 6)));
   panel.replaceChildren(...parts);
   panel.scrollTop = 0;

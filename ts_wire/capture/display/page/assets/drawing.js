@@ -37,14 +37,7 @@ const ruler = document.createElement("canvas").getContext("2d");
 ruler.font = `bold 12px ${getComputedStyle(document.body).fontFamily}`;
 const textWidth = (text) => ruler.measureText(text).width;
 
-// Return as much of the text as fits, or nothing if that would be too little to read.
-function fitted(text, room) {
-  if (room < 40) return "";
-  const width = textWidth(text);
-  if (width <= room) return text;
-  const length = Math.floor((text.length * room) / width) - 2;
-  return length < 8 ? "" : `${text.slice(0, length)}…`;
-}
+const firstThatFits = (texts, room) => (room > 20 && texts.find((text) => textWidth(text) <= room)) || "";
 
 // Collects one drawing. All shapes of a class become one path, so that thousands stay quick.
 class Sheet {

@@ -72,8 +72,9 @@ for (const band of data.states) {
   ];
 }
 
-// Faults stay first. Among the rest, what has a place on the timeline comes before what has none.
-data.findings.sort((a, b) => b.is_fault - a.is_fault || (a.index == null) - (b.index == null));
+// Faults come first, then stalls, then other remarks, and last those with no place on the timeline.
+const urgency = ({ is_fault, rule, index }) => (is_fault ? 3 : index == null ? 0 : rule === "stall" ? 2 : 1);
+data.findings.sort((a, b) => urgency(b) - urgency(a));
 data.findings.forEach((finding, position) => {
   const isIts = (item) => item.index === finding.index || item.reply_index === finding.index;
   const calls = data.calls.filter((call) => finding.index != null && isIts(call));

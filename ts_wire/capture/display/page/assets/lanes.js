@@ -5,6 +5,9 @@
 
 const ROW = 21;
 const BAR = 17;
+const THIN_ROW = 6;
+// The reader has asked for a row of full height for every request.
+let isExpanded = false;
 
 function makeLanes() {
   const made = new Map();
@@ -61,7 +64,7 @@ function arrange(lane, room) {
     if (!row) lane.thinRows.push((row = []));
     row.push(request);
   }
-  lane.thinRow = Math.min(6, room.strip / lane.thinRows.length);
+  lane.thinRow = Math.min(THIN_ROW, room.strip / lane.thinRows.length);
 }
 
 const lanes = makeLanes();
@@ -76,9 +79,9 @@ for (const lane of lanes) arrange(lane, roomOfALane);
 function drawState(sheet, band, top) {
   const [left, right] = extent(band.start, band.end, 3);
   sheet.box(3, `solid ${band.tone}`, left, right, top, BAR);
-  const text = [band.label, band.name, band.state].find((each) => textWidth(each) <= right - left - 2);
-  const indent = Math.min(6, (right - left - textWidth(text ?? "")) / 2);
-  sheet.text("on-solid strong", left + indent, top + BAR / 2, text);
+  const text = firstThatFits([band.label, band.name, band.state], right - left - 2);
+  const indent = Math.min(6, (right - left - textWidth(text)) / 2);
+  sheet.text(`on-solid strong ${band.tone}`, left + indent, top + BAR / 2, text);
   sheet.target(band, left, right, top, BAR);
 }
 
@@ -127,16 +130,17 @@ function drawRequest(sheet, request, top, height) {
     const [from, to] = extent(stall.start, stall.end);
     sheet.box(5, isTall ? "solid stall" : "toned stall", from, to, top, height);
     if (isTall) {
-      const text = `${shortId(request.rid)} ${stallText(stall)}`;
-      const room = to - from - 10;
-      sheet.text("strong", from + 6, top + BAR / 2, textWidth(text) <= room ? text : fitted(stallText(stall), room));
+      const texts = [`${shortId(request.rid)} ${stallText(stall)}`, stallText(stall)];
+      const text = firstThatFits([...texts, stallText({ ...stall, cause: null }), lengthText(stall)], to - from - 10);
+      sheet.text("strong", from + 6, top + BAR / 2, text);
     }
     textRight = Math.min(textRight, from);
   }
-  if (isTall && request.tokens === 0 && !request.is_faulty) {
-    sheet.text("", left + 6, top + BAR / 2, fitted(request.label, textRight - left - 10));
-  } else if (isTall) {
-    sheet.text("on-solid", textLeft + 6, top + BAR / 2, fitted(request.label, textRight - textLeft - 10));
+  if (isTall) {
+    const isWaiting = request.tokens === 0 && !request.is_faulty;
+    const from = isWaiting ? left : textLeft;
+    const text = firstThatFits([request.label, shortId(request.rid)], textRight - from - 10);
+    sheet.text(isWaiting ? "" : "on-solid", from + 6, top + BAR / 2, text);
   }
   sheet.target(request, left, right, top, height);
 }
@@ -165,8 +169,9 @@ function drawLane(sheet, lane, top) {
     y += ROW;
   }
   for (const row of lane.thinRows) {
-    for (const request of row.filter(isInView)) drawRequest(sheet, request, y, Math.max(lane.thinRow - 1, 1));
-    y += lane.thinRow;
+    const height = isExpanded ? BAR : Math.max(lane.thinRow - 1, 1);
+    for (const request of row.filter(isInView)) drawRequest(sheet, request, y, height);
+    y += isExpanded ? ROW : lane.thinRow;
   }
   const bottom = Math.ceil(Math.max(y + 4, top + ROW + 5));
   tint(sheet, lane.states, top, bottom - top);
@@ -207,12 +212,14 @@ function drawAxis() {
   }
   if (!data.is_timed) sheet.text("faint", 10, 12, "message");
   if (height > 24) sheet.text("faint end", GUTTER - 12, 33, "findings");
-  // A number that would cover another steps aside, and a line leads to its place.
+  // A number that would cover another steps aside, and a line leads to its place. A remark that the
+  // list has folded away gets only the line.
   const taken = [];
   for (const finding of placedFindings().sort((a, b) => (b === selected) - (a === selected))) {
     const place = scale.x(finding.start);
     const isFree = (x) => x >= GUTTER && x <= scale.right && taken.every((other) => Math.abs(other - x) >= 21);
-    const x = [0, 22, -22, 44, -44].map((shift) => place + shift).find(isFree);
+    const shifts = finding.isFolded && !finding.is_fault ? [] : [0, 22, -22, 44, -44];
+    const x = shifts.map((shift) => place + shift).find(isFree);
     sheet.path(2, `lead ${finding.tone}`, `M${x ?? place} 41L${place} ${height}`);
     if (x == null) continue;
     taken.push(x);

@@ -37,20 +37,27 @@ function findingRow(finding) {
   return html("li", {}, button);
 }
 
-// A long list starts folded, so that the timeline stays on the first screen. The first finding of
-// each rule comes before any second one, so that a flood of one kind hides no other.
+// A long list starts folded, so that the timeline stays on the first screen. It then has the first
+// finding of each rule, so that a flood of one kind hides no other, and further faults as they fit.
 function showFindings() {
-  const rows = data.findings.map(findingRow);
-  const isFirstOfItsRule = (finding) => data.findings.find(({ rule }) => rule === finding.rule) === finding;
-  const first = [...new Set([...data.findings.filter(isFirstOfItsRule), ...data.findings])].slice(0, FINDINGS_AT_FIRST);
+  const { findings } = data;
+  const rows = findings.map(findingRow);
+  const firstOfEachRule = findings.filter((each) => findings.find(({ rule }) => rule === each.rule) === each);
+  const candidates = new Set([...firstOfEachRule, ...findings.filter((each) => each.is_fault)]);
+  const first = rows.length <= FINDINGS_AT_FIRST ? findings : [...candidates].slice(0, FINDINGS_AT_FIRST);
   const more = byId("more-findings");
   const fold = (isFolded) => {
-    rows.forEach((row, position) => (row.hidden = isFolded && !first.includes(data.findings[position])));
-    more.textContent = isFolded ? `Show all ${counted(rows.length, "finding")}` : "Show fewer";
+    findings.forEach((finding, position) => {
+      rows[position].hidden = finding.isFolded = isFolded && !first.includes(finding);
+    });
+    more.textContent = isFolded ? `Show ${counted(rows.length - first.length, "more finding")}` : "Show fewer";
     more.setAttribute("aria-expanded", !isFolded);
   };
-  more.hidden = rows.length <= FINDINGS_AT_FIRST;
-  more.addEventListener("click", () => fold(more.getAttribute("aria-expanded") === "true"));
+  more.hidden = first.length === rows.length;
+  more.addEventListener("click", () => {
+    fold(more.getAttribute("aria-expanded") === "true");
+    draw();
+  });
   byId("findings").append(...rows);
   fold(true);
 }
@@ -66,7 +73,8 @@ function showLegend() {
     data.findings.some((finding) => finding.is_fault) && ["fault", "fault"],
   ];
   byId("legend").append(...entries.filter(Boolean).map(([tone, name]) => html("li", { class: tone }, name)));
-  byId("omissions").append(...data.omissions.map((text) => html("li", {}, text)));
+  byId("omissions").textContent = data.omissions.join(" ");
+  byId("omissions").hidden = data.omissions.length === 0;
 }
 
 showHeading();

@@ -180,6 +180,12 @@ function startNavigation() {
   byId("zoom-in").addEventListener("click", () => zoom(0.5));
   byId("zoom-out").addEventListener("click", () => zoom(2));
   byId("zoom-all").addEventListener("click", showAll);
+  byId("expand").hidden = lanes.every((lane) => lane.thinRows.length === 0);
+  byId("expand").addEventListener("click", () => {
+    isExpanded = !isExpanded;
+    byId("expand").setAttribute("aria-pressed", isExpanded);
+    draw();
+  });
   document.addEventListener("keydown", onKey);
   addEventListener("resize", draw);
   listenToPointer();

@@ -11,7 +11,7 @@ const LATENCIES = [
 
 // Tokens come in steps, so a rate means something only over several of those.
 const usualGaps = data.usual_gap.buckets.map(([, seconds]) => seconds).sort((a, b) => a - b);
-const usualStep = Math.min(usualGaps[usualGaps.length >> 1] ?? 0, 0.05);
+const usualStep = Math.min(usualGaps[usualGaps.length >> 1] ?? 0, spanOf(whole) / 100);
 
 // Return the bins' width, and each bin's value by its number.
 function binned({ width: bucketWidth, buckets }, pixels, combine, narrowest = 0) {

@@ -103,7 +103,17 @@ function drawTable() {
   markCurrent();
 }
 
+// These are of all requests, while the table's rows lean to the slow ones. A few need no summary.
+function showPercentiles() {
+  const titles = { duration: "Took", first_token: "First token", longest_gap: "Longest gap" };
+  for (const [name, title] of Object.entries(data.request_count > 10 ? titles : {})) {
+    const figures = Object.entries(data.percentiles[name] ?? {}).map(([share, value]) => `${share} ${durationText(value)}`);
+    if (figures.length) byId("percentiles").append(html("li", { class: "faint" }, html("b", {}, `${title}: `), figures.join(", ")));
+  }
+}
+
 function startTable() {
+  showPercentiles();
   byId("columns").append(...COLUMNS.map(headingCell));
   byId("search").addEventListener("input", () => {
     table.shown = ROWS_AT_A_TIME;
