@@ -93,6 +93,12 @@ def test_a_token_that_breaks_the_rules_is_never_sent(token, logprob, reason):
         assert got == [] and reason in detail["message"]
 
 
+def test_a_step_that_returns_its_tokens_does_not_hang():
+    server = t.EngineServer(lambda all: [7] * len(all), vocab_size=9, max_model_len=9)
+    with serving(server, "internal") as (client, _):
+        assert "calls add()" in ending(client.submit(job()))[1]["message"]
+
+
 def test_handlers_and_their_absence(server, link):
     calls = []
 
@@ -106,7 +112,7 @@ def test_handlers_and_their_absence(server, link):
     with serving(server, link) as (_, ask):
         assert ask(load("said")).message == "done" and calls == ["flush", "said"]
         assert ask(load("2"))
-        for version, reason in ("whole", "no such"), ("wrong", "expected str"), ("x", "KeyError"):
+        for version, reason in ("whole", "no such"), ("wrong", "got 5"), ("x", "KeyError"):
             result = ask(load(version))
             assert not result.success and reason in result.message
         assert ask(w.GetInternalStateReq()).replies[0].internal_state["weight_version"] == "2"

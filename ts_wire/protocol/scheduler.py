@@ -23,6 +23,7 @@ from ts_wire.rules.states import Mode, Pause, Release, Resume, Revision, Wake
 from ts_wire.text import quoted
 
 Emit: TypeAlias = Callable[[list[OutputRow], dict[str, int]], None]
+StateQuery: TypeAlias = control.GetInternalStateReq
 
 PAGE_TOKENS = 16
 # The scheduler answers these by itself.
@@ -136,6 +137,8 @@ class Scheduler:
             asked.refuse(objection)
         elif (answer := states.answer_to_query(self.state, asked.request)) is not None:
             asked.reply(answer)
+        elif isinstance(asked.request, StateQuery) and StateQuery not in self._model.handlers:
+            asked.reply(control.GetInternalStateReqOutput(internal_state=self.summary()))
         elif asked.method is not None and method_named(asked.method).takes_timeout:
             self._flushes.append((now + max(asked._timeout, _SHORTEST_FLUSH_WAIT), asked))
         else:
@@ -149,7 +152,8 @@ class Scheduler:
         if isinstance(request, Release):
             is_supported = Release in handlers and Wake in handlers
         else:
-            is_supported = type(request) in handlers or isinstance(request, (*OWN_OPERATIONS, Wake))
+            needs_none = isinstance(request, (*OWN_OPERATIONS, Wake, StateQuery))
+            is_supported = needs_none or type(request) in handlers
         return None if is_supported else f"this engine does not support {request.tag()}"
 
     def _decide(self, asked: Asked) -> None:
@@ -183,8 +187,10 @@ class Scheduler:
                     asked.refuse("the cache could not be flushed")
                     return False
             reply = None if handler is None else handler(request)
-            if not isinstance(reply, ControlOutput):
+            if reply is None or isinstance(reply, str):
                 reply = conventions.success_of(request.reply_type(), reply or "")
+            if not isinstance(reply, ControlOutput):
+                raise TypeError(f"expected None, a message or a reply, but got {quoted(reply)}")
             asked.reply(reply)
         except Exception as error:
             asked.refuse(self._blame(f"the handler of {request.tag()}", error))
@@ -221,8 +227,9 @@ class Scheduler:
         """If a step raises, each request that got nothing has a step alone, to find the culprit."""
         sizes = [len(each.tokens) for each in batch]
         try:
-            if batch:
-                self._model.step(tuple(batch))
+            returned = self._model.step(tuple(batch)) if batch else None
+            if returned is not None and sizes == [len(each.tokens) for each in batch]:
+                raise TypeError(f"a step calls add(), but this one returned {quoted(returned)}")
         except Exception as error:
             reason = self._blame("the step", error)
             if len(batch) == 1:

@@ -2,13 +2,11 @@
 
 import contextlib
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import replace
 from time import monotonic
 from typing import Any, TypeVar, final
 
 from ts_wire.errors import WireError
 from ts_wire.frames import Abort
-from ts_wire.messages.control import GetInternalStateReq, GetInternalStateReqOutput
 from ts_wire.messages.control_families import ControlOutput, ControlRequest
 from ts_wire.messages.generate import TokenizedGenerateReqInput
 from ts_wire.messages.handshake import EngineCoreReadyResponse
@@ -64,7 +62,13 @@ class EngineServer:
     @property
     def registration(self) -> EngineCoreReadyResponse:
         """What to give `EngineEndpoint.gateway`."""
-        return registration_of(self._model)
+        return EngineCoreReadyResponse(
+            max_model_len=self._model.max_model_len,
+            num_gpu_blocks=total_pages(self._model),
+            prefix_granularity=PAGE_TOKENS,
+            vllm_version="ts-wire",
+            max_num_seqs=self._model.max_running,
+        )
 
     def on(
         self, operation: type[Request], handler: Callable[[Request], ControlOutput | str | None]
@@ -132,20 +136,5 @@ def scheduler_on(endpoint: EngineEndpoint, model: Model, revision: Revision) -> 
                 if not endpoint._has_frontend():
                     return
 
-    def describe(_: GetInternalStateReq) -> GetInternalStateReqOutput:
-        return GetInternalStateReqOutput(internal_state=scheduler.summary())
-
-    model = replace(model, handlers={GetInternalStateReq: describe, **model.handlers})
     is_gateway = endpoint._responder.index is not None
-    scheduler = Scheduler(model, revision, is_gateway, emit, endpoint._problems.report)
-    return scheduler
-
-
-def registration_of(model: Model) -> EngineCoreReadyResponse:
-    return EngineCoreReadyResponse(
-        max_model_len=model.max_model_len,
-        num_gpu_blocks=total_pages(model),
-        prefix_granularity=PAGE_TOKENS,
-        vllm_version="ts-wire",
-        max_num_seqs=model.max_running,
-    )
+    return Scheduler(model, revision, is_gateway, emit, endpoint._problems.report)
