@@ -23,7 +23,7 @@ from fuzz.faults.history import RANKS, reply_to, token_of
 from fuzz.faults.network import address_of
 from ts_wire.transport import EngineEndpoint, FrontendLost, Operation
 
-STEP_SECONDS = 0.02
+STEP_SECONDS = 0.05
 SLOW_CALL_SECONDS = 0.8
 _LABEL_FIELDS = ("weight_version", "profile_id", "group_name")
 # The workload asks none of these, but a client may, to learn whether old replies can still come.

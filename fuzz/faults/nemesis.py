@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable, Collection, Iterator
 
 from fuzz.faults.cell import PATIENCE_SECONDS, Cell, kill
-from fuzz.faults.engine import SLOW_CALL_SECONDS
+from fuzz.faults.engine import SLOW_CALL_SECONDS, STEP_SECONDS
 from fuzz.faults.history import LABEL_PREFIX, Strike
 from fuzz.faults.network import CLIENT_IP, PORTS
 
@@ -96,7 +96,7 @@ class Fault:
         """Lose a few steps' outputs and no more, so that streams go on after a hole."""
         outputs = [each for each in self._network.connections(self._host) if each.role == "output"]
         with self._network.dropping(f"ip saddr {self._host.ip} tcp dport {PORTS['output']}"):
-            time.sleep(self._seconds / 8)
+            time.sleep(2 * STEP_SECONDS)
             for connection in outputs:
                 self._network.reset(self._host, connection, at_client=False)
 

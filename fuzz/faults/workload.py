@@ -56,10 +56,10 @@ def _profile(label: str) -> w.ControlRequest[Any]:
 
 HABITS = [
     # The bulk of a run, in large batches because those cost the least.
-    Habit(_profile, tagged_calls=3, named_calls=50, streams=250, lengths=(1, 1, 1, 2, 2, 3)),
+    Habit(_profile, tagged_calls=2, named_calls=50, streams=350, lengths=(1, 1, 1, 2, 3)),
     # Whenever a fault strikes, a tagged call is in flight, and a stream that outlasts the fault.
     Habit(_load, tagged_calls=4, named_calls=1, streams=1, lengths=(2,)),
-    Habit(_leave_group, tagged_calls=1, named_calls=1, streams=3, lengths=(35,)),
+    Habit(_leave_group, tagged_calls=1, named_calls=1, streams=3, lengths=(15,)),
 ]
 
 
