@@ -76,6 +76,7 @@ cdef extern from "internals.h":
     bint HAS_INTERNALS "USES_INTERNALS"
     const uint8_t* ascii_body(PyObject*)
     Py_ssize_t ascii_length(PyObject*)
+    PyObject** list_items(PyObject*)
     PyObject* new_row(Py_ssize_t) except NULL
     void close_row(PyObject*, Py_ssize_t)
     PyObject* new_dict(Py_ssize_t) except NULL
@@ -111,6 +112,7 @@ cdef extern from "stores.h":
         TAKES_NIL, TAKES_BOOL, TAKES_INT, TAKES_FLOAT, TAKES_STR, TAKES_BYTES
     uint8_t* store_wide(uint8_t*, uint8_t, uint64_t)
     uint8_t* store_short_str(uint8_t*, const uint8_t*, Py_ssize_t)
+    uint8_t* store_ascii(uint8_t*, PyObject*)
     uint8_t* store_plain(uint8_t*, int, PyObject*)
 
 cdef extern from "int_table.h":

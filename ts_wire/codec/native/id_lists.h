@@ -6,7 +6,7 @@
 #include "id_kernels.h"
 #include "int_table.h"
 
-enum { IDS_AT_ONCE = 256, LOOK_AHEAD = 48 };
+enum { IDS_AT_ONCE = 256, LOOK_AHEAD = 24 };
 
 /* Fills some leading items, and returns how many, or -1 with an error set. */
 NEVER_INLINE Py_ssize_t load_id_list(
@@ -15,9 +15,10 @@ NEVER_INLINE Py_ssize_t load_id_list(
     int32_t ids[IDS_AT_ONCE];
     Py_ssize_t done = 0, found;
     while ((found = id_kernels.load(cursor, end, ids, Py_MIN(count - done, IDS_AT_ONCE))) > 0) {
-        /* The table is larger than the CPU's nearest caches, so all its loads start together. */
-        for (Py_ssize_t index = 0; index < found; index++) prefetch_int(ids[index]);
+        /* The table is larger than the CPU's nearest caches, so its loads are started early. */
+        for (Py_ssize_t index = 0; index < Py_MIN(found, LOOK_AHEAD); index++) prefetch_int(ids[index]);
         for (Py_ssize_t index = 0; index < found; index++) {
+            if (index + LOOK_AHEAD < found) prefetch_int(ids[index + LOOK_AHEAD]);
             if ((items[done++] = natural_object(ids[index])) == NULL) return -1;
         }
     }
@@ -37,20 +38,29 @@ ALWAYS_INLINE Py_ssize_t take_ids(PyObject **items, Py_ssize_t count, Py_ssize_t
     return index;
 }
 
-/* The same for a list that was decoded, whose ints are mostly shared and so need not be loaded. */
-ALWAYS_INLINE Py_ssize_t take_shared_ids(PyObject **items, Py_ssize_t count, int32_t *ids) {
-    uint16_t others[IDS_AT_ONCE];
-    Py_ssize_t other_count = 0;
-    /* Small ints come mixed in, so they are noted without a branch and loaded afterwards. */
+/* Takes each shared int's value from its address. Returns whether any item got -1 instead. */
+ALWAYS_INLINE int take_places(PyObject **items, Py_ssize_t count, int32_t *ids) {
+    int32_t all_bits = 0;
     for (Py_ssize_t index = 0; index < count; index++) {
-        ids[index] = (int32_t)int_table_place(items[index]);
-        others[other_count] = (uint16_t)index;
-        other_count += !is_shared_int(items[index]);
+        all_bits |= ids[index] = (int32_t)shared_value(items[index]);
     }
-    for (Py_ssize_t other = 0; other < other_count; other++) {
-        int64_t value = natural_of(items[others[other]]);
-        if (value < 0) return others[other];
-        ids[others[other]] = (int32_t)value;
+    return all_bits < 0;
+}
+
+#ifdef AVX2
+AVX2 static int take_places_avx2(PyObject **items, Py_ssize_t count, int32_t *ids) {
+    return take_places(items, count, ids);
+}
+#else
+#define take_places_avx2 take_places
+#endif
+
+/* take_ids for a list that was decoded, whose ints are mostly shared and so need not be loaded. */
+ALWAYS_INLINE Py_ssize_t take_shared_ids(PyObject **items, Py_ssize_t count, int32_t *ids) {
+    int is_scalar = id_kernels.store == store_ids_scalar;
+    if (!(is_scalar ? take_places(items, count, ids) : take_places_avx2(items, count, ids))) return count;
+    for (Py_ssize_t index = 0; index < count; index++) {
+        if (ids[index] < 0 && (ids[index] = (int32_t)natural_of(items[index])) < 0) return index;
     }
     return count;
 }
@@ -62,8 +72,8 @@ NEVER_INLINE Py_ssize_t store_id_list(uint8_t **cursor, PyObject **items, Py_ssi
     while (done < count) {
         PyObject **batch = items + done;
         Py_ssize_t wanted = Py_MIN(count - done, IDS_AT_ONCE);
-        int was_decoded = is_shared_int(batch[0]) || is_shared_int(batch[wanted / 3]) ||
-                          is_shared_int(batch[wanted / 2]) || is_shared_int(batch[wanted - 1]);
+        int was_decoded = shared_value(batch[0]) >= 0 && shared_value(batch[wanted / 3]) >= 0 &&
+                          shared_value(batch[wanted / 2]) >= 0 && shared_value(batch[wanted - 1]) >= 0;
         Py_ssize_t taken =
             was_decoded ? take_shared_ids(batch, wanted, ids) : take_ids(batch, wanted, count - done, ids);
         done += store_ids(cursor, (const uint8_t *)ids, taken);

@@ -25,6 +25,8 @@
 
 static PyLongObject *int_table;
 static PyObject *small_ints[LARGEST_SMALL_INT + 1];
+/* How far CPython's small ints reach from the one for 0, if they lie in one array too, or else 0. */
+static uint64_t small_span;
 
 static int start_int_table(void) {
     size_t size = INT_TABLE_SIZE * sizeof(PyLongObject);
@@ -38,8 +40,12 @@ static int start_int_table(void) {
     /* Ids come in no order, so with small pages nearly each one would miss the TLB. */
     madvise(int_table, size, MADV_HUGEPAGE);
 #endif
+    small_span = (LARGEST_SMALL_INT + 1) * sizeof(PyLongObject);
     for (long value = 0; value <= LARGEST_SMALL_INT; value++) {
         if ((small_ints[value] = PyLong_FromLong(value)) == NULL) return -1;
+        if ((uintptr_t)small_ints[value] - (uintptr_t)small_ints[0] != value * sizeof(PyLongObject)) {
+            small_span = 0;
+        }
     }
     return 0;
 }
@@ -66,23 +72,25 @@ ALWAYS_INLINE PyObject *natural_object(uint64_t value) {
 
 static inline void prefetch_int(uint64_t value) { prefetch(&int_table[value % INT_TABLE_SIZE]); }
 
-/* An object's place in the table, which is its value, or INT_TABLE_SIZE or more if it lies elsewhere. */
-static inline uintptr_t int_table_place(PyObject *object) {
-    return ((uintptr_t)object - (uintptr_t)int_table) / sizeof(PyLongObject);
+/* For any object: its value if its address says that it is a shared int, else -1. No branch. */
+ALWAYS_INLINE int64_t shared_value(PyObject *object) {
+    uint64_t in_small = (uintptr_t)object - (uintptr_t)small_ints[0];
+    uint64_t in_table = (uintptr_t)object - (uintptr_t)int_table;
+    uint64_t is_small = -(uint64_t)(in_small < small_span);
+    uint64_t value = ((in_small & is_small) | (in_table & ~is_small)) / sizeof(PyLongObject);
+    return (int64_t)(value | -(uint64_t)(value >= INT_TABLE_SIZE));
 }
 
 #else
-#define INT_TABLE_SIZE 0
 static int start_int_table(void) { return 0; }
 static inline PyObject *natural_object(uint64_t value) { return PyLong_FromLongLong((long long)value); }
 static inline void prefetch_int(uint64_t value) {}
-static inline uintptr_t int_table_place(PyObject *object) { return 0; }
+static inline int64_t shared_value(PyObject *object) { return -1; }
 #endif
-
-static inline int is_shared_int(PyObject *object) { return int_table_place(object) < INT_TABLE_SIZE; }
 
 /* For any object: its value if it is an exact int from 0 to 2**30 - 1, else something negative. */
 ALWAYS_INLINE int64_t natural_of(PyObject *object) {
-    if (is_shared_int(object)) return (int64_t)int_table_place(object);
+    int64_t value = shared_value(object);
+    if (value >= 0) return value;
     return Py_IS_TYPE(object, &PyLong_Type) ? small_natural(object) : -1;
 }

@@ -8,7 +8,8 @@
  * The internals are these:
  *   1. An int's digit is read straight from the object (small_natural).
  *   2. An ASCII str's bytes lie right behind its header (ascii_body, ascii_bytes, ascii_length).
- *   3. A short list's item array is allocated here, uncleared, and handed to it (new_row).
+ *   3. A list's item array is read from the object (list_items). A short list's is allocated here,
+ *      uncleared, and handed to it (new_row).
  *   4. A dict is made at its final size by the private _PyDict_NewPresized (new_dict).
  *   5. A slot's descriptor says at which offset instances keep it, and fields are then read and
  *      written there (slot_offset). Otherwise they go through getattr and __init__.
@@ -64,6 +65,9 @@ static inline const uint8_t *ascii_bytes(PyObject *text) {
 }
 
 static inline Py_ssize_t ascii_length(PyObject *text) { return ((PyASCIIObject *)text)->length; }
+
+/* For an exact list. */
+static inline PyObject **list_items(PyObject *list) { return ((PyListObject *)list)->ob_item; }
 
 /* A list with room for `capacity` items. The caller fills it, and then calls close_row. */
 static inline PyObject *new_row(Py_ssize_t capacity) {
@@ -130,6 +134,7 @@ static inline const uint8_t *ascii_bytes(PyObject *text) {
 }
 
 static inline Py_ssize_t ascii_length(PyObject *text) { return PyUnicode_GET_LENGTH(text); }
+static inline PyObject **list_items(PyObject *list) { return PySequence_Fast_ITEMS(list); }
 static inline PyObject *new_row(Py_ssize_t capacity) { return PyList_New(capacity); }
 static inline void close_row(PyObject *row, Py_ssize_t filled) {}
 static inline PyObject *new_dict(Py_ssize_t size) { return PyDict_New(); }

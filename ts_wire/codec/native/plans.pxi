@@ -105,7 +105,7 @@ cdef int run_for(Op* item) noexcept:
         return STR_RUN
     if item.takes & TAKES_FLOAT and item.kind != K_ANY:
         return FLOAT_RUN
-    if item.kind == K_ANY or item.kind == K_BOOL:
+    if item.takes & (TAKES_NIL | TAKES_BOOL):
         return PLAIN_RUN
     if item.kind == K_LIST and (item.run == INT_RUN or item.run == FLOAT_RUN):
         return ROW_RUN

@@ -4,12 +4,9 @@ cdef inline PyObject* read_value(Reader* r, Op* op) except NULL:
     cdef Op* member = op.by_format[next_format(r)]
     if unlikely(member == NULL):
         unexpected(r, op, r.at)
-    if member.kind == K_NIL:
+    if member.kind <= K_BOOL:
         r.at += 1
-        return new_reference(Py_None)
-    if member.kind == K_BOOL:
-        r.at += 1
-        return new_reference(Py_True if r.at[-1] == 0xC3 else Py_False)
+        return new_reference(constants[r.at[-1] - 0xC0])
     return readers[member.kind](r, member)
 
 

@@ -3,8 +3,8 @@
 
 cdef enum:
     MOST_PREFETCHED = 128
-    # After this many new strings in a row, the rest of a list is taken to be new as well.
-    MOST_MISSES = 16
+    # Once the cache has done this badly on a list, the rest of it is taken to be new as well.
+    MOST_MISSES = 16 * MISS_WEIGHT
 
 
 cdef Py_ssize_t read_run(Reader* r, Op* op, PyObject** items, Py_ssize_t count) except -1:
@@ -16,7 +16,19 @@ cdef Py_ssize_t read_run(Reader* r, Op* op, PyObject** items, Py_ssize_t count) 
         return load_floats(&r.at, r.end, items, count)
     if op.run == ROW_RUN:
         return read_rows(r, op.item.run, items, count)
-    return 0
+    return load_constants(&r.at, r.end, op.item.takes, items, count)
+
+
+cdef inline Py_ssize_t load_constants(
+    const uint8_t** cursor, const uint8_t* end, int takes, PyObject** items, Py_ssize_t count
+) noexcept:
+    cdef const uint8_t* at = cursor[0]
+    cdef Py_ssize_t index = 0
+    while index < min(count, end - at) and takes & constant_kinds[at[index]]:
+        items[index] = new_reference(constants[at[index] - 0xC0])
+        index += 1
+    cursor[0] = at + index
+    return index
 
 
 cdef inline Py_ssize_t load_ints(
@@ -114,9 +126,9 @@ cdef Py_ssize_t read_rows(Reader* r, int run, PyObject** rows, Py_ssize_t count)
             fetched = prefetch_rows(at, end, count - index)
         rows[index] = new_row(size)
         if run == INT_RUN:
-            filled = load_ints(&row_end, end, items_of(rows[index]), size)
+            filled = load_ints(&row_end, end, list_items(rows[index]), size)
         else:
-            filled = load_floats(&row_end, end, items_of(rows[index]), size)
+            filled = load_floats(&row_end, end, list_items(rows[index]), size)
         close_row(rows[index], filled)
         if unlikely(filled < size):
             release(rows[index])

@@ -27,6 +27,13 @@ cdef int load_first_bytes() except -1:
 load_first_bytes()
 
 
+# Most fields hold nil, false or true: by first byte, the bit that a type needs to take it.
+cdef uint8_t constant_kinds[256]
+constant_kinds[0xC0], constant_kinds[0xC2], constant_kinds[0xC3] = TAKES_NIL, TAKES_BOOL, TAKES_BOOL
+cdef PyObject* constants[4]
+constants[0], constants[2], constants[3] = Py_None, Py_False, Py_True
+
+
 cdef inline uint64_t load_number(const uint8_t* at, Py_ssize_t width) noexcept:
     if width == 1:
         return at[0]
@@ -98,7 +105,11 @@ cdef inline int64_t signed_body(const uint8_t* body, Py_ssize_t width) noexcept:
 
 cdef PyObject* read_int(Reader* r, Op* op) except NULL:
     cdef uint8_t first = r.at[0]
-    cdef const uint8_t* body = skip_scalar(r, 0)
+    cdef const uint8_t* body = r.at
+    if likely(natural_sizes[first] and r.end - r.at >= 8):
+        r.at += natural_sizes[first]
+        return natural_object(natural_at(body))
+    body = skip_scalar(r, 0)
     if first < 0x80:
         return natural_object(first)
     if first >= 0xE0:

@@ -65,13 +65,6 @@ cdef Shape learn_tag(Reader* r, Op* op, const uint8_t* at, const uint8_t* body):
     return shape
 
 
-# Most fields hold nil, false or true: by first byte, the bit that a type needs to take it.
-cdef uint8_t constant_kinds[256]
-constant_kinds[0xC0], constant_kinds[0xC2], constant_kinds[0xC3] = TAKES_NIL, TAKES_BOOL, TAKES_BOOL
-cdef PyObject* constants[4]
-constants[0], constants[2], constants[3] = Py_None, Py_False, Py_True
-
-
 cdef inline bint is_plain_list(Op* op) noexcept:
     return op.kind == K_LIST and not op.holds_prompt
 

@@ -25,21 +25,22 @@ ALWAYS_INLINE uint8_t *store_short_str(uint8_t *at, const uint8_t *text, Py_ssiz
     return at + size;
 }
 
+/* Writes an exact str if it is short and ASCII, or returns NULL. Needs PLAIN_ROOM. */
+ALWAYS_INLINE uint8_t *store_ascii(uint8_t *at, PyObject *value) {
+    const uint8_t *text = ascii_bytes(value);
+    if (text == NULL || ascii_length(value) >= LONG_VALUE) return NULL;
+    return store_short_str(at, text, ascii_length(value));
+}
+
 /* Writes a scalar that needs no more thought, or returns NULL. Needs PLAIN_ROOM. */
 ALWAYS_INLINE uint8_t *store_plain(uint8_t *at, int takes, PyObject *value) {
     PyTypeObject *type = Py_TYPE(value);
-    if (value == Py_None) {
-        at[0] = 0xC0;
-        return takes & TAKES_NIL ? at + 1 : NULL;
-    }
-    if (type == &PyUnicode_Type) {
-        const uint8_t *text = ascii_bytes(value);
-        if (!(takes & TAKES_STR) || text == NULL || ascii_length(value) >= LONG_VALUE) return NULL;
-        return store_short_str(at, text, ascii_length(value));
-    }
-    if (type == &PyBool_Type) {
-        at[0] = 0xC2 + (value == Py_True);
-        return takes & TAKES_BOOL ? at + 1 : NULL;
+    if (type == &PyUnicode_Type) return takes & TAKES_STR ? store_ascii(at, value) : NULL;
+    int is_bool = type == &PyBool_Type, is_nil = value == Py_None;
+    /* One branch for nil, false and true, since which of them comes is hard to predict. */
+    if (is_bool | is_nil) {
+        at[0] = 0xC0 + 2 * is_bool + (value == Py_True);
+        return takes & (TAKES_NIL << is_bool) ? at + 1 : NULL;
     }
     if (type == &PyLong_Type) {
         int64_t natural = small_natural(value);

@@ -6,6 +6,7 @@ cdef object required = tables.REQUIRED
 
 cdef enum:
     MOST_COLUMNS = 32
+    ROWS_AHEAD = 16  # how far ahead memory is prefetched
 
 
 cdef class RowSlots:
@@ -87,10 +88,16 @@ cdef list make_rows(RowSlots slots, PyObject*** sources, Py_ssize_t count):
         if source != NULL:
             for index in range(count):
                 slot_at(made[index], offset)[0] = new_reference(source[index])
-        else:
-            filler = items_of(<PyObject*>slots.fillers)[column]
+            continue
+        filler = items_of(<PyObject*>slots.fillers)[column]
+        if filler == <PyObject*>&PyList_Type:
             for index in range(count):
-                slot_at(made[index], offset)[0] = filling(filler)
+                slot_at(made[index], offset)[0] = PyList_New(0)
+            continue
+        for index in range(count):
+            slot_at(made[index], offset)[0] = filler
+        for index in range(count):  # a loop of its own, which compiles to one addition
+            retain(filler)
     return rows
 
 
@@ -114,8 +121,12 @@ cdef dict make_columns(RowSlots slots, PyObject* sequence):
     cdef PyObject** items
     cdef PyObject* filler
     cdef PyObject* value
+    cdef Py_ssize_t row_size = (<PyTypeObject*>slots.cls).tp_basicsize
     cdef dict columns = {}
     for index in range(count):
+        if likely(index + ROWS_AHEAD < count):
+            for offset in range(0, row_size + 63, 64):
+                prefetch(<char*>rows[index + ROWS_AHEAD] + offset)
         if unlikely(<PyObject*>type_of(rows[index]) != <PyObject*>slots.cls):
             return None
     for column in range(slots.count):
@@ -126,12 +137,14 @@ cdef dict make_columns(RowSlots slots, PyObject* sequence):
             columns[slots.names[column]] = []
             continue
         values = columns[slots.names[column]] = adopt(PyList_New(count))
-        items = items_of(<PyObject*>values)
+        items = list_items(<PyObject*>values)
         for index in range(count):
+            if likely(index + ROWS_AHEAD < count):
+                prefetch(slot_at(rows[index + ROWS_AHEAD], offset)[0])
             value = slot_at(rows[index], offset)[0]
             if unlikely(value == NULL):
                 return None
-            items[index] = filling(filler) if value == Py_None else new_reference(value)
+            items[index] = filling(filler) if unlikely(value == Py_None) else new_reference(value)
     return columns
 
 

@@ -8,10 +8,12 @@ cdef enum:
 cdef Py_ssize_t write_run(Writer* w, Op* op, PyObject** items, Py_ssize_t count) except -1:
     if op.run == INT_RUN:
         return write_ids(w, items, count)
+    if op.run == ROW_RUN and op.item.run == INT_RUN:
+        return write_rows(w, INT_RUN, items, count)
     if op.run == ROW_RUN:
-        return write_rows(w, op.item.run, items, count)
+        return write_rows(w, FLOAT_RUN, items, count)
     if op.run == STR_RUN:
-        return write_plain_items(w, TAKES_STR, items, count)
+        return store_strs(&w.at, w.end, items, count)
     return write_plain_items(w, op.item.takes, items, count)
 
 
@@ -48,6 +50,26 @@ cdef inline Py_ssize_t store_floats(uint8_t** cursor, PyObject** items, Py_ssize
     return index
 
 
+cdef inline Py_ssize_t store_strs(
+    uint8_t** cursor, uint8_t* end, PyObject** items, Py_ssize_t count
+) noexcept:
+    cdef uint8_t* at = cursor[0]
+    cdef uint8_t* after
+    cdef Py_ssize_t index = 0
+    while index < count and likely(end - at >= PLAIN_ROOM and type_of(items[index]) == &PyUnicode_Type):
+        if likely(index + LOOK_AHEAD < count):
+            # A str's bytes often lie in the cache line after its header's.
+            prefetch(items[index + LOOK_AHEAD])
+            prefetch(<char*>items[index + LOOK_AHEAD] + 64)
+        after = store_ascii(at, items[index])
+        if unlikely(after == NULL):
+            break
+        at = after
+        index += 1
+    cursor[0] = at
+    return index
+
+
 cdef inline Py_ssize_t write_plain_items(
     Writer* w, int takes, PyObject** items, Py_ssize_t count
 ) noexcept:
@@ -65,24 +87,31 @@ cdef inline Py_ssize_t write_plain_items(
     return index
 
 
-cdef Py_ssize_t write_rows(Writer* w, int run, PyObject** rows, Py_ssize_t count) except -1:
+cdef inline Py_ssize_t write_rows(Writer* w, int run, PyObject** rows, Py_ssize_t count) except -1:
     cdef uint8_t* at = w.at
     cdef uint8_t* end = w.end
     cdef uint8_t* row_end
+    cdef PyObject* row
     cdef Py_ssize_t index = 0, size, written
     cdef Py_ssize_t values_left = w.walk.bounds.max_values - w.walk.values
     if w.walk.depth >= w.walk.bounds.max_depth:
         return 0
     while index < count and likely(type_of(rows[index]) == &PyList_Type):
-        size = size_of(rows[index])
-        prefetch(rows[min(index + LOOK_AHEAD // 2, count - 1)])
+        # A row's items lie apart from the row, so the two are fetched in stages.
+        if likely(index + LOOK_AHEAD < count):
+            prefetch(<char*>rows[index + LOOK_AHEAD] + 16)
+            row = rows[index + LOOK_AHEAD // 2]
+            if likely(type_of(row) == &PyList_Type):
+                prefetch(list_items(row))
+        row = rows[index]
+        size = size_of(row)
         if unlikely(size > values_left or end - at < 9 * size + SLACK):
             break
         row_end = store_count(at, size, False)
         if run == INT_RUN:
-            written = store_ints(&row_end, items_of(rows[index]), size)
+            written = store_ints(&row_end, list_items(row), size)
         else:
-            written = store_floats(&row_end, items_of(rows[index]), size)
+            written = store_floats(&row_end, list_items(row), size)
         if unlikely(written < size):
             break
         at = row_end
