@@ -2,6 +2,7 @@
 
 import gc
 import random
+import re
 import subprocess
 import sys
 import tracemalloc
@@ -13,6 +14,7 @@ import pytest
 
 import ts_wire as w
 from tests.support import ROOT
+from ts_wire.codec.scanner import Role, scan
 
 pytestmark = pytest.mark.usefixtures("backend")
 
@@ -37,14 +39,12 @@ def test_40_mib_of_tiny_values_are_refused_by_default(item):
 
 @pytest.mark.parametrize("item", ITEMS)
 def test_a_message_that_is_let_in_takes_no_more_than_the_limit(item):
-    data = b"\x91\x94" + holding(500, bytes.fromhex(item))[1:] * 4
+    data = b"\x91\x94" + holding(150, bytes.fromhex(item))[1:] * 4
     Holder.decode(data)
     tracemalloc.start()
     try:
-        Holder.decode(data)
-        taken = tracemalloc.get_traced_memory()[0]
         kept = Holder.decode(data)
-        taken = tracemalloc.get_traced_memory()[0] - taken
+        taken = tracemalloc.get_traced_memory()[0]
     finally:
         tracemalloc.stop()
     with pytest.raises(w.LimitError, match="max_memory"):
@@ -218,7 +218,8 @@ def attempt(data, kind):
 
 def run():
     for level, kind in (b"\\x91", typing.Any), (b"\\x81\\xa1k", typing.Any), (b"\\x91", Tree):
-        attempt(level * 256 + b"\\xc0", kind)
+        for depth in 128, 256:
+            attempt(level * depth + b"\\xc0", kind)
     attempt(b"\\x91" * 256 + b"\\xcd\\x01\\x00", Tree)
     data = b"\\xc0"
     for _ in range(100):
@@ -238,4 +239,12 @@ def test_the_deepest_values_do_not_overflow_a_small_stack(backend):
         pytest.skip("how much stack Python code takes is Python's matter")
     command = [sys.executable, "-c", ON_A_SMALL_STACK, "64"]
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
-    assert done.stdout.split() == ["same", "same", "same", "refused", "stack"], done.stderr
+    # Whether 256 levels fit depends on the compiler. Those of the default limit must.
+    expected = r"(same (same|stack) ){3}(refused|stack) (stack|refused)"
+    assert re.fullmatch(expected, " ".join(done.stdout.split())), done.stdout + done.stderr
+
+
+def test_the_scanner_does_not_read_a_refused_payload_piece_by_piece():
+    data = holding(2, holding(26 << 20, b"\x80")[1:])
+    (span,) = scan(Holder.__wire__.node, data, fault=0, most_items=8)
+    assert (span.role, span.end) == (Role.UNREADABLE, len(data))

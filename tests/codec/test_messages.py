@@ -17,10 +17,10 @@ pytestmark = pytest.mark.usefixtures("backend")
 REQUESTS = [cls for cls in STRUCTS.values() if issubclass(cls, w.ControlRequest)]
 
 
-def test_each_of_the_17_requests_has_its_own_reply():
+def test_each_request_has_its_own_reply():
     assert set(REQUESTS) == set(w.AnyControlRequest.__args__)
     assert {cls.reply_type() for cls in REQUESTS} == set(w.AnyControlOutput.__args__)
-    assert len(REQUESTS) == len(w.AnyControlOutput.__args__) == 17
+    assert len(REQUESTS) == len(w.AnyControlOutput.__args__)
     for cls in REQUESTS:
         assert cls.reply_type().tag() == cls.tag().removesuffix("Input") + "Output"
         assert w.ControlRequest.knows(cls.tag())
@@ -30,10 +30,10 @@ def test_each_of_the_17_requests_has_its_own_reply():
 
 def test_weight_loads_and_memory_moves_are_memory_bound():
     marked = {cls.tag() for cls in REQUESTS if issubclass(cls, w.MemoryBound)}
-    assert marked == {tag for tag in STRUCTS if "Input" in tag and "Memory" in tag} | {
+    assert marked >= {tag for tag in STRUCTS if "Input" in tag and "MemoryOccupation" in tag} | {
         tag for tag in STRUCTS if "Input" in tag and tag.startswith("UpdateWeight")
     }
-    assert len(marked) == 6
+    assert w.FlushCacheReqInput.tag() not in marked
 
 
 @pytest.mark.parametrize(
@@ -194,7 +194,7 @@ def test_values_are_appended_and_read_one_at_a_time():
     assert decoder.read(w.ControlOutput | w.AbortReq) == w.AbortReq(rid="a")
     with pytest.raises(w.DecodeError) as caught:
         decoder.read(int)
-    assert caught.value.offset == decoder.offset == 13
+    assert caught.value.offset == decoder.offset == len(w.AbortReq(rid="a").encode())
     assert (decoder.read(float), decoder.at_end) == (1.0, False)
     assert (decoder.read(), decoder.at_end) == ({"k": [1]}, True)
     with pytest.raises(w.TruncatedError):

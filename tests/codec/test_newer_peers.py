@@ -32,7 +32,7 @@ def item(**fields):
 
 @COPIES
 def test_trailing_fields_are_visible_and_written_again(duplicate):
-    data = packb(["FlushCacheReqOutput", None, None, True, "new", {1: [b"x"]}])
+    data = packb([*unpackb(w.FlushCacheReqOutput(success=True).encode()), "new", {1: [b"x"]}])
     reply = w.ControlOutput.decode(data)
     assert reply.unknown_fields.trailing == ["new", {1: [b"x"]}]
     assert "trailing=['new'" in repr(reply)
@@ -97,7 +97,7 @@ def test_a_list_that_only_looks_like_a_tensor_is_plain_data():
             w.ReadyMessage(unknown_fields=w.UnknownFields(named={"local": 1})),
             "repeats the declared",
         ),
-        (w.AbortReq(unknown_fields=w.UnknownFields(trailing=[2**64])), r"AbortReq\[3\]: int"),
+        (w.AbortReq(unknown_fields=w.UnknownFields(trailing=[2**64])), r"AbortReq\[\d+\]: int"),
         (w.AbortReq(unknown_fields=w.UnknownFields(frames=[w.FrameRef(0, b"")])), "index is 1 to"),
     ],
 )

@@ -103,12 +103,17 @@ def test_a_huge_range_is_refused_before_it_is_a_list():
     assert "Limits.max_values" in str(refusal(request(input_ids=range(10**12))))
 
 
+@dataclasses.dataclass(slots=True)
+class Shapes(w.Wire):
+    shapes: list[list[int]]
+
+
 def test_limits_apply_to_encoding():
-    message = update(shapes=[[1, 2], [3]])
+    message = Shapes([[1, 2], [3]])
     size = len(message.encode())
-    assert message.encode(limits=w.Limits(max_depth=3, max_values=16, max_bytes=size))
+    assert message.encode(limits=w.Limits(max_depth=3, max_values=6, max_bytes=size))
     assert refusal(message, limits=w.Limits(max_depth=2)).path[1:] == ("shapes", 0)
-    assert refusal(message, limits=w.Limits(max_values=15)).path[1:] == ("shapes", 1)
+    assert refusal(message, limits=w.Limits(max_values=5)).path[1:] == ("shapes", 1)
     assert "max_bytes" in str(refusal(message, limits=w.Limits(max_bytes=size - 1)))
 
 
@@ -152,7 +157,7 @@ class Mode(str, enum.Enum):
             w.MultimodalDataItem(modality=w.Modality.IMAGE, offsets=[(1, 2)]),
         ),
         (state([Path("a"), {3}, w.Modality.VIDEO]), state(["a", [3], 2])),
-        (state(w.SessionParams(id="s")), state(["s", None, None, None])),
+        (state(Shapes([[1]])), state([[[1]]])),
         (state(msgpack.ExtType(5, b"x")), state(w.Ext(5, b"x"))),
         (state(msgpack.Timestamp(1)), state(w.Ext(-1, b"\0\0\0\1"))),
     ],

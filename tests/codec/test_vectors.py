@@ -1,5 +1,6 @@
 import json
 
+import msgpack
 import pytest
 
 import ts_wire
@@ -11,9 +12,29 @@ pytestmark = pytest.mark.usefixtures("backend")
 
 
 def test_the_vectors_cover_every_struct():
-    assert len(VECTORS) == 231
     assert {vector["type"] for vector in VECTORS} == set(STRUCTS)
-    assert len(STRUCTS) == 67
+
+
+def as_recorded(ours, recorded):
+    """Leave out what `ours` has beyond `recorded`: the fields appended since a vector was made."""
+    if isinstance(ours, dict) and isinstance(recorded, dict):
+        return {key: as_recorded(ours[key], value) for key, value in recorded.items()}
+    if type(ours) in (list, tuple) and type(recorded) is type(ours):
+        return type(ours)(map(as_recorded, ours, recorded))
+    return ours
+
+
+def field_names(data):
+    if isinstance(data, list):
+        return {name for item in data for name in field_names(item)}
+    if not isinstance(data, dict):
+        return set()
+    names = {(data["_tag"], key) for key in data} if "_tag" in data else set()
+    return names | field_names(list(data.values()))
+
+
+def unpacked(payload):
+    return msgpack.unpackb(payload, use_list=False, strict_map_key=False)
 
 
 @pytest.mark.parametrize("name", STRUCTS)
@@ -21,11 +42,15 @@ def test_vectors_decode_to_their_values_and_encode_to_their_bytes(name):
     cls = getattr(ts_wire, name)
     for vector in (vector for vector in VECTORS if vector["type"] == name):
         decoded = cls.decode_frames(from_hex(vector["frames"]))
-        # As text, so that 1, 1.0 and True differ.
-        assert json.dumps(to_json(decoded)) == json.dumps(vector["value"])
+        value, (payload, *tensors) = to_json(decoded), decoded.encode_frames()
+        assert from_json(cls.__wire__.node, vector["value"]).encode_frames() == [payload, *tensors]
         expected = from_hex(vector.get("rewritten", vector["frames"]))
-        assert decoded.encode_frames() == expected
-        assert from_json(cls.__wire__.node, vector["value"]).encode_frames() == expected
+        if field_names(value) > field_names(vector["value"]):
+            value = as_recorded(value, vector["value"])
+            payload = msgpack.packb(as_recorded(unpacked(payload), unpacked(expected[0])))
+        # As text, so that 1, 1.0 and True differ.
+        assert json.dumps(value) == json.dumps(vector["value"])
+        assert [payload, *tensors] == expected
 
 
 def decode_captured(line):

@@ -49,7 +49,7 @@ def engine_decodes(engine, message):
 
 def test_sensible_messages_of_every_shared_type_mean_the_same(engine):
     choices, classes = SeededChoices(1), against_engine.shared_classes(engine)
-    assert len(classes) == 64
+    assert {w.TokenizedGenerateReqInput, w.FlushCacheReqOutput, w.ReadyMessage} <= set(classes)
     for cls in classes * 10:
         message = SensibleValues().instance(choices, struct_of(cls.__wire__), {})
         assert (

@@ -59,7 +59,7 @@ def read_head(data: memoryview | bytes, offset: int) -> Head | None:
     if offset >= len(data):
         return None
     format, width, length = FIRST_BYTES[data[offset]]
-    body = offset + 1 + width + (format is Format.EXT)
+    body = offset + 1 + width + (1 if format is Format.EXT else 0)
     if body > len(data):
         return None
     if width:

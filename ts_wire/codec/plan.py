@@ -102,6 +102,11 @@ class Struct:
     fields: tuple[Field, ...]
     positions: Mapping[Any, int]
 
+    @property
+    def first_position(self) -> int:
+        """Where in its array the first field stands: after the tag, if there is one."""
+        return 1 if self.layout == "tagged" else 0
+
 
 NIL = Node(Kind.NIL, "nil").accepting(Format.NIL)
 BOOL = Node(Kind.BOOL, "bool").accepting(Format.BOOL)

@@ -5,16 +5,22 @@ from dataclasses import MISSING, dataclass
 from enum import Enum
 from typing import Any, TypeAlias
 
-from ts_wire.codec import backends, plan
+from ts_wire.codec import backends, memory, plan
 from ts_wire.codec.annotations import struct_of
 from ts_wire.codec.faults import Key
-from ts_wire.codec.formats import Format, Head, read_head
+from ts_wire.codec.formats import FIRST_BYTES, Format, Head, read_head
 from ts_wire.codec.limits import DEFAULT_LIMITS
 from ts_wire.codec.plan import Field, Kind, Node, Struct
 from ts_wire.errors import DecodeError
 
 Step: TypeAlias = str | int | Key | None
 _TENSOR_PARTS = ("dtype", "shape", "data")
+# By format: the header's size without its length field, and the values in each item of a container.
+_EXTENTS = dict.fromkeys(Format, (1, 0)) | {
+    Format.ARRAY: (1, 1),
+    Format.MAP: (1, 2),
+    Format.EXT: (2, 0),
+}
 
 
 class Role(Enum):
@@ -60,6 +66,10 @@ def scan(
         fault: The offset of the decoder's error. The value there gets a span of its own.
         most_items: How many items of a list or map to give spans to, beside the faulty one.
     """
+    if memory.exceeds(memoryview(data), 0, DEFAULT_LIMITS):
+        # Its parts may each be within the limit, but reading them all is what the limit prevents.
+        yield Span(Role.UNREADABLE, 0, None, 0, len(data))
+        return
     scanner = _Scanner(memoryview(data), -1 if fault is None else fault, most_items)
     try:
         yield from scanner.walk(node, 0, None, 0)
@@ -118,7 +128,7 @@ class _Scanner:
         if struct is not None:
             span.role, span.value, span.end = Role.STRUCT, struct.tag, self.at
             yield span
-            yield from self._walk_struct(struct, count - (struct.layout == "tagged"), depth)
+            yield from self._walk_struct(struct, count - struct.first_position, depth)
             return
         is_map = head.format is Format.MAP
         span.role, span.value = Role.MAP if is_map else Role.ARRAY, count
@@ -128,7 +138,7 @@ class _Scanner:
             # An unknown message's fields are all worth a line.
             most = self._most_items and self._most_items * (8 if depth == 1 or is_map else 1)
             if most is not None and index >= most:
-                start, skipped = self.at, self._skip(count - index, 1 + is_map)
+                start, skipped = self.at, self._skip(count - index, 2 if is_map else 1)
                 if skipped:
                     yield Span(Role.SKIPPED, depth, None, start, self.at, skipped)
                     index += skipped
@@ -158,7 +168,7 @@ class _Scanner:
         absent = dict(enumerate(struct.fields))
         for index in range(count):
             start, position = self.at, index
-            step: Step = index + (struct.layout == "tagged")
+            step: Step = index + struct.first_position
             if struct.layout == "map":
                 key = yield from self._key(depth)
                 position, step = struct.positions.get(key, len(struct.fields)), Key(key)
@@ -181,16 +191,20 @@ class _Scanner:
 
     def _skip(self, count: int, values_each: int) -> int:
         """Move past up to `count` items, stopping before one that is faulty. Return how many."""
-        data = self._data
+        data, invalid = self._data, Format.INVALID
         for skipped in range(count):
             at, left = self.at, values_each
             while left:
-                head = read_head(data, at)
-                if head is None or head.format is Format.INVALID:
+                if at >= len(data):
                     return skipped
-                is_container = head.format in (Format.ARRAY, Format.MAP)
-                left += is_container * head.length * (1 + (head.format is Format.MAP)) - 1
-                at = head.body if is_container else head.body + head.length
+                format, width, length = FIRST_BYTES[data[at]]
+                if format is invalid:
+                    return skipped
+                if width:
+                    length = int.from_bytes(data[at + 1 : at + 1 + width], "big")
+                header, values_per_item = _EXTENTS[format]
+                at += header + width + (0 if values_per_item else length)
+                left += values_per_item * length - 1
             if at > len(data) or self.at <= self._fault < at:
                 return skipped
             self.at = at

@@ -66,7 +66,7 @@ def unknown_entries(
     if struct.layout != "map":
         if unknown.named:
             raise Fault(f"an array cannot carry {UNKNOWN_FIELDS}.named")
-        return list(enumerate(unknown.trailing, len(struct.fields) + (struct.layout == "tagged")))
+        return list(enumerate(unknown.trailing, len(struct.fields) + struct.first_position))
     if unknown.trailing:
         raise Fault(f"a map cannot carry {UNKNOWN_FIELDS}.trailing")
     for key in unknown.named:

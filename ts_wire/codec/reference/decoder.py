@@ -255,7 +255,7 @@ class _Reader:
     def _read_positional_fields(
         self, struct: Struct, count: int, values: list[Any]
     ) -> UnknownFields | None:
-        first = int(struct.layout == "tagged")
+        first = struct.first_position
         for position, field in enumerate(struct.fields[: count - first]):
             self.path[-1] = field.name
             values[position] = self.read(field.node)

@@ -155,7 +155,7 @@ class _Writer:
         *values, unknown = structs.field_values(struct, instance)
         extras = [] if unknown is None else structs.unknown_entries(struct, unknown, self._frames)
         is_map, is_tagged = struct.layout == "map", struct.layout == "tagged"
-        with self._container(is_tagged + len(values) + len(extras), is_map):
+        with self._container(struct.first_position + len(values) + len(extras), is_map):
             if is_tagged:
                 self.output += self._packer.pack(struct.tag)
             for field, value in zip(struct.fields, values, strict=True):
