@@ -1,5 +1,6 @@
 """Input that would take too much memory, time or stack, and objects that are not whole yet."""
 
+import bisect
 import gc
 import random
 import re
@@ -14,6 +15,7 @@ import pytest
 
 import ts_wire as w
 from tests.support import ROOT
+from ts_wire.codec import backends, reference
 from ts_wire.codec.scanner import Role, scan
 
 pytestmark = pytest.mark.usefixtures("backend")
@@ -55,6 +57,23 @@ def test_a_message_that_is_let_in_takes_no_more_than_the_limit(item):
 def test_memory_is_counted_for_each_value_of_a_buffer_and_leaves_long_bytes_out():
     decoder = w.Decoder(msgpack.packb([bytes(9000)]) * 50, limits=w.Limits(max_memory=1000))
     assert [decoder.read() for _ in range(50)] == [[bytes(9000)]] * 50
+
+
+def test_both_back_ends_draw_the_line_at_the_same_byte(backend):
+    if backend != "native":
+        pytest.skip("compares the native core with the reference")
+    rng = random.Random(0)
+    for _ in range(60):
+        kinds = [bytes.fromhex(each) for each in rng.sample([*ITEMS, "c0", "a0", "05", "9f"], 2)]
+        items = b"".join(rng.choices(kinds, [200, 1], k=400))
+        data = memoryview(holding(rng.choice([100, 400, 400]), b"") + items)
+        most_values = rng.choice([450, 10_000])
+
+        def exceeds(limit, on=backends.active, data=data, most_values=most_values):
+            return on.exceeds_memory(data, 0, w.Limits(max_memory=limit, max_values=most_values))
+
+        cost = 1 + bisect.bisect(range(1, 1 << 20), False, key=lambda limit: not exceeds(limit))
+        assert (exceeds(cost - 1, reference), exceeds(cost, reference)) == (True, False)
 
 
 def colliding_pairs(count):

@@ -1,12 +1,13 @@
 """Batches to rows and back, on both links."""
 
+import copy
 import dataclasses
 import gc
 
 import pytest
 
 import ts_wire as w
-from ts_wire.protocol.rows import encode_rows, full_batch, rows_of, slim_batch
+from ts_wire.protocol.rows import encode_rows, full_batch, merge_into, rows_of, slim_batch
 
 pytestmark = pytest.mark.usefixtures("backend")
 
@@ -95,3 +96,19 @@ def test_a_ragged_column_is_named(column, size):
         setattr(batch, column, getattr(batch, column)[:1] * size)
         with pytest.raises(w.DecodeError, match=rf"\.{column}: ragged column: {size} entr.* for 2"):
             split(batch)
+
+
+@pytest.mark.parametrize("spec_verify_ct", [None, 2])
+def test_merging_joins_the_lists_and_takes_the_later_counts(spec_verify_ct):
+    row = w.OutputRow("a", [1], "", 3, 1, 0, [-1.0], [1])
+    later = w.OutputRow("a", [2], "stop", 4, 2, 5, [-2.0], [2], spec_verify_ct=spec_verify_ct)
+    merge_into(row, later)
+    lists = {"output_ids": [1, 2], "output_token_logprobs_idx": [1, 2]}
+    assert row == dataclasses.replace(later, output_token_logprobs_val=[-1.0, -2.0], **lists)
+
+
+def test_merging_repeats_a_steps_top_log_probabilities_but_not_the_prompts():
+    row = copy.deepcopy(FULL)
+    merge_into(row, FULL)
+    assert row.output_top_logprobs_idx == FULL.output_top_logprobs_idx * 2
+    assert row.input_top_logprobs_idx == FULL.input_top_logprobs_idx

@@ -6,6 +6,8 @@ rounded up: an array's covers the struct that it may become, and any value's cov
 text of strings and the bytes of bins are left out, since `Limits.max_bytes` bounds those.
 """
 
+import re
+
 from ts_wire.codec.formats import FIRST_BYTES, Format
 from ts_wire.codec.limits import Limits
 
@@ -37,9 +39,14 @@ _PLAIN_SIZES = [
     for format, _, length in FIRST_BYTES
 ]
 _INVALID = 0xC1
+# Values and headers of one byte. A long run of them is counted in one go.
+_ONE_BYTE_RUN = re.compile(rb"[\x00-\xa0\xc0\xc2\xc3\xe0-\xff]{64,}")
+_LONGEST_RUN = 1 << 16
+_MOST_VALUES_OF_ONE_BYTE = 30
+_BYTES_BETWEEN_TRIES = 512
 
 
-def exceeds(data: memoryview, start: int, limits: Limits) -> bool:
+def exceeds_memory(data: memoryview, start: int, limits: Limits) -> bool:
     """Return whether the value at `start` costs more than `limits.max_memory`.
 
     The count ends where the bytes stop being msgpack or announce too many values, since decoding
@@ -50,7 +57,19 @@ def exceeds(data: memoryview, start: int, limits: Limits) -> bool:
         return False
     cost, pending, announced = 0, 1, 0
     most_values = min(end - start, limits.max_values)
+    next_try = start
     while pending and at < end:
+        if at >= next_try:
+            # A run this short cannot pass the value's end, nor announce more than the bytes left.
+            stop = min(at + pending, at + _LONGEST_RUN, end - _MOST_VALUES_OF_ONE_BYTE)
+            size, values, run_cost = _count_run(data, at, stop)
+            if size and announced + values <= most_values:
+                at, pending, announced = at + size, pending - size + values, announced + values
+                cost += run_cost
+                if cost > limit:
+                    return True
+                continue
+            next_try = at + max(size, _BYTES_BETWEEN_TRIES)
         first = data[at]
         pending -= 1
         if size := _PLAIN_SIZES[first]:
@@ -74,3 +93,16 @@ def exceeds(data: memoryview, start: int, limits: Limits) -> bool:
         if cost > limit:
             return True
     return False
+
+
+def _count_run(data: memoryview, start: int, stop: int) -> tuple[int, int, int]:
+    """Return the size of the run at `start`, how many values it announces, and their cost."""
+    found = _ONE_BYTE_RUN.match(data, start, max(start, stop))
+    run = bytes(found[0]) if found else b""
+    values = cost = 0
+    for first in set(run):
+        _, _, length, object_cost, values_each, item_cost = _HEADERS[first]
+        count = run.count(first)
+        values += count * length * values_each
+        cost += count * (object_cost + length * item_cost)
+    return len(run), values, cost

@@ -5,7 +5,7 @@ from dataclasses import MISSING, dataclass
 from enum import Enum
 from typing import Any, TypeAlias
 
-from ts_wire.codec import backends, memory, plan
+from ts_wire.codec import backends, plan
 from ts_wire.codec.annotations import struct_of
 from ts_wire.codec.faults import Key
 from ts_wire.codec.formats import FIRST_BYTES, Format, Head, read_head
@@ -66,7 +66,7 @@ def scan(
         fault: The offset of the decoder's error. The value there gets a span of its own.
         most_items: How many items of a list or map to give spans to, beside the faulty one.
     """
-    if memory.exceeds(memoryview(data), 0, DEFAULT_LIMITS):
+    if backends.active.exceeds_memory(memoryview(data), 0, DEFAULT_LIMITS):
         # Its parts may each be within the limit, but reading them all is what the limit prevents.
         yield Span(Role.UNREADABLE, 0, None, 0, len(data))
         return

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import fields
 from itertools import compress
+from operator import attrgetter
 from typing import Any
 
 from ts_wire.codec import backends
@@ -12,6 +13,7 @@ from ts_wire.messages.internal import BatchTokenIDOut
 from ts_wire.messages.outputs import COLUMN_NAMES, BatchTokenIDOutSlim, OutputRow, split_batch
 
 _ROW_FIELDS = [each.name for each in fields(OutputRow)]
+_optional_fields = attrgetter(*(each.name for each in fields(OutputRow) if each.default is None))
 _ALWAYS_SENT = dict.fromkeys(("rid", "output_ids", "finished_reason"), REQUIRED)
 _COUNTS = ("prompt_tokens", "completion_tokens", "cached_tokens")
 _OUTPUT_LOGPROBS = dict.fromkeys(("output_token_logprobs_val", "output_token_logprobs_idx"), list)
@@ -36,6 +38,15 @@ _OPTIONAL_INTERNAL_COLUMNS = _INTERNAL_COLUMNS[len(_ALWAYS_SENT) :]
 
 def merge_into(row: OutputRow, later: OutputRow) -> None:
     """Make `row` cover both steps: lists are joined, and the later counts win."""
+    has_top_logprobs = later.output_top_logprobs_val or later.output_top_logprobs_idx
+    if _optional_fields(row) == _optional_fields(later) and not has_top_logprobs:
+        # What the loop below would do. This runs for every token of a reader that lags.
+        row.output_ids += later.output_ids
+        row.output_token_logprobs_val += later.output_token_logprobs_val
+        row.output_token_logprobs_idx += later.output_token_logprobs_idx
+        row.finished_reason, row.prompt_tokens = later.finished_reason, later.prompt_tokens
+        row.completion_tokens, row.cached_tokens = later.completion_tokens, later.cached_tokens
+        return
     for name in _ROW_FIELDS:
         old, new = getattr(row, name), getattr(later, name)
         if isinstance(old, list) and isinstance(new, list):

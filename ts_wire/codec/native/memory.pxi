@@ -1,4 +1,4 @@
-# The twin of memory.exceeds, which says how the estimate is made.
+# The twin of memory.exceeds_memory, which says how the estimate is made.
 
 cdef uint64_t value_cost = memory.VALUE_COST, entry_cost = memory.ENTRY_COST
 cdef uint64_t most_cost_per_byte = memory.MOST_COST_PER_BYTE
@@ -6,7 +6,7 @@ cdef uint64_t object_costs[FORMAT_COUNT]
 object_costs[:] = [memory.OBJECT_COSTS.get(each, 0) for each in formats.Format]
 
 
-cdef bint exceeds_memory(const uint8_t* at, const uint8_t* end, Bounds bounds) noexcept:
+cdef bint costs_too_much(const uint8_t* at, const uint8_t* end, Bounds bounds) noexcept:
     cdef uint64_t limit = bounds.max_memory
     cdef uint64_t size = end - at, cost = 0, pending = 1, announced = 0, length
     cdef Py_ssize_t header
@@ -36,3 +36,14 @@ cdef bint exceeds_memory(const uint8_t* at, const uint8_t* end, Bounds bounds) n
         else:
             at += length
     return cost > limit
+
+
+def exceeds_memory(data, Py_ssize_t start, limits):
+    cdef Bounds bounds
+    cdef Py_buffer view
+    read_bounds(&bounds, limits)
+    PyObject_GetBuffer(data, &view, PyBUF_C_CONTIGUOUS)
+    cdef const uint8_t* first = <const uint8_t*>view.buf
+    cdef bint result = 0 <= start <= view.len and costs_too_much(first + start, first + view.len, bounds)
+    PyBuffer_Release(&view)
+    return result

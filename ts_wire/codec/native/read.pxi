@@ -139,7 +139,7 @@ cdef inline int start_reader(
 
 
 cdef inline int check_memory(Reader* r) except -1:
-    if unlikely(exceeds_memory(r.at, r.end, r.walk.bounds)):
+    if unlikely(costs_too_much(r.at, r.end, r.walk.bounds)):
         fail(&r.walk, faults.too_much_memory(<object>r.walk.limits), r.at - r.start)
     return 0
 

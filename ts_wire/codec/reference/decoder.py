@@ -37,7 +37,7 @@ def decode(
     """Return the value that begins at `start`, and the offset after it."""
     reader = _Reader(node, data, start, frames, limits, token_arrays)
     try:
-        if memory.exceeds(data, start, limits):
+        if memory.exceeds_memory(data, start, limits):
             raise faults.too_much_memory(limits)
         return reader.read(node), reader.offset
     except Fault as fault:
