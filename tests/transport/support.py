@@ -99,6 +99,12 @@ class Bare:
             socket.connect(address)
         return socket
 
+    def greet(self, handshake, index):
+        """Says HELLO, and returns the socket and the addresses in the answer."""
+        greeter = self.socket(zmq.DEALER, handshake, index.to_bytes(2, "little"))
+        greeter.send(msgpack.packb({"status": "HELLO"}))
+        return greeter, msgpack.unpackb(greeter.recv())["addresses"]
+
     def close(self):
         self.context.destroy(linger=200)
 
@@ -116,9 +122,7 @@ class Ranks(Bare):
         self.inputs, self.outputs = [], []
         for index in range(count):
             identity = index.to_bytes(2, "little")
-            greeter = self.socket(zmq.DEALER, addresses.handshake, identity)
-            greeter.send(msgpack.packb({"status": "HELLO"}))
-            invited = msgpack.unpackb(greeter.recv())["addresses"]
+            greeter, invited = self.greet(addresses.handshake, index)
             self.outputs.append(self.socket(zmq.PUSH, invited["outputs"][0]))
             greeter.send(msgpack.packb({"status": "READY"}))
             self.inputs.append(self.socket(zmq.DEALER, invited["inputs"][0], identity))

@@ -79,12 +79,12 @@ def test_a_slow_reader_loses_nothing_and_stalls_nobody(client, ranks):
 
 
 def test_unread_tokens_are_bounded(client, ranks, monkeypatch):
-    monkeypatch.setattr(outputs, "MOST_UNREAD_BYTES", 100)
+    monkeypatch.setattr(outputs, "MOST_UNREAD_BYTES", 1000)
     stream = client.submit(job(rid="r", devices=[0]))
     ranks.take()
-    ranks.say(*[batch(ranks, "r", [1, 2, 3])] * 3)
+    ranks.say(*[batch(ranks, "r", [1] * 100)] * 3)
     assert ranks.take() in (w.Abort(["r"]), w.AbortReq(rid="r"))
-    assert [next(stream).output_ids for _ in range(2)] == [[1, 2, 3]] * 2
+    assert [next(stream).output_ids for _ in range(2)] == [[1] * 100] * 2
     with pytest.raises(t.QueueFullError, match="tokens unread"):
         next(stream)
 
@@ -100,7 +100,7 @@ def test_a_silent_engine_times_the_stream_out(client, ranks):
 def test_a_broken_batch_fails_only_its_streams(client, ranks, damage):
     hit, spared = (client.submit(job(rid=rid, devices=[0])) for rid in ("hit", "spared"))
     broken = batch(ranks, "hit", [1])
-    broken.output_ids = []
+    broken.rids, broken.output_ids = ["hit", "gone"], []
     items = msgpack.unpackb(broken.encode())
     ranks.say(broken if damage == "ragged" else msgpack.packb([*items[:2], "?", *items[3:]]))
     ranks.say(batch(ranks, "nobody's", [3]), batch(ranks, "spared", [2], "stop"))

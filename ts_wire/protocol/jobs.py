@@ -11,13 +11,15 @@ from ts_wire.messages.generate import SamplingParams, SessionParams, TokenizedGe
 from ts_wire.messages.multimodal import MultimodalInputs
 from ts_wire.protocol.errors import InvalidJobError
 from ts_wire.rules.requests import (
-    LARGEST_VOCABULARY,
     normalise,
     objection_to,
     objection_to_prompt,
     wants_logprobs,
 )
 from ts_wire.text import quoted
+
+# The native core checks ids up to here at a glance. Any others are looked at one by one.
+_USUAL_IDS = (1 << 30) - 1
 
 
 @final
@@ -143,7 +145,7 @@ def _prepare(request: TokenizedGenerateReqInput) -> None:
 
 
 def _objection_to_prompt(input_ids: list[int] | None) -> str | None:
-    if input_ids and backends.active.are_below(input_ids, LARGEST_VOCABULARY):
+    if input_ids and backends.active.are_below(input_ids, _USUAL_IDS):
         return None
     return objection_to_prompt(input_ids)
 
@@ -162,12 +164,12 @@ def _devices(engines: Any) -> tuple[int, ...]:
 
 
 def _indexes(name: str, values: Any) -> list[int]:
-    if hasattr(values, "tolist"):
-        values = values.tolist()
-    if isinstance(values, (str, bytes)) or not isinstance(values, Iterable):
-        raise InvalidJobError(f"{name} takes integers, not {type(values).__name__}")
+    if type(values) is not list:
+        values = values.tolist() if hasattr(values, "tolist") else values
+        if isinstance(values, (str, bytes)) or not isinstance(values, Iterable):
+            raise InvalidJobError(f"{name} takes integers, not {type(values).__name__}")
     items = list(values)
-    if backends.active.are_below(items, LARGEST_VOCABULARY):
+    if backends.active.are_below(items, _USUAL_IDS):
         return items
     for position, item in enumerate(items):
         try:

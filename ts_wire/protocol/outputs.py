@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from ts_wire.codec.limits import Limits
 from ts_wire.errors import DecodeError
 from ts_wire.messages.control_families import ControlOutput
 from ts_wire.messages.outputs import OutputRow
@@ -21,8 +22,10 @@ from ts_wire.text import counted, quoted
 
 MOST_UNREAD_BYTES = 128 << 20
 _ROWS_KEPT_APART = 63
-# What Python spends on a token with its log probability, and on any other value in a list.
-_TOKEN_BYTES, _VALUE_BYTES = 128, 40
+_LIST_OF_IDS = Limits(max_values=1 << 16)
+_LIGHT_TOKENS = 64
+# About what Python spends on a token, and on a further log probability with its id.
+_TOKEN_BYTES, _ENTRY_BYTES = 128, 80
 
 
 def deliver_reply(session: Session, reply: ControlOutput, frames: Frames) -> bool:
@@ -54,10 +57,13 @@ def deliver_rows(session: Session, rows: Iterable[OutputRow], now: float) -> Non
         if row.completion_tokens != received and not _may_go_uncounted(session, stream, row):
             continue
         stream.received, stream.deadline = received, now + stream.timeout
-        if stream.rows or stream.overflow is not None:
-            _put_behind(session, stream, row)
+        unread = stream.rows
+        if stream.overflow is None and (
+            not unread or (len(unread) < _ROWS_KEPT_APART and _is_light(row))
+        ):
+            unread.append(row)
         else:
-            stream.rows.append(row)
+            _put_behind(session, stream, row)
         if row.finished_reason:
             session.finish(stream)
         else:
@@ -68,7 +74,7 @@ def deliver_rows(session: Session, rows: Iterable[OutputRow], now: float) -> Non
 
 def deliver_broken(session: Session, frames: Frames, error: DecodeError, batch_tag: str) -> None:
     """Fail whatever an output that did not decode was meant for."""
-    tag, rids = first_two(frames)
+    tag, rids = first_two(frames, _LIST_OF_IDS)
     lane = session.lanes.get(tag) if isinstance(tag, str) else None
     if lane is not None and lane.owed:
         _count_as_declared(session, lane, frames)
@@ -128,18 +134,20 @@ def _put_behind(session: Session, stream: Stream, row: OutputRow) -> None:
         session.fail(stream, QueueFullError(f"{stream.name} {reason}"))
 
 
+def _is_light(row: OutputRow) -> bool:
+    """Return whether a row is too small to be worth counting among a few."""
+    return len(row.output_ids) < _LIGHT_TOKENS and not (
+        row.output_top_logprobs_val or row.input_token_logprobs_val or row.input_top_logprobs_val
+    )
+
+
 def _size_of(row: OutputRow) -> int:
-    values = _values_in(row.output_top_logprobs_val) + _values_in(row.output_top_logprobs_idx)
-    if row.input_token_logprobs_val or row.input_top_logprobs_val:
-        values += 2 * len(row.input_token_logprobs_val or ())
-        values += _values_in(row.input_top_logprobs_val) + _values_in(row.input_top_logprobs_idx)
-    tokens = max(len(row.output_ids), len(row.output_token_logprobs_val or ()))
-    return _TOKEN_BYTES * tokens + _VALUE_BYTES * values
-
-
-def _values_in(lists: Iterable[list[float] | list[int] | None] | None) -> int:
-    # An inner list itself costs about as much as two values.
-    return sum([2 + len(each or ()) for each in lists]) if lists else 0
+    if _is_light(row):
+        return _TOKEN_BYTES * len(row.output_ids)
+    tops = [*(row.output_top_logprobs_val or ()), *(row.input_top_logprobs_val or ())]
+    # A list costs about as much as two entries.
+    entries = sum([2 + len(top or ()) for top in tops]) + len(row.input_token_logprobs_val or ())
+    return _TOKEN_BYTES * len(row.output_ids) + _ENTRY_BYTES * entries
 
 
 def _deliver_to_nobody(session: Session, rids: list[str]) -> None:

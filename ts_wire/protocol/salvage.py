@@ -13,12 +13,12 @@ from ts_wire.streams import Decoder
 _ONLY_SCALARS = Limits(max_values=1)
 
 
-def first_two(frames: Sequence[bytes]) -> tuple[Any, Any]:
+def first_two(frames: Sequence[bytes], limits: Limits = _ONLY_SCALARS) -> tuple[Any, Any]:
     """Return the payload's first items, such as a tag and an id. None stands for unreadable."""
     items: list[Any] = [None, None]
     head = read_head(frames[0], 0) if frames else None
     if head is not None and head.format is Format.ARRAY:
-        decoder = Decoder(memoryview(frames[0])[head.body :], limits=_ONLY_SCALARS)
+        decoder = Decoder(memoryview(frames[0])[head.body :], limits=limits)
         with contextlib.suppress(DecodeError):
             for index in range(min(head.length, 2)):
                 items[index] = decoder.read()

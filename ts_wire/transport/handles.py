@@ -100,14 +100,14 @@ class _Reader:
 
     def __next__(self) -> deque[OutputRow]:
         owner, stream = self._owner, self._stream
-        if not stream.rows:
+        if not stream.rows and not stream.is_done:
             owner.check_may_block()
             if stream.overflow is not None:
                 owner.fetch_overflow(stream)
             block(owner, stream)
-            if not stream.rows:
-                conclude(owner, stream)
-                raise StopIteration
+        if not stream.rows:
+            conclude(owner, stream)
+            raise StopIteration
         return stream.rows
 
     async def __anext__(self) -> OutputRow:

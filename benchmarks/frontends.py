@@ -1,0 +1,168 @@
+"""The rivals of the end-to-end benchmarks: our clients, and what pyzmq and msgspec alone give.
+
+Each can `submit` a prompt, and `read` all that it has submitted, one task or thread for each.
+"""
+
+import asyncio
+import queue
+import threading
+import uuid
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import msgspec
+import zmq
+import zmq.asyncio
+
+import ts_wire as w
+from benchmarks.baselines import struct_type
+from benchmarks.scripted_engine import IDENTITY
+from ts_wire.transport import Addresses, AsyncClient, Client, InferenceJobBuilder, TokenStream
+
+_LOOPBACK = "tcp://127.0.0.1:*"
+_Request, _Sampling = struct_type(w.TokenizedGenerateReqInput), struct_type(w.SamplingParams)
+
+
+class Bare:
+    """It checks nothing, has no timeouts, and notices neither a lost token nor a dead engine."""
+
+    def __init__(self, is_gateway: bool, is_threaded: bool) -> None:
+        self._is_gateway, self._is_threaded = is_gateway, is_threaded
+        self._context = zmq.Context()
+        self._input = self._context.socket(zmq.ROUTER if is_gateway else zmq.PUSH)
+        self._output = self._context.socket(zmq.PULL)
+        self._input.set(zmq.SNDHWM, 0)
+        self._input.bind(_LOOPBACK)
+        self._output.bind(_LOOPBACK)
+        sockets = self._input, self._output
+        self.addresses = Addresses(*(each.get_string(zmq.LAST_ENDPOINT) for each in sockets))
+        self._envelope = [IDENTITY, b"\x00"] if is_gateway else []
+        self._encode = msgspec.msgpack.Encoder().encode
+        batch = struct_type(w.BatchTokenIDOutSlim if is_gateway else w.BatchTokenIDOut)
+        self._decode = msgspec.msgpack.Decoder(batch).decode
+        self._rids: list[str] = []
+
+    async def wait_ready(self) -> None:
+        if self._is_gateway:
+            self._input.recv_multipart()
+
+    def submit(self, rid: str, prompt: list[int]) -> None:
+        sampling = _Sampling(max_new_tokens=1000, temperature=0.7)
+        request = _Request(rid=rid, input_ids=prompt, sampling_params=sampling, stream=True)
+        self._input.send_multipart([*self._envelope, self._encode(request)])
+        self._rids.append(rid)
+
+    async def read(self, start: Callable[[], None]) -> int:
+        rids, self._rids = self._rids, []
+        if self._is_threaded:
+            return self._read_in_threads(rids, start)
+        queues: dict[str, Any] = {rid: asyncio.Queue() for rid in rids}
+        output = zmq.asyncio.Socket.from_socket(self._output)
+
+        async def deal() -> None:
+            while queues:
+                self._deal(await output.recv(), queues)
+
+        async def read(own: Any) -> int:
+            count, is_last = 0, False
+            while not is_last:
+                ids, is_last, _ = await own.get()
+                count += len(ids)
+            return count
+
+        tasks = [asyncio.create_task(read(own)) for own in queues.values()]
+        await asyncio.sleep(0)
+        start()
+        await deal()
+        return sum(await asyncio.gather(*tasks))
+
+    async def close(self) -> None:
+        self._context.destroy(0)
+
+    def _read_in_threads(self, rids: list[str], start: Callable[[], None]) -> int:
+        queues: dict[str, Any] = {rid: queue.SimpleQueue() for rid in rids}
+
+        def read(own: Any) -> int:
+            count, is_last = 0, False
+            while not is_last:
+                ids, is_last, _ = own.get()
+                count += len(ids)
+            return count
+
+        def deal() -> None:
+            start()
+            while queues:
+                self._deal(self._output.recv(), queues)
+
+        return _in_threads(read, list(queues.values()), deal)
+
+    def _deal(self, payload: bytes, queues: dict[str, Any]) -> None:
+        batch = self._decode(payload)
+        columns = batch.output_ids, batch.finished_reasons, batch.output_token_logprobs_val
+        for rid, ids, reason, logprobs in zip(batch.rids, *columns, strict=True):
+            (queues.pop(rid) if reason else queues[rid]).put_nowait((ids, reason, logprobs))
+
+
+class Ours:
+    def __init__(self, is_gateway: bool, is_threaded: bool) -> None:
+        cls: Any = Client if is_threaded else AsyncClient
+        self._client = cls.gateway() if is_gateway else cls.internal()
+        self._is_threaded = is_threaded
+        self.addresses = self._client.addresses
+        self._streams: list[TokenStream] = []
+
+    async def wait_ready(self) -> None:
+        if (waiting := self._client.wait_ready()) is not None:
+            await waiting
+
+    def submit(self, rid: str, prompt: list[int]) -> None:
+        sampling = w.SamplingParams(max_new_tokens=1000, temperature=0.7)
+        job = InferenceJobBuilder(prompt).with_state(sampling, rid=rid).build()
+        self._streams.append(self._client.submit(job))
+
+    async def read(self, start: Callable[[], None]) -> int:
+        streams, self._streams = self._streams, []
+        if self._is_threaded:
+            return _in_threads(_count_tokens, streams, start)
+
+        async def read(stream: TokenStream) -> int:
+            count = 0
+            async for row in stream:
+                count += len(row.output_ids)
+            return count
+
+        tasks = [asyncio.create_task(read(stream)) for stream in streams]
+        await asyncio.sleep(0)
+        start()
+        return sum(await asyncio.gather(*tasks))
+
+    async def close(self) -> None:
+        if (closing := self._client.close()) is not None:
+            await closing
+
+
+def new_rids(count: int) -> list[str]:
+    return [uuid.uuid4().hex for _ in range(count)]
+
+
+def _count_tokens(stream: TokenStream) -> int:
+    count = 0
+    for row in stream:
+        count += len(row.output_ids)
+    return count
+
+
+def _in_threads(
+    read: Callable[[Any], int], sources: Iterable[Any], main: Callable[[], None]
+) -> int:
+    counts: list[int] = []
+    threads = [
+        threading.Thread(target=lambda source: counts.append(read(source)), args=[source])
+        for source in sources
+    ]
+    for thread in threads:
+        thread.start()
+    main()
+    for thread in threads:
+        thread.join()
+    return sum(counts)
