@@ -9,6 +9,7 @@ from tests.capture.builders import analyse, batch, pcap_of, received, request, r
 from tests.capture.builders import segments_of as segments
 from tests.cli.running import run
 from tests.support import CAPTURES
+from ts_wire.capture.message import ConnectionChange
 
 FLUSH, FLUSHED = w.FlushCacheReqInput(), w.FlushCacheReqOutput(success=True)
 
@@ -93,3 +94,13 @@ def test_an_output_from_before_the_capture_does_not_tie_it_to_the_wrong_input():
     entries, findings = analyse([*messages, at("h:9", received(batch({"a": "length"})))])
     assert [entry.reply_to for entry in entries[3:]] == [3, 1]
     assert rules(findings) == ["unknown-request"]
+
+
+def test_hops_that_are_seen_before_their_frontend_are_not_frontends():
+    old = at("h:9", received(batch({"old": ""})))
+    old.changes = [ConnectionChange("joined", None, "output", "h:9", old.peer)]
+    messages = [at("h:2", sent(request("a"))), at("h:3", sent(request("b"))), old]
+    messages += [at("h:9", received(batch({rid: "length"}))) for rid in "ba"]
+    messages += [at(hop, sent(FLUSH)) for hop in ("h:1", "h:2", "h:3")]
+    entries, findings = analyse([*messages, at("h:9", received(FLUSHED))])
+    assert ({entry.frontend for entry in entries}, findings) == ({1}, [])

@@ -123,3 +123,10 @@ def test_a_tokenizer_gives_prompts_and_outputs_as_text(tokenizer):
 def test_a_tokenizer_that_cannot_be_loaded_is_wrong_usage(tokenizer):
     status, out, err = run("inspect", "--tokenizer", ROOT / "README.md", STOCK)
     assert (status, out, "cannot load the tokenizer" in err) == (2, "", True)
+
+
+def test_a_short_pause_is_not_blamed_for_all_of_a_long_wait():
+    messages = [sent(request("a"), 0, 0), sent(KEEP, 0, 1), received(PAUSED, 0, 1)]
+    messages += [sent(RESUME, 0, 1.5), received(RESUMED, 0, 1.5), row("a", "length", time=9)]
+    (record,) = records_of(messages, RequestRecord)
+    assert record.stalls == [(1, 1.5, "the engine was paused (keep)", 2)]

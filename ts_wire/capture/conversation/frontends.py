@@ -145,6 +145,10 @@ class Frontends:
     def _place_by_answer(self, socket: _Socket, answer: meanings.Meaning) -> None:
         own, keys, is_sure = socket.conversation, _keys_of(answer), _is_telling(answer)
         inputs = [each for each in self._unplaced if not keys.isdisjoint(each.keys)]
+        if inputs and self._may_be_one_fleet(socket, inputs[0]):
+            self._place(socket, self.conversations[0], is_sure or socket.is_sure)
+            self._place(inputs[0], self.conversations[0])
+            return
         if own is not None and inputs:
             is_ours = not self.addresses_of(own, "input") or self._forwarder(inputs[0]) is own
             if is_ours or socket.is_sure:
@@ -164,6 +168,17 @@ class Frontends:
             self._place(socket, conversation, is_sure)
         elif own is None and not getattr(answer, "is_echo", False):
             self._place(socket, next(iter(self._lacking("output")), None) or self._new(), False)
+
+    def _may_be_one_fleet(self, output: _Socket, input_: _Socket) -> bool:
+        """After a late start, a hop may show a request whose original came before the capture.
+
+        So on the internal link, a host with one output is taken to have one frontend.
+        """
+        is_late = any(change.kind == "joined" for change, _, _ in output.changes)
+        is_internal = any(takers is not None for _, takers in input_.waiting)
+        outputs = sum(each.kind == "output" for each in self._sockets.values())
+        is_elsewhere, _ = self._distance(input_, self.conversations[0])
+        return is_late and is_internal and outputs == 1 and not is_elsewhere
 
     def _place_unanswered(self, socket: _Socket) -> None:
         without_input = self._lacking("input") if socket.kind == "input" else self.conversations
@@ -244,7 +259,9 @@ class Frontends:
 def _follow(conversation: Conversation, entry: Entry, takers: Takers | None) -> None:
     entry.frontend = conversation.number
     if takers is not None:
-        if conversation.number in takers:
+        # After a late start, an abort may be seen before the only copy of its job.
+        is_abort = isinstance(entry._meaning, meanings.Cancellation)
+        if conversation.number in takers and not (is_abort and conversation.engines.joined_late):
             return
         takers.add(conversation.number)
     if (follow := FOLLOW.get(type(entry._meaning))) is not None:

@@ -64,7 +64,7 @@ class Progress:
         before, self.elapsed = self.elapsed, now
         if now is None or before is None:
             return
-        longest, holder = _LONG_HOLD, None
+        longest, holder, paused_before = _LONG_HOLD, None, self.paused
         for hold in holds:
             # A drain holds only what came after it.
             if hold.state == "draining" and (self.tokens or self.first_index < hold.index):
@@ -74,9 +74,13 @@ class Progress:
                 self.paused += held
             if held >= longest:
                 longest, holder = held, hold
-        if holder is None and now - before < LONG_WAIT * max(1, tokens):
-            return
-        cause, since = (hold_text(holder), holder.index) if holder else (None, None)
-        self.stalls.append(Stall(before, now, cause, since))
+        if holder is not None:
+            # If the hold is the lesser part of the wait, it does not explain the rest.
+            if max(self.paused - paused_before, longest) < (now - before) / 2:
+                before = max(before, holder.start or before)
+                now = before + longest
+            self.stalls.append(Stall(before, now, hold_text(holder), holder.index))
+        elif now - before >= LONG_WAIT * max(1, tokens):
+            self.stalls.append(Stall(before, now, None, None))
         if len(self.stalls) > _MOST_STALLS:
             self.stalls.remove(min(self.stalls, key=lambda stall: stall.end - stall.start))

@@ -18,6 +18,7 @@ from ts_wire.capture.display.wording import duration_text, requests_text, value_
 from ts_wire.capture.findings import MOST_OF_A_RULE, Findings
 from ts_wire.messages.control_families import SHORT_TIMEOUT
 from ts_wire.rules.referee import Cause
+from ts_wire.rules.referee.tally import ROWS_AFTER_ABORT
 from ts_wire.text import counted
 
 _MOST_RUNNING = 200_000
@@ -54,6 +55,11 @@ class Request:
         self.is_whole, self.is_faulty = True, False
         self.outputs = self.swap = self.outputs_at_swap = 0
         self.progress: Progress | None = None
+
+    @property
+    def may_be_aborted(self) -> bool:
+        """A few outputs cross an abort, which may have come just before the capture."""
+        return not self.is_whole and self.outputs <= ROWS_AFTER_ABORT
 
 
 class Requests:
@@ -135,8 +141,8 @@ class Requests:
         """End the requests of an engine that has died."""
         for rid, request in self.on_engine(trouble.engine):
             first = self.trouble_of(request) or trouble
-            request.is_faulty = not first.is_gap
-            self._report(self.findings, rid, request, first.text, not first.is_gap, first.index)
+            request.is_faulty = not (first.is_gap or request.may_be_aborted)
+            self._report(self.findings, rid, request, first.text, request.is_faulty, first.index)
             self.end(entry, rid, "lost")
 
     def unfinished(self, ending: Ending) -> Iterator[RequestRecord]:
@@ -158,7 +164,12 @@ class Requests:
         under_way = []
         for rid, request in self.running.items():
             trouble, cause = self.trouble_of(request), holder(rid)
-            if rid in explained or (not request.is_whole and cause is None and trouble is None):
+            is_unexplained = cause is None and trouble is None
+            if (
+                rid in explained
+                or request.may_be_aborted
+                or (is_unexplained and not request.is_whole)
+            ):
                 continue
             if trouble is not None and not trouble.is_gap:
                 self._report(findings, rid, request, trouble.text, True, trouble.index)
