@@ -44,6 +44,8 @@ def test_fuzzing_names_the_file_that_it_saved(tmp_path):
     [
         (["--start", "exit 3"], 1, "ended with status 3"),
         (["--connect-timeout", "0.01"], 1, "no engine connected in 0.01 s"),
+        (["--start", "exit 4", "--bind-after", "ready"], 1, "status 4: no line held 'ready'"),
+        (["--bind-after", "ready"], 2, "needs a command"),
         (["--only", "sleeep"], 2, "'sleep'"),
         (["--seed", "1"], 2, "--seed needs --fuzz"),
         (["--fuzz", "0"], 2, "at least one sequence"),

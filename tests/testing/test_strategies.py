@@ -55,7 +55,8 @@ def test_sensible_batches_have_rows(batch):
     assert len({row.rid for row in rows}) == len(rows) > 0
     for row in rows:
         assert row.finished_reason in ("", "stop", "length", "abort")
-        assert len(row.output_ids) == len(row.output_token_logprobs_val)
+        assert len(row.output_ids) == len(row.output_token_logprobs_val) == row.completion_tokens
+        assert row.cached_tokens <= row.prompt_tokens
         assert len(row.input_token_logprobs_idx) == len(row.input_token_logprobs_val)
 
 

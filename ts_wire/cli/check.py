@@ -6,6 +6,7 @@ Fuzzing may kill the engine. The exit status is 0 if no rule was broken, and 1 o
 """
 
 import argparse
+import dataclasses
 import json
 import signal
 import sys
@@ -17,6 +18,7 @@ from ts_wire.rules.states import REVISIONS
 from ts_wire.testing.conformance import checker
 from ts_wire.testing.conformance.checker import EngineCheck
 from ts_wire.testing.conformance.report import CheckReport, Verdict, summary_of
+from ts_wire.testing.conformance.rig import Settings
 from ts_wire.testing.conformance.scenarios import SCENARIOS
 from ts_wire.testing.conformance.sequences import KINDS
 
@@ -48,6 +50,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="COMMAND",
         help="a shell command that runs it, with the addresses in $TS_WIRE_HANDSHAKE, or in "
         "$TS_WIRE_INPUT and $TS_WIRE_OUTPUT. The fuzzer restarts it to shrink a failure",
+    )
+    engine.add_argument(
+        "--bind-after",
+        metavar="TEXT",
+        help="leave the addresses free until the command has printed this, for an engine that "
+        "avoids ports in use",
     )
     engine.add_argument("--engines", type=int, metavar="N", help="how many ranks (worked out)")
     engine.add_argument("--revision", choices=REVISIONS, help="its rules (worked out)")
@@ -133,8 +141,7 @@ def _refuse_idle_flags(arguments: argparse.Namespace) -> None:
 
 
 def _bound(arguments: argparse.Namespace) -> EngineCheck:
-    names = ("start", "engines", "revision", "max_model_len", "timeout", "connect_timeout")
-    options = {name: getattr(arguments, name) for name in names}
+    options = {each.name: getattr(arguments, each.name) for each in dataclasses.fields(Settings)}
     handshake = link_options.handshake_of(arguments)
     if handshake is not None:
         return EngineCheck.gateway(handshake=handshake, **options)

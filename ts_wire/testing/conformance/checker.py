@@ -7,18 +7,16 @@ from pathlib import Path
 from typing import final
 
 from ts_wire.capture import Capture, RecordingWriter
-from ts_wire.codec.faults import nearest
 from ts_wire.protocol.errors import ClosedError, MisuseError
-from ts_wire.rules.states import REVISIONS
 from ts_wire.testing.conformance import playback
 from ts_wire.testing.conformance.exchange import HaltError
 from ts_wire.testing.conformance.frontend import Frontend
 from ts_wire.testing.conformance.fuzzing import Fuzzer
 from ts_wire.testing.conformance.report import CheckReport, Verdict
-from ts_wire.testing.conformance.rig import Rig, Settings, Starter
+from ts_wire.testing.conformance.rig import Rig, Settings, Starter, check_name
 from ts_wire.testing.conformance.scenarios import SCENARIOS, Scenario, SkipError
 from ts_wire.testing.conformance.sequences import KINDS, Kind
-from ts_wire.text import counted, quoted
+from ts_wire.text import counted
 from ts_wire.transport import Addresses
 from ts_wire.transport.sockets import LOOPBACK, beside
 
@@ -35,6 +33,7 @@ class EngineCheck:
     Args:
         start: Starts the engine, at first and again after the fuzzer has killed it: a shell
             command, or a function from `addresses` to a context manager. Or start it yourself.
+        bind_after: Leave the addresses free until the command has printed this text.
         engines: How many ranks there are. By default it is worked out.
         revision: `release-0.1.1` or `revision-1`. By default it is worked out.
         max_model_len: The gateway link's engines register it.
@@ -59,6 +58,7 @@ class EngineCheck:
         input: str = LOOPBACK,
         output: str = LOOPBACK,
         start: Starter | None = None,
+        bind_after: str | None = None,
         engines: int | None = None,
         revision: str | None = None,
         max_model_len: int | None = None,
@@ -66,7 +66,9 @@ class EngineCheck:
         connect_timeout: float = CONNECT_TIMEOUT,
     ) -> "EngineCheck":
         """Bind the internal link."""
-        settings = _settings(start, engines, revision, max_model_len, timeout, connect_timeout)
+        settings = Settings(
+            start, bind_after, engines, revision, max_model_len, timeout, connect_timeout
+        )
         return cls(Rig(Addresses(input, output), settings))
 
     @classmethod
@@ -75,6 +77,7 @@ class EngineCheck:
         *,
         handshake: str = LOOPBACK,
         start: Starter | None = None,
+        bind_after: str | None = None,
         engines: int | None = None,
         revision: str | None = None,
         max_model_len: int | None = None,
@@ -82,7 +85,9 @@ class EngineCheck:
         connect_timeout: float = CONNECT_TIMEOUT,
     ) -> "EngineCheck":
         """Bind the gateway link."""
-        settings = _settings(start, engines, revision, max_model_len, timeout, connect_timeout)
+        settings = Settings(
+            start, bind_after, engines, revision, max_model_len, timeout, connect_timeout
+        )
         return cls(Rig(Addresses(beside(handshake), beside(handshake), handshake), settings))
 
     @property
@@ -102,7 +107,7 @@ class EngineCheck:
             save: Write the whole conversation there, as a recording.
         """
         for name in [*scenarios, *skip]:
-            _check_name("scenario", name, SCENARIOS)
+            check_name("scenario", name, SCENARIOS)
         chosen = [SCENARIOS[name] for name in scenarios or SCENARIOS]
         with contextlib.nullcontext() if save is None else RecordingWriter(save) as recording:
             report = self._report(self._play(each, each.name in skip) for each in chosen)
@@ -131,7 +136,7 @@ class EngineCheck:
             shrink_seconds: The most time to spend on making each failure shorter.
         """
         for kind in kinds:
-            _check_name("kind of message", kind, KINDS)
+            check_name("kind of message", kind, KINDS)
         if sequences < 1 or not kinds:
             raise MisuseError("fuzzing needs at least one sequence, and one kind of message")
         path = Path(f"fuzz-{seed}.tswire" if save is None else save)
@@ -219,26 +224,3 @@ class EngineCheck:
         if excuse is not None and not verdict.breaches:
             return Verdict(scenario.name, "skipped", excuse)
         return verdict
-
-
-def _settings(
-    start: Starter | None,
-    engines: int | None,
-    revision: str | None,
-    max_model_len: int | None,
-    timeout: float,
-    connect_timeout: float,
-) -> Settings:
-    if revision is not None:
-        _check_name("revision", revision, REVISIONS)
-    sizes = {"engines": engines, "max_model_len": max_model_len}
-    for name, size in (sizes | {"timeout": timeout, "connect_timeout": connect_timeout}).items():
-        if size is not None and not size > 0:
-            raise MisuseError(f"{name} must be above 0, not {size}")
-    table = None if revision is None else REVISIONS[revision]
-    return Settings(start, engines, table, max_model_len or 0, timeout, connect_timeout)
-
-
-def _check_name(what: str, name: str, known: Collection[str]) -> None:
-    if name not in known:
-        raise MisuseError(f"unknown {what} {quoted(name)}{nearest(name, known)}")

@@ -6,8 +6,8 @@ import statistics
 from ts_wire.errors import DecodeError
 from ts_wire.messages import control
 from ts_wire.messages.handshake import EngineCoreReadyResponse
-from ts_wire.protocol import handshake
 from ts_wire.protocol.errors import CallTimeoutError, UnsupportedError
+from ts_wire.protocol.registrations import foreign_engine, request_types, takes_control
 from ts_wire.rules import states
 from ts_wire.testing.conformance.calls import Call
 from ts_wire.testing.conformance.exchange import HaltError
@@ -51,6 +51,8 @@ def registrations(link: RawLink) -> list[EngineCoreReadyResponse]:
             found.append(EngineCoreReadyResponse.decode_frames(frames))
         except DecodeError as error:
             raise UnsupportedError(f"engine {index} has no valid registration: {error}") from None
+        if (name := foreign_engine(found[-1])) is not None:
+            raise UnsupportedError(f"engine {index} is {name}, which speaks another protocol")
     return found
 
 
@@ -83,12 +85,15 @@ def meet(frontend: Frontend, ranks: int | None) -> None:
 
 def _read_registrations(frontend: Frontend) -> None:
     found = registrations(frontend.link)
-    frontend.takes_tagged = all(handshake.takes_control(each, by_name=False) for each in found)
-    frontend.takes_calls = all(handshake.takes_control(each, by_name=True) for each in found)
+    frontend.takes_tagged = all(takes_control(each, by_name=False) for each in found)
+    frontend.takes_calls = all(takes_control(each, by_name=True) for each in found)
     frontend.max_model_len = frontend.max_model_len or min(each.max_model_len for each in found)
-    if frontend.referee.revision is None:
-        declares = frontend.takes_control or all(each.capabilities for each in found)
-        frontend.referee.revision = states.REVISION_1 if declares else states.RELEASE
+    if frontend.referee.revision is not None:
+        return
+    if all(request_types(each) is not None for each in found):
+        frontend.referee.revision = states.REVISION_1
+    elif not frontend.takes_control:
+        frontend.referee.revision = states.RELEASE
 
 
 def _measure_speed(frontend: Frontend) -> None:

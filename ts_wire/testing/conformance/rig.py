@@ -1,38 +1,59 @@
 """Keeps an engine connected, and starts it anew where it is told how."""
 
 import contextlib
-import os
-import signal
-import subprocess
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from functools import partial
 from typing import TypeAlias
 
-from ts_wire.protocol.errors import CallTimeoutError, EngineDeadError
-from ts_wire.rules.states import Revision
+from ts_wire.codec.faults import nearest
+from ts_wire.protocol.errors import CallTimeoutError, EngineDeadError, MisuseError
+from ts_wire.rules.states import REVISIONS
 from ts_wire.testing.conformance import meeting
+from ts_wire.testing.conformance.command import Command
 from ts_wire.testing.conformance.exchange import HaltError
 from ts_wire.testing.conformance.frontend import Frontend
 from ts_wire.testing.conformance.link import RawLink
 from ts_wire.testing.conformance.report import Verdict, verdict_of
+from ts_wire.text import quoted
 from ts_wire.transport import Addresses
 
 Starter: TypeAlias = str | Callable[[Addresses], AbstractContextManager[object]]
-_POLL_SECONDS, _EXIT_SECONDS = 0.2, 3.0
-_STANDARD_ERROR = 2
+_POLL_SECONDS = 0.2
 _CONTACT = "It runs a first job, and answers the requests that wake and resume it."
 
 
 @dataclass(frozen=True, slots=True)
 class Settings:
+    """The arguments of `EngineCheck`.
+
+    Raises:
+        MisuseError: One is out of range.
+    """
+
     start: Starter | None
+    bind_after: str | None
     engines: int | None
-    revision: Revision | None
-    max_model_len: int
+    revision: str | None
+    max_model_len: int | None
     timeout: float
     connect_timeout: float
+
+    def __post_init__(self) -> None:
+        if self.revision is not None:
+            check_name("revision", self.revision, REVISIONS)
+        for name in "engines", "max_model_len", "timeout", "connect_timeout":
+            if (size := getattr(self, name)) is not None and not size > 0:
+                raise MisuseError(f"{name} must be above 0, not {size}")
+        if self.bind_after is not None and not isinstance(self.start, str):
+            raise MisuseError("binding after some output needs a command that starts the engine")
+
+
+def check_name(what: str, name: str, known: Collection[str]) -> None:
+    if name not in known:
+        raise MisuseError(f"unknown {what} {quoted(name)}{nearest(name, known)}")
 
 
 class Rig:
@@ -57,16 +78,22 @@ class Rig:
             CallError: No engine came.
         """
         settings, earlier = self.settings, self.frontend
-        if earlier is not None:
+        if earlier is not None or settings.bind_after is not None:
             # New sockets hold nothing that was meant for the old engine, or came from it.
             self.close()
-            self.link = RawLink(self.link.addresses)
-        self._await_engine(self._start())
+        if settings.bind_after is None:
+            self._bind()
+        command = self._start()
+        if command is not None and settings.bind_after is not None:
+            lack = f"no line held {quoted(settings.bind_after)}"
+            self._await(command.has_said_it.wait, command, lack)
+            self._bind()
+        self._await(partial(self.link.await_peers, 1), command, "no engine connected")
         meeting.await_engines(self.link, settings.engines, settings.connect_timeout)
-        self.frontend = frontend = Frontend(self.link, settings.timeout, settings.max_model_len)
-        frontend.referee.revision = (
-            settings.revision if earlier is None else earlier.referee.revision
-        )
+        frontend = Frontend(self.link, settings.timeout, settings.max_model_len or 0)
+        told = REVISIONS.get(settings.revision or "")
+        frontend.referee.revision = told if earlier is None else earlier.referee.revision
+        self.frontend = frontend
         with contextlib.suppress(HaltError):
             meeting.meet(frontend, settings.engines if earlier is None else earlier.ranks)
             self.is_usable = True
@@ -98,48 +125,26 @@ class Rig:
         finally:
             self.link.close()
 
-    def _start(self) -> "subprocess.Popen[bytes] | None":
+    def _bind(self) -> None:
+        if self.link.is_closed:
+            self.link = RawLink(self.link.addresses)
+
+    def _start(self) -> Command | None:
         start, addresses = self.settings.start, self.link.addresses
         if isinstance(start, str):
-            return self._engine.enter_context(_running(start, addresses))
+            command = Command(start, addresses, self.settings.bind_after)
+            self._engine.callback(command.stop)
+            return command
         if start is not None:
             self._engine.enter_context(start(addresses))
         return None
 
-    def _await_engine(self, process: "subprocess.Popen[bytes] | None") -> None:
+    def _await(self, has_come: Callable[[float], bool], command: Command | None, lack: str) -> None:
         seconds = self.settings.connect_timeout
         deadline = time.monotonic() + seconds
-        while not self.link.await_peers(1, min(_POLL_SECONDS, seconds)):
+        while not has_come(min(_POLL_SECONDS, seconds)):
             # A command that ends well may have left the engine running in the background.
-            if process is not None and process.poll():
-                status = process.returncode
-                raise EngineDeadError(
-                    f"the command ended with status {status}; no engine connected"
-                )
+            if command is not None and command.status:
+                raise EngineDeadError(f"the command ended with status {command.status}: {lack}")
             if time.monotonic() > deadline:
-                raise CallTimeoutError(
-                    f"no engine connected in {seconds:g} s: {self.link.addresses}"
-                )
-
-
-@contextlib.contextmanager
-def _running(command: str, addresses: Addresses) -> Iterator["subprocess.Popen[bytes]"]:
-    """Run a shell command in a process group of its own, and end the whole group afterwards."""
-    names = ["handshake"] if addresses.handshake else ["input", "output"]
-    given = {f"TS_WIRE_{name.upper()}": getattr(addresses, name) for name in names}
-    with subprocess.Popen(
-        command,
-        shell=True,
-        env=os.environ | given,
-        stdin=subprocess.DEVNULL,
-        stdout=_STANDARD_ERROR,
-        start_new_session=True,
-    ) as process:
-        try:
-            yield process
-        finally:
-            for number in signal.SIGTERM, signal.SIGKILL:
-                with contextlib.suppress(ProcessLookupError, PermissionError):
-                    os.killpg(process.pid, number)
-                with contextlib.suppress(subprocess.TimeoutExpired):
-                    process.wait(_EXIT_SECONDS)
+                raise CallTimeoutError(f"{lack} in {seconds:g} s: {self.link.addresses}")

@@ -1,5 +1,6 @@
 """Generates the fuzzer's sequences of sensible, extreme and damaged requests."""
 
+import dataclasses
 from collections.abc import Collection, Iterator
 from typing import Any, Literal, TypeAlias
 
@@ -43,13 +44,20 @@ _Message: TypeAlias = tuple[str, dict[int | None, list[bytes]]]
 
 
 class Sequences:
-    """The same seed and number give the same sequence, for one shape of engine."""
+    """The same seed and number give the same sequence, for one shape of engine.
+
+    Chance alone would take long to try every odd value of every field. So they also form a shuffled
+    deck, and each sequence plays the next card.
+    """
 
     def __init__(self, frontend: Frontend, seed: int, kinds: Collection[Kind]) -> None:
         self._frontend, self._seed = frontend, seed
         self._kinds = [kind for kind in KINDS if kind in kinds]
         self._is_gateway = frontend.link.is_gateway
         self._twists = oddities.twists(frontend.max_model_len)
+        cards = {twist.label: twist for twists in self._twists for twist in twists}
+        shuffler = SeededChoices(seed)
+        self._deck = sorted(cards.values(), key=lambda _: shuffler.integer(0, 999_999))
 
     def make(self, number: int) -> list[Step]:
         self._choices = choices = SeededChoices(self._seed * 1_000_003 + number)
@@ -57,10 +65,16 @@ class Sequences:
         self._jobs: list[tuple[str, int | None]] = []
         steps: list[Step] = []
         waits: list[Milestone] = []
-        for _ in range(choices.integer(1, _MOST_MESSAGES)):
-            # Odd messages matter most in the states that sensible ones lead to.
-            is_plain = "sensible" in self._kinds and rarely(choices, 3)
-            messages = [self._message("sensible" if is_plain else choices.pick(self._kinds))]
+        positions = range(choices.integer(1, _MOST_MESSAGES))
+        card_at = choices.pick(positions) if "extreme" in self._kinds else None
+        for position in positions:
+            if position == card_at:
+                messages = [self._twisted_job(self._deck[number % len(self._deck)])]
+            elif "sensible" in self._kinds and rarely(choices, 2):
+                # Odd messages matter most in the states that sensible ones lead to.
+                messages = [self._message("sensible")]
+            else:
+                messages = [self._message(choices.pick(self._kinds))]
             # Without a probe, the next message may reach the engine in the same batch.
             is_probed = not rarely(choices, 3)
             messages += self._probe() if is_probed else []
@@ -115,12 +129,17 @@ class Sequences:
             rids = [f"{ID_PREFIX.decode()}-unknown", ""]
             abort = Abort(choices.pick([rids, []] if self._is_gateway else [rids, rids[1:]]))
             return "an abort of nothing", {self._frontend.engine_of(0): self._frames(abort)}
-        earlier = list(self._jobs)
-        job, engine = self._job()
-        if earlier and rarely(choices, 8):
-            job.rid, engine = choices.pick(earlier)
+        if self._jobs and rarely(choices, 4):
+            rid, engine = choices.pick(self._jobs)
+            job = dataclasses.replace(self._job()[0], rid=rid)
             return "an id that was used before", {engine: self._frames(job)}
-        twist = choices.pick(choices.pick(self._twists))
+        return self._twisted_job(choices.pick(choices.pick(self._twists)))
+
+    def _twisted_job(self, twist: oddities.Twist) -> _Message:
+        job, engine = self._job()
+        # Several fields count only for a job that streams, or that wants log probabilities.
+        job.stream = True
+        job.return_logprob |= "logprob" in twist.field
         return twist.label, {engine: self._frames(twist.applied_to(job))}
 
     def _odd_operation(self) -> _Message:

@@ -1,5 +1,6 @@
 """The other ways to write a message that a reader must accept."""
 
+import contextlib
 import math
 import struct as binary
 from typing import Any
@@ -127,12 +128,9 @@ def _is_default(field: Field, value: Any) -> bool:
 def _int_forms(value: int) -> list[bytes]:
     forms = [bytes([value & 0xFF])] if -32 <= value < 128 else []
     for first, signed in (0xCC, False), (0xD0, True):
-        for power in range(4):
-            bits = 8 << power
-            if -(signed << bits - 1) <= value < 1 << bits - signed:
-                forms.append(
-                    bytes([first + power]) + value.to_bytes(bits // 8, "big", signed=signed)
-                )
+        for head, size in enumerate((1, 2, 4, 8), first):
+            with contextlib.suppress(OverflowError):
+                forms.append(bytes([head]) + value.to_bytes(size, "big", signed=signed))
     return forms
 
 

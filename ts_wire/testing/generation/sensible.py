@@ -152,6 +152,8 @@ def _agreeing(choices: Choices, struct: Struct, values: dict[str, Any]) -> dict[
         tokens = values["output_ids"]
         reasons = [choices.pick(("", "stop", "length", "abort")) for _ in tokens]
         changes["finished_reasons"] = reasons
+        changes["completion_tokens"] = list(map(len, tokens))
+        changes["cached_tokens"] = list(map(min, values["cached_tokens"], values["prompt_tokens"]))
         changes["finish_reason_details"] = [{"type": each} if each else None for each in reasons]
         changes["output_token_logprobs_idx"] = [list(row) for row in tokens]
         changes["output_token_logprobs_val"] = [[-0.5] * len(row) for row in tokens]
