@@ -7,9 +7,10 @@ import pytest
 import ts_wire
 from tests.conformance.support import both_links, checking, flaw, rules_in, simulator
 from ts_wire import SamplingParams, TokenizedGenerateReqInput
-from ts_wire.capture import Capture
+from ts_wire.capture import Capture, CapturedMessage, RecordingWriter
 from ts_wire.rules.states import REVISIONS, Pause, Release
 from ts_wire.testing.conformance import oddities, reading
+from ts_wire.testing.conformance.jobs import plain_job
 from ts_wire.testing.conformance.playback import Step
 from ts_wire.testing.conformance.sequences import KINDS, Sequences
 from ts_wire.testing.conformance.shrinking import shrink
@@ -99,6 +100,16 @@ def test_a_failure_that_needs_an_earlier_sequence_keeps_its_cause(tmp_path):
     with checking("internal", flaw(request=request), start=start) as check:
         assert rules_in(check.replay(path := report.verdicts[-1].recording)) == {"surplus-reply"}
     assert requests_in(path, "internal")[0] == ts_wire.GetInternalStateReq()
+
+
+def test_an_engine_may_take_a_damaged_message_for_an_abort(tmp_path):
+    job = plain_job("a", 5)
+    requests = [reading.frames_of(each, True) for each in (job, ts_wire.Abort(["a"]))]
+    with RecordingWriter(tmp_path / "damaged.tswire") as recording:
+        for frames in requests[0], [*requests[1], b"surplus"]:
+            recording.write(CapturedMessage(frames, None, "input", "frontend", 0))
+    with checking("gateway", flaw(request=lambda each, _: [] if each == job else [each])) as check:
+        assert check.replay(tmp_path / "damaged.tswire")
 
 
 def test_shrinking_leaves_only_what_is_needed_and_seldom_fails():

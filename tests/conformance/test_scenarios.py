@@ -8,6 +8,7 @@ from tests.conformance.support import both_links, checking, flaw, rules_in, simu
 from ts_wire import Abort, FlushCacheReqInput, TokenizedGenerateReqInput
 from ts_wire.rules.states import REVISIONS, Pause, Release, Resume
 from ts_wire.testing import EngineCheck
+from ts_wire.testing.conformance import exchange
 from ts_wire.testing.conformance.scenarios import SCENARIOS
 from ts_wire.transport import Client, MisuseError
 
@@ -149,6 +150,52 @@ def test_a_planted_breach_is_named_and_shown(link, rule, scenario, planted):
     [breach] = [each for each in verdict.breaches if each.rule == rule]
     assert {breach.index, *breach.evidence} <= verdict.messages.keys()
     assert f"[{rule}]" in str(verdict)
+
+
+def test_one_token_long_after_an_abort(monkeypatch):
+    monkeypatch.setattr(exchange, "_LONG_AFTER_SECONDS", 0)
+    seen = []
+
+    def row(row):
+        seen.append(row)
+        if not row.output_token_logprobs_val:
+            return [row]
+        unfinished = {each.rid: each for each in seen}.values()
+        return [next(each for each in unfinished if not each.finished_reason), row]
+
+    with checking("gateway", flaw(row=row)) as check:
+        assert "output-after-abort" in rules_in(check.run("abort", "logprobs"))
+
+
+def with_a_cache(*, is_flushed, is_guarded):
+    """Prompts of 18 tokens are reported as cached, from their second use."""
+    uses = []
+
+    def row(row):
+        if row.prompt_tokens != 18:
+            return [row]
+        uses.append(row.rid)
+        return [row if row.rid == uses[0] else replace(row, cached_tokens=16)]
+
+    def reply(reply, to):
+        if isinstance(to, FlushCacheReqInput) and is_flushed:
+            uses.clear()
+        return [reply if is_guarded or to != FlushCacheReqInput() else replace(reply, success=True)]
+
+    return flaw(row=row, reply=reply)
+
+
+@pytest.mark.parametrize(
+    ("is_flushed", "is_guarded", "words"),
+    [
+        (True, True, "2 kept"),
+        (False, True, "the cache was used again"),
+        (True, False, "while a frozen job used the cache"),
+    ],
+)
+def test_flushes_are_judged_by_the_cached_tokens(is_flushed, is_guarded, words):
+    with checking("internal", with_a_cache(is_flushed=is_flushed, is_guarded=is_guarded)) as check:
+        assert words in str(check.run("flush"))
 
 
 def test_doubling_every_reply_does_not_pass_for_two_ranks():

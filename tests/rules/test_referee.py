@@ -4,6 +4,7 @@ import math
 import pytest
 
 import ts_wire
+from tests.support import ROOT
 from ts_wire import OutputRow, SamplingParams, TokenizedGenerateReqInput
 from ts_wire.protocol.rows import full_batch, slim_batch
 from ts_wire.rules.referee import RULES, Referee
@@ -347,3 +348,9 @@ def test_the_standing_follows_a_weight_swap(traffic):
     traffic.call(Resume())
     traffic.call(Release(tags=["nothing"]), success=False)
     assert (state().phase, traffic.rules) == ("running", [])
+
+
+def test_the_docs_list_every_rule_for_engines():
+    page = (ROOT / "docs" / "check.md").read_text("utf-8")
+    missing = [name for name, text in RULES.items() if f"| `{name}` | {text} |" not in page]
+    assert missing == ["duplicate-id"]

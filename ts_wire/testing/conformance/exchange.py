@@ -21,7 +21,7 @@ from ts_wire.messages.control_families import ControlOutput, ControlRequest
 from ts_wire.messages.generate import TokenizedGenerateReqInput
 from ts_wire.messages.internal import BatchTokenIDOut
 from ts_wire.messages.outputs import BatchTokenIDOutSlim
-from ts_wire.protocol.methods import method_named, request_of
+from ts_wire.protocol.methods import METHODS, method_named, request_of
 from ts_wire.protocol.rows import rows_of
 from ts_wire.rules.referee import Breach, Referee
 from ts_wire.testing.conformance import reading
@@ -29,6 +29,8 @@ from ts_wire.testing.conformance.calls import Call, Calls, Reply
 from ts_wire.testing.conformance.jobs import Job
 from ts_wire.testing.conformance.link import Arrival, RawLink
 from ts_wire.text import quoted
+
+_LONG_AFTER_SECONDS = 1.0
 
 
 class HaltError(Exception):
@@ -60,7 +62,9 @@ class Exchange:
         self.is_dead = False
         self._last_sent = 0
         self._last_token_time = 0.0
-        self._aborted: set[str] = set()
+        # By request id: the number and the time of its abort.
+        self._aborted: dict[str, tuple[int, float]] = {}
+        self._idle_at = 0
         self._engine_on: dict[int, int] = {}
         for index, frames in link.registrations.items():
             self._record(frames, "input", "engine", index)
@@ -73,6 +77,9 @@ class Exchange:
         if request is None or not reading.is_unmistakable(request, frames):
             self.is_in_doubt = self.is_disturbed = True
             self.referee.gap()
+            # The engine may take it for an abort.
+            for job in self.jobs.values():
+                job.is_owed = False
             if isinstance(request, TokenizedGenerateReqInput):
                 self._note_job(index, request, engine).is_owed = False
             elif isinstance(request, Abort):
@@ -126,6 +133,7 @@ class Exchange:
         """Note that the engine has dealt with all that was sent, and is running."""
         self.is_in_doubt = self.is_disturbed = False
         self.referee.from_start = True
+        self._idle_at = self.count
         self.jobs.clear()
         self.calls.answered.clear()
 
@@ -146,7 +154,7 @@ class Exchange:
     def _note_job(self, index: int, request: TokenizedGenerateReqInput, engine: int | None) -> Job:
         job = Job(index, engine, request, [time.monotonic()])
         twin = self.jobs.get(job.rid)
-        if twin is not None and not twin.is_over:
+        if twin is not None and not (twin.is_over and twin.is_owed):
             twin.is_owed = job.is_owed = False
         # The released engine remembers an abort for an id that it does not know, and applies it to
         # the next job with that id.
@@ -157,7 +165,7 @@ class Exchange:
         return job
 
     def _note_abort(self, index: int, rids: list[str]) -> None:
-        self._aborted.update(rids)
+        self._aborted.update(dict.fromkeys(rids, (index, time.monotonic())))
         self.referee.abort(index, rids)
         for job in filter(None, map(self.jobs.get, rids)):
             job.is_aborted, job.is_owed = True, False
@@ -167,6 +175,10 @@ class Exchange:
             request = request_of(call) if method_named(call.method).is_served else None
         except WireError:
             request = None
+        if request is None and call.method in METHODS:
+            # The engine may understand a body that we do not.
+            self.is_disturbed = True
+            self.referee.gap()
         name = f"the call {quoted(call.method)}"
         return self._note(Call(index, engine, name, call.call_id, request, 1))
 
@@ -210,7 +222,12 @@ class Exchange:
             self.halt("ragged-columns", str(error), index)
         for row in rows:
             job = self.jobs.get(row.rid)
-            if job is None or job.ended_at is not None:
+            if job is None and row.output_ids and row.rid in self._aborted:
+                aborted_at, then = self._aborted[row.rid]
+                if aborted_at < self._idle_at and now - then > _LONG_AFTER_SECONDS:
+                    text = f"request {quoted(row.rid)}: a token {now - then:.1f} s after its abort"
+                    self.blame("output-after-abort", text, index, aborted_at)
+            elif job is None or job.ended_at is not None:
                 # Nobody else will ever end it, and a pause would wait for it.
                 if not row.finished_reason and row.rid not in self._aborted:
                     self.abort(row.rid, job.engine if job else engine)
@@ -226,10 +243,6 @@ class Exchange:
         call = self.calls.pair(index, reply, engine)
         if call is not None:
             self.referee.reply(index, call.index, reply)
-            if call.request is None and reply.outcome().success:
-                # The engine has understood a call that we have not.
-                self.is_disturbed = True
-                self.referee.gap()
         elif not self.is_in_doubt:
             what = f"a reply to call {key}" if isinstance(key, int) else f"a {reply.tag()}"
             waiting, earlier = self.calls.waiting(), self.calls.answered.get(key)

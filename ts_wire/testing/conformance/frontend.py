@@ -180,8 +180,9 @@ class Frontend(Exchange):
         # A long prompt holds everything else up, though by less than a step for each token.
         prompts = (job.request.input_ids or () for job in self.jobs.values() if not job.rows)
         steps = _SILENT_STEPS + min(sum(map(len, prompts)), _LONGEST_PREFILL)
-        # What has failed to come once is broken anyway, and need not be waited for in full again.
-        timeout = self.timeout / 10 if name in self._stalled else self.timeout
+        # An engine that has left things unanswered is broken anyway, and is given less time.
+        is_hopeless = name in self._stalled or len(self._stalled) > 1
+        timeout = self.timeout / 10 if is_hopeless else self.timeout
         return timeout + steps * self.step_seconds
 
     def _await_rows(self, job: Job, *, is_one_token_enough: bool) -> None:

@@ -69,8 +69,13 @@ def meet(frontend: Frontend, ranks: int | None) -> None:
     if frontend.takes_control:
         calls += frontend.ask(control.ResumeSchedulerReqInput())
         calls += frontend.ask(control.ResumeMemoryOccupationReqInput())
+    is_counting = ranks is None and not frontend.link.is_gateway
+    if is_counting:
+        calls += frontend.ask(control.IsSchedulerPausedReqInput())
+        calls += frontend.ask(control.IsSleepingReqInput())
+        calls += frontend.ask(control.GetInternalStateReq())
     _measure_speed(frontend)
-    if ranks is None and not frontend.link.is_gateway:
+    if is_counting:
         _count_ranks(frontend, calls)
     # An engine that lacks a reply can still be checked for the rest.
     with contextlib.suppress(HaltError):
@@ -103,6 +108,8 @@ def _measure_speed(frontend: Frontend) -> None:
         frontend.begun(first := frontend.submit_to_all(2))
     finally:
         frontend.timeout = timeout
+    # Until steps are timed, one may take a few times as long as the first token did.
+    frontend.step_seconds = max(job.times[-1] - job.times[0] for job in first) / 10
     frontend.finished(first)
     frontend.finished(jobs := frontend.submit_to_all(_TIMED_TOKENS))
     for job in jobs:
@@ -115,13 +122,7 @@ def _measure_speed(frontend: Frontend) -> None:
 
 def _count_ranks(frontend: Frontend, calls: list[Call]) -> None:
     """Every rank answers every control request, and most requests get the right number."""
-    queries = (
-        control.IsSchedulerPausedReqInput(),
-        control.IsSleepingReqInput(),
-        control.GetInternalStateReq(),
-    )
-    calls += [call for query in queries for call in frontend.ask(query)]
-    frontend.wait(lambda: calls[-1].replies, frontend.timeout, for_tokens=False)
+    frontend.wait(lambda: any(call.replies for call in calls), frontend.timeout, for_tokens=False)
     quiet = max(_STRAGGLER_SECONDS, frontend.quiet_seconds)
     counts: list[int] = []
     while counts != (counts := [len(call.replies) for call in calls]):

@@ -97,6 +97,8 @@ class Rig:
         with contextlib.suppress(HaltError):
             meeting.meet(frontend, settings.engines if earlier is None else earlier.ranks)
             self.is_usable = True
+            if frontend.is_disturbed:
+                self.restore()
         return self.verdict("contact", _CONTACT)
 
     def restore(self) -> None:

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from ts_wire.messages.generate import TokenizedGenerateReqInput
 from ts_wire.testing.conformance import reading
 from ts_wire.testing.conformance.jobs import plain_job
+from ts_wire.testing.conformance.oddities import Twist
 from ts_wire.testing.conformance.playback import Step
 
 _MOST_SINGLE_TRIES = 32
@@ -36,7 +37,7 @@ def shrink(steps: Sequence[Step], still_fails: Callable[[list[Step]], bool]) -> 
 def simplify(
     steps: Sequence[Step], is_gateway: bool, still_fails: Callable[[list[Step]], bool]
 ) -> None:
-    """Try each job with the plainest values, in all fields but the one that made it odd."""
+    """Try each job with the plainest values: in all fields, or in all but its odd one."""
     kept = list(steps)
     for position, step in enumerate(steps):
         for plainer in _plainer(step, is_gateway):
@@ -51,12 +52,14 @@ def _plainer(step: Step, is_gateway: bool) -> Iterator[Step]:
         return
     if reading.frames_of(job, is_gateway) != list(step.frames):
         return
-    odd = step.label.partition("=")[0]
     plain = plain_job("plain", 2)
     plain.rid = job.rid
-    for source, target in (job, plain), (job.sampling_params, plain.sampling_params):
-        if odd in source.__dataclass_fields__:
-            setattr(target, odd, getattr(source, odd))
-    frames = reading.frames_of(plain, is_gateway)
-    if frames != list(step.frames):
-        yield dataclasses.replace(step, frames=frames)
+    odd, is_twisted, _ = step.label.partition("=")
+    candidates = [] if odd == "rid" else [("" if is_twisted else step.label, plain)]
+    if is_twisted:
+        value = getattr(job if hasattr(job, odd) else job.sampling_params, odd)
+        candidates.append((step.label, Twist(odd, value).applied_to(plain)))
+    for label, candidate in candidates:
+        frames = reading.frames_of(candidate, is_gateway)
+        if frames != list(step.frames) or label != step.label:
+            yield dataclasses.replace(step, frames=frames, label=label)

@@ -2,7 +2,7 @@
 
 import msgpack
 
-from ts_wire.capture import Timeline
+from ts_wire.capture import CapturedMessage, Timeline
 from ts_wire.frames import ADD, CONTROL
 from ts_wire.rules.referee.tally import ROWS_AFTER_ABORT
 from ts_wire.testing.conformance.frontend import Frontend
@@ -27,9 +27,9 @@ _ROUNDING = 0.01
 def registration(frontend: Frontend) -> None:
     """The gateway would accept the engine's registration."""
     needs_gateway(frontend)
-    for index in range(1, len(frontend.engines) + 1):
+    for index, (engine, frames) in enumerate(frontend.link.registrations.items(), 1):
         timeline = Timeline()
-        timeline.feed(frontend.transcript[index])
+        timeline.feed(CapturedMessage(frames, None, "input", "engine", engine))
         for finding in timeline.findings():
             if finding.is_fault:
                 frontend.blame(finding.rule, finding.text, index)

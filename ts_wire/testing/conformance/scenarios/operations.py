@@ -16,8 +16,8 @@ from ts_wire.testing.conformance.scenarios.basis import (
     race,
 )
 
-# More than one page of the usual sizes.
-_CACHED_PROMPT_TOKENS = 130
+# Each is more than a page of some usual size.
+_SHORT_PROMPT_TOKENS, _LONG_PROMPT_TOKENS = 18, 130
 _FROZEN_TOKENS = 500
 
 
@@ -93,30 +93,16 @@ def separate_ranks(frontend: Frontend) -> None:
 def flush(frontend: Frontend) -> None:
     """A flush that succeeds has emptied the cache, and one under a frozen job is refused."""
     needs_control(frontend)
-    length = fitting(frontend, _CACHED_PROMPT_TOKENS, prompt_tokens=_CACHED_PROMPT_TOKENS)
-    prompt = prompt_of(str(frontend.new_job(1).rid), length)
-
-    def submit(tokens: int) -> Job:
-        request = frontend.new_job(fitting(frontend, tokens, len(prompt)))
-        request.input_ids = prompt
-        frontend.begun([job := frontend.submit(request)])
-        return job
-
-    def reuses_cache(job: Job) -> bool:
-        frontend.finished([job])
-        return any(row.cached_tokens for row in job.rows.values())
-
-    reuses_cache(submit(2))
-    if not reuses_cache(submit(2)):
-        raise SkipError("the engine reports no cached tokens for a prompt that it has just seen")
+    prompt = _cached_prompt(frontend)
     # The released engine frees a finished job's pages in the step after its last row.
     frontend.watch()
     flushes = frontend.call(control.FlushCacheReqInput())
     if is_refused(flushes):
         raise SkipError("the engine refuses to flush")
-    if reuses_cache(job := submit(2)):
+    frontend.finished([job := _submit(frontend, prompt, 2)])
+    if _reuses_cache(job):
         blame_calls(frontend, flushes, "succeeded, but the cache was used again", *job.rows)
-    job = submit(_FROZEN_TOKENS)
+    frontend.begun([job := _submit(frontend, prompt, _FROZEN_TOKENS)])
     [pause, *_] = frontend.call(Pause(mode="keep"))
     # By name, a refusal comes only after seconds of further tries.
     flushes = frontend.call(control.FlushCacheReqInput(), tagged=frontend.takes_tagged)
@@ -124,3 +110,36 @@ def flush(frontend: Frontend) -> None:
     if job.ended_at is None and not is_refused(flushes):
         text = "succeeded while a frozen job used the cache"
         blame_calls(frontend, flushes, text, job.index, pause.index)
+
+
+def _cached_prompt(frontend: Frontend) -> list[int]:
+    """Return a prompt that the engine has just shown to be in its cache."""
+    text = prompt_of(str(frontend.new_job(1).rid), _LONG_PROMPT_TOKENS)
+    short = text[:_SHORT_PROMPT_TOKENS]
+    for prompt in short, text:
+        if prompt is text and not _has_room(frontend, short, len(text) + 2):
+            break
+        for _ in range(2):
+            frontend.finished([job := _submit(frontend, prompt, 2)])
+        if _reuses_cache(job):
+            return prompt
+    raise SkipError("the engine reports no cached tokens for a prompt that it has just seen")
+
+
+def _has_room(frontend: Frontend, prompt: list[int], tokens: int) -> bool:
+    """A prompt that is too long kills the released engine, but a long output is merely cut."""
+    wanted = tokens - len(prompt)
+    if frontend.max_model_len:
+        return fitting(frontend, wanted, len(prompt)) == wanted
+    frontend.finished([job := _submit(frontend, prompt, wanted)])
+    return len(job.tokens) >= wanted
+
+
+def _submit(frontend: Frontend, prompt: list[int], tokens: int) -> Job:
+    request = frontend.new_job(fitting(frontend, tokens, len(prompt)))
+    request.input_ids = prompt
+    return frontend.submit(request)
+
+
+def _reuses_cache(job: Job) -> bool:
+    return any(row.cached_tokens for row in job.rows.values())
