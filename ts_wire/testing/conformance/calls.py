@@ -1,13 +1,18 @@
 """Pairs a live engine's replies with the control requests that wait for them."""
 
+import contextlib
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
-from ts_wire.messages.calls import ControlReplySlim
-from ts_wire.messages.control_families import ControlOutput, ControlRequest
+from ts_wire.errors import WireError
+from ts_wire.messages.calls import ControlCall, ControlReplySlim
+from ts_wire.messages.control_families import SHORT_TIMEOUT, ControlOutput, ControlRequest
+from ts_wire.protocol.methods import method_named, request_of
 from ts_wire.rules.referee.operations import starts_drain
+from ts_wire.text import quoted
 
 Reply: TypeAlias = ControlOutput | ControlReplySlim
+_SHORTEST_RETRY = 2.0
 
 
 @dataclass(slots=True, eq=False)
@@ -19,6 +24,7 @@ class Call:
         request: What it asks for, if that is an operation which engines serve.
         ranks: How many replies it gets, or None while that is being found out.
         replies: By the numbers of their messages.
+        retry_seconds: How long the engine may go on trying before it refuses.
     """
 
     index: int
@@ -28,6 +34,7 @@ class Call:
     request: ControlRequest[Any] | None
     ranks: int | None
     replies: dict[int, Reply] = field(default_factory=dict)
+    retry_seconds: float = 0.0
     is_given_up: bool = False
 
     @property
@@ -42,6 +49,18 @@ class Call:
     def refusals(self) -> list[str]:
         outcomes = [reply.outcome() for reply in self.replies.values()]
         return [outcome.message for outcome in outcomes if not outcome.success]
+
+
+def named_call(index: int, engine: int | None, message: ControlCall) -> Call:
+    call = Call(index, engine, f"the call {quoted(message.method)}", message.call_id, None, 1)
+    with contextlib.suppress(WireError):
+        method = method_named(message.method)
+        if method.takes_timeout:
+            given = [each for each in message.args if isinstance(each, int | float)]
+            call.retry_seconds = min(max([_SHORTEST_RETRY, *given]), SHORT_TIMEOUT)
+        if method.is_served:
+            call.request = request_of(message)
+    return call
 
 
 class Calls:

@@ -14,18 +14,18 @@ from typing import NoReturn
 
 from ts_wire.capture import CapturedMessage
 from ts_wire.capture.message import Sender, Socket
-from ts_wire.errors import DecodeError, UnknownTagError, WireError
+from ts_wire.errors import DecodeError, UnknownTagError
 from ts_wire.frames import Abort, EngineDead
 from ts_wire.messages.calls import ControlCall, ControlReplySlim
 from ts_wire.messages.control_families import ControlOutput, ControlRequest
 from ts_wire.messages.generate import TokenizedGenerateReqInput
 from ts_wire.messages.internal import BatchTokenIDOut
 from ts_wire.messages.outputs import BatchTokenIDOutSlim
-from ts_wire.protocol.methods import METHODS, method_named, request_of
+from ts_wire.protocol.methods import METHODS
 from ts_wire.protocol.rows import rows_of
 from ts_wire.rules.referee import Breach, Referee
 from ts_wire.testing.conformance import reading
-from ts_wire.testing.conformance.calls import Call, Calls, Reply
+from ts_wire.testing.conformance.calls import Call, Calls, Reply, named_call
 from ts_wire.testing.conformance.jobs import Job
 from ts_wire.testing.conformance.link import Arrival, RawLink
 from ts_wire.text import quoted
@@ -89,7 +89,12 @@ class Exchange:
         elif isinstance(request, Abort):
             self._note_abort(index, request.rids)
         elif isinstance(request, ControlCall) and self.takes_calls:
-            return self._note_call(index, engine, request)
+            call = named_call(index, engine, request)
+            if call.request is None and request.method in METHODS:
+                # The engine may understand a body that we do not.
+                self.is_disturbed = True
+                self.referee.gap()
+            return self._note(call)
         elif isinstance(request, ControlRequest) and self.takes_tagged:
             key = request.reply_type()
             return self._note(Call(index, engine, request.tag(), key, request, self._ranks()))
@@ -169,18 +174,6 @@ class Exchange:
         self.referee.abort(index, rids)
         for job in filter(None, map(self.jobs.get, rids)):
             job.is_aborted, job.is_owed = True, False
-
-    def _note_call(self, index: int, engine: int | None, call: ControlCall) -> Call:
-        try:
-            request = request_of(call) if method_named(call.method).is_served else None
-        except WireError:
-            request = None
-        if request is None and call.method in METHODS:
-            # The engine may understand a body that we do not.
-            self.is_disturbed = True
-            self.referee.gap()
-        name = f"the call {quoted(call.method)}"
-        return self._note(Call(index, engine, name, call.call_id, request, 1))
 
     def _note(self, call: Call) -> Call:
         self.calls.add(call)

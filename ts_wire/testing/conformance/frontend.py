@@ -198,7 +198,7 @@ class Frontend(Exchange):
         self.halt("unfinished-request", text, job.index, *list(job.rows)[-1:])
 
     def _await_replies(self, call: Call) -> None:
-        patience = self._patience(call.name)
+        patience = self._patience(call.name) + call.retry_seconds
         if isinstance(call.request, MemoryBound) and call.name not in self._stalled:
             patience *= _MEMORY_PATIENCE
         if self.wait(lambda: call.is_answered, patience, for_tokens=call.drains):

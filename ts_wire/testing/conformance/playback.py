@@ -11,9 +11,11 @@ from ts_wire.frames import ABORT, ADD, CONTROL, ENCODE
 from ts_wire.messages.calls import ControlCall, ControlReplySlim
 from ts_wire.messages.control_families import ControlRequest
 from ts_wire.messages.generate import TokenizedGenerateReqInput
+from ts_wire.messages.handshake import EngineCoreReadyResponse
 from ts_wire.messages.internal import BatchTokenIDOut
 from ts_wire.messages.outputs import BatchTokenIDOutSlim
 from ts_wire.protocol.errors import MisuseError
+from ts_wire.protocol.registrations import foreign_engine
 from ts_wire.testing.conformance import reading
 from ts_wire.testing.conformance.calls import Call
 from ts_wire.testing.conformance.frontend import Frontend
@@ -111,7 +113,7 @@ def recorded_steps(messages: Iterable[CapturedMessage], is_gateway: bool) -> lis
     """Return a capture's requests, each to be sent once the engine has got as far as it had then.
 
     Raises:
-        MisuseError: It has no requests, or is of the other link.
+        MisuseError: It has no requests, or is of the other link or of another protocol.
     """
     requests: list[tuple[CapturedMessage, list[Milestone]]] = []
     progress = _Progress(is_gateway)
@@ -119,8 +121,12 @@ def recorded_steps(messages: Iterable[CapturedMessage], is_gateway: bool) -> lis
         if message.socket == "output":
             with contextlib.suppress(DecodeError):
                 progress.receive(reading.output_in(message.frames, is_gateway))
-        elif message.socket != "input" or message.sender == "engine" or not message.frames:
+        elif message.socket != "input" or not message.frames:
             continue
+        elif message.sender == "engine":
+            with contextlib.suppress(DecodeError):
+                if name := foreign_engine(EngineCoreReadyResponse.decode_frames(message.frames)):
+                    raise MisuseError(f"the recording is of {name}, which speaks another protocol")
         # A capture may also hold a controller's copies to its ranks, or another frontend.
         elif not requests or message.address == requests[0][0].address:
             requests.append((message, progress.send(len(requests), message.frames)))
