@@ -154,3 +154,13 @@ def test_a_recording_of_the_scenarios_replays_only_on_its_own_link(link, tmp_pat
     other = "gateway" if link == "internal" else "internal"
     with checking(other) as check, pytest.raises(MisuseError, match=f"of the {link} link"):
         check.replay(path)
+
+
+def test_a_recording_is_not_replayed_in_part(tmp_path):
+    frames = [ts_wire.FlushCacheReqInput().encode()]
+    with RecordingWriter(path := tmp_path / "damaged.tswire") as recording:
+        for _ in range(2):
+            recording.write(CapturedMessage(frames, None, "input", "frontend"))
+    path.write_bytes(path.read_bytes().replace(b"Flush", b"Blush", 1))
+    with checking("internal") as check, pytest.raises(MisuseError, match=r"whole: .* is damaged"):
+        check.replay(path)

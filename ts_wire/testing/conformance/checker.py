@@ -12,6 +12,7 @@ from ts_wire.testing.conformance import playback
 from ts_wire.testing.conformance.exchange import HaltError
 from ts_wire.testing.conformance.frontend import Frontend
 from ts_wire.testing.conformance.fuzzing import Fuzzer
+from ts_wire.testing.conformance.recorded import recorded_steps
 from ts_wire.testing.conformance.report import CheckReport, Verdict
 from ts_wire.testing.conformance.rig import Rig, Settings, Starter, check_name
 from ts_wire.testing.conformance.scenarios import SCENARIOS, Scenario, SkipError
@@ -156,9 +157,9 @@ class EngineCheck:
         """Send a recording's or capture's requests again, loads too, and judge the answers.
 
         Raises:
-            MisuseError: It has no requests, or is of the other link.
+            MisuseError: It is damaged, has no requests, or is of another link or protocol.
         """
-        steps = playback.recorded_steps(Capture(source), self._rig.link.is_gateway)
+        steps = recorded_steps(Capture(source), self._rig.link.is_gateway)
 
         def replay(frontend: Frontend) -> None:
             playback.settle(frontend, playback.send_steps(frontend, steps))
