@@ -19,6 +19,7 @@ class Flow:
         number: Its place among the open connections to one PULL socket, counted from 0.
         is_ready: Its READY command has been dealt with.
         is_settled: Nothing is left to learn, so its messages need not go through `Flows.feed`.
+        nameless: How many of its first outputs did not name their engine.
         is_announced: A change has told of its connection.
         doubtful: Its first messages, while it may still be another protocol's.
         unread: How many messages were passed over, of `unread_bytes` in all.
@@ -38,6 +39,7 @@ class Flow:
         self.number: int | None = None
         self.is_ready = self.is_settled = self.is_announced = self.is_closed = False
         self.doubtful: list[CapturedMessage] = []
+        self.nameless = 0
         self.unread = self.unread_bytes = self.gaps = self.lost = self.cuts = 0
 
     def __str__(self) -> str:

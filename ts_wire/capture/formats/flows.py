@@ -23,6 +23,8 @@ from ts_wire.messages.internal import LoadSnapshot
 MOST_FLOWS = 20_000
 _MOST_DOUBTFUL = 16
 _MOST_DOUBTFUL_BYTES = 1 << 22
+# Tagged replies do not name their engine. After so many, stop decoding each to look for a name.
+_MOST_NAMELESS = 256
 _MOST_CHANGES = 4 * MOST_FLOWS
 _FlowT = TypeVar("_FlowT", bound=Flow)
 
@@ -191,7 +193,8 @@ class Flows(Generic[_FlowT]):
         except DecodeError:
             flow.engine = None
         if flow.engine is None and self._is_gateway_link:
-            flow.is_settled = False
+            flow.nameless += 1
+            flow.is_settled = flow.nameless >= _MOST_NAMELESS
         elif flow.engine is None:
             flow.engine = flow.number
 

@@ -96,6 +96,11 @@ class ZmtpReader:
         self._needed = self._frame_bytes = 0
 
     @property
+    def is_between_messages(self) -> bool:
+        """The next byte starts a message. A caller may then take whole messages itself."""
+        return self.state is _FRAMES and not self._pending and not self._frames
+
+    @property
     def losses(self) -> int:
         """How often messages were dropped although their bytes were there."""
         return self.broken_frames + self.oversized

@@ -1,17 +1,17 @@
 """The packets of a pcap or pcapng file.
 
-dpkt parses file headers and descriptions. The header of each packet is read with `struct`,
-which is several times faster than building dpkt's object for it.
+dpkt parses pcapng's descriptions of interfaces. The other headers are read with `struct`, which is
+several times faster than building dpkt's object for each.
 """
 
 import struct
 from collections.abc import Iterator
 from typing import Any, BinaryIO, NamedTuple, TypeAlias
 
-import dpkt
-
 from ts_wire.capture.findings import Coverage
 from ts_wire.capture.formats.binary import read_up_to, refilled
+from ts_wire.capture.formats.pcap.segments import PARSING_ERRORS
+from ts_wire.capture.formats.pcap.skimming import Skimmer
 from ts_wire.capture.message import CaptureError
 
 # Time, link type, a buffer, where the packet starts and ends in it, and its length on the wire.
@@ -20,11 +20,12 @@ Packet: TypeAlias = tuple[float | None, int, bytes, int, int, int]
 _LARGEST_PACKET = 1 << 27
 # By magic number: ticks in a second, and the size of a packet's header.
 _PCAP_KINDS = {0xA1B2C3D4: (1e6, 16), 0xA1B23C4D: (1e9, 16), 0xA1B2CD34: (1e6, 24)}
-_SECTION, _INTERFACE = dpkt.pcapng.PCAPNG_BT_SHB, dpkt.pcapng.PCAPNG_BT_IDB
+_SECTION, _INTERFACE = 0x0A0D0D0A, 1
 _ENHANCED, _SIMPLE, _OBSOLETE = 6, 3, 2
 _SMALLEST_BLOCK = 12
-_FILE_HEADER = 24
-DPKT_ERRORS = (dpkt.Error, struct.error, ValueError, IndexError, AttributeError, RecursionError)
+_FILE_HEADER, _PACKET_HEADER = 24, 16
+# Stands for the packets that a skimmer took.
+SKIMMED: Packet = (None, -1, b"", 0, 0, 0)
 
 
 class _Interface(NamedTuple):
@@ -33,27 +34,39 @@ class _Interface(NamedTuple):
     epoch: int
 
 
-def read_packets(stream: BinaryIO, coverage: Coverage) -> Iterator[Packet]:
+def read_packets(
+    stream: BinaryIO, coverage: Coverage, skimmer: Skimmer | None = None
+) -> Iterator[Packet]:
     """Raises CaptureError if the file does not start with a header of either format."""
     head = read_up_to(stream, _FILE_HEADER)
     if int.from_bytes(head[:4], "big") == _SECTION:
-        return _read_pcapng(stream, head, coverage)
-    for order, header_type in ("<", dpkt.pcap.LEFileHdr), (">", dpkt.pcap.FileHdr):
-        header = header_type(head) if len(head) == _FILE_HEADER else None
-        if header is not None and header.magic in _PCAP_KINDS:
-            link = header.linktype & 0xFFFF
-            return _read_pcap(stream, order, *_PCAP_KINDS[header.magic], link, coverage)
+        return _read_pcapng(stream, head, coverage, skimmer)
+    for order in "<>" if len(head) == _FILE_HEADER else ():
+        if struct.unpack_from(order + "I", head)[0] in _PCAP_KINDS:
+            return _read_pcap(stream, head, order, coverage, skimmer if order == "<" else None)
     raise CaptureError("this is no pcap or pcapng file: its header is missing or cut off")
 
 
+def _file_header(data: bytes, at: int, order: str) -> tuple[float, int, int]:
+    """Return the ticks in a second, the size of a packet's header, and the link type."""
+    magic, link = struct.unpack_from(order + "I16xI", data, at)
+    return *_PCAP_KINDS[magic], link & 0xFFFF
+
+
 def _read_pcap(
-    stream: BinaryIO, order: str, ticks: float, skip: int, link: int, coverage: Coverage
+    stream: BinaryIO, head: bytes, order: str, coverage: Coverage, skimmer: Skimmer | None
 ) -> Iterator[Packet]:
+    ticks, skip, link = _file_header(head, 0, order)
     unpack = struct.Struct(order + "IIII").unpack_from
     data, at, offset, needed = b"", 0, _FILE_HEADER, skip
     while len(data := refilled(stream, data[at:], needed)) >= needed:
         at, size, needed = 0, len(data), skip
         while at + skip <= size:
+            if skimmer and skip == _PACKET_HEADER:
+                before, at = at, skimmer.in_pcap(data, at, ticks, link)
+                if at > before:
+                    yield SKIMMED
+                    continue
             seconds, fraction, captured, length = unpack(data, at)
             end = at + skip + captured
             if end > size:
@@ -66,8 +79,7 @@ def _read_pcap(
                 if at + _FILE_HEADER > size:
                     needed = _FILE_HEADER
                     break
-                ticks, skip = _PCAP_KINDS[seconds]
-                link = struct.unpack_from(order + "I", data, at + 20)[0] & 0xFFFF
+                ticks, skip, link = _file_header(data, at, order)
                 at, needed = at + _FILE_HEADER, skip
                 continue
             yield seconds + fraction / ticks, link, data, at + skip, end, length
@@ -79,13 +91,20 @@ def _read_pcap(
         _cut_off(coverage, offset)
 
 
-def _read_pcapng(stream: BinaryIO, data: bytes, coverage: Coverage) -> Iterator[Packet]:
+def _read_pcapng(
+    stream: BinaryIO, data: bytes, coverage: Coverage, skimmer: Skimmer | None
+) -> Iterator[Packet]:
     interfaces: list[_Interface] = []
     order, at, offset, needed = "<", 0, 0, _SMALLEST_BLOCK
     block_head, enhanced = _block_readers(order)
     while len(data := refilled(stream, data[at:], needed)) >= needed:
         at, size, needed = 0, len(data), _SMALLEST_BLOCK
         while at + _SMALLEST_BLOCK <= size:
+            if skimmer and order == "<":
+                before, at = at, skimmer.in_pcapng(data, at, interfaces)
+                if at > before:
+                    yield SKIMMED
+                    continue
             kind, length = block_head(data, at)
             if kind == _SECTION:
                 order = ">" if data[at + 8] == 0x1A else "<"
@@ -105,7 +124,7 @@ def _read_pcapng(stream: BinaryIO, data: bytes, coverage: Coverage) -> Iterator[
                     yield time, link, data, at + 28, min(at + 28 + captured, end - 4), original
                 else:
                     yield from _other_block(kind, data[at:end], order, interfaces)
-            except DPKT_ERRORS:
+            except PARSING_ERRORS:
                 return _damaged(coverage, offset + at)
             at = end
         offset += at
@@ -133,9 +152,14 @@ def _other_block(
 
 
 def _interface(block: bytes, order: str) -> _Interface:
+    import dpkt
+
     pcapng = dpkt.pcapng
     kind = pcapng.InterfaceDescriptionBlock if order == ">" else pcapng.InterfaceDescriptionBlockLE
-    description, ticks, epoch = kind(block), 10**6, 0
+    try:
+        description, ticks, epoch = kind(block), 10**6, 0
+    except dpkt.Error as error:
+        raise ValueError(error) from None
     for option in description.opts:
         if option.code == pcapng.PCAPNG_OPT_IF_TSRESOL:
             ticks = (2 if option.data[0] & 0x80 else 10) ** (option.data[0] & 0x7F)

@@ -6,7 +6,7 @@ from typing import BinaryIO
 from ts_wire.capture.findings import Coverage
 from ts_wire.capture.formats.flows import Flows
 from ts_wire.capture.formats.pcap.nat import Translations
-from ts_wire.capture.formats.pcap.packet_files import read_packets
+from ts_wire.capture.formats.pcap.packet_files import SKIMMED, read_packets
 from ts_wire.capture.formats.pcap.segments import (
     ACK,
     FIN,
@@ -17,6 +17,7 @@ from ts_wire.capture.formats.pcap.segments import (
     reverse_of,
     segment_reader,
 )
+from ts_wire.capture.formats.pcap.skimming import skimmer_for
 from ts_wire.capture.formats.pcap.tcp import SEQ_MASK, Piece, TcpFlow, distance
 from ts_wire.capture.formats.zmtp import State
 from ts_wire.capture.message import CapturedMessage
@@ -44,7 +45,13 @@ def read_pcap(stream: BinaryIO, coverage: Coverage) -> Iterator[CapturedMessage]
     sorter, find_flow = _Sorter(flows), flows.by_key.get
     readers: dict[int, SegmentReader | None] = {}
     current_link, read_segment = -1, None
-    for time, link, data, start, end, length in read_packets(stream, coverage):
+    skimmer = skimmer_for(flows.by_key, sorter)
+    for packet in read_packets(stream, coverage, skimmer):
+        if skimmer and packet is SKIMMED:
+            yield from skimmer.messages
+            skimmer.messages.clear()
+            continue
+        time, link, data, start, end, length = packet
         if link != current_link:
             if link not in readers:
                 readers[link] = segment_reader(link)
@@ -60,7 +67,7 @@ def read_pcap(stream: BinaryIO, coverage: Coverage) -> Iterator[CapturedMessage]
         elif not payload:
             flow.last_seq, flow.last_ack = None if seq == flow.tcp.next_seq else seq, ack
         elif flow.is_settled and seq == flow.tcp.next_seq and sorter.is_idle:
-            # Nearly every packet with data comes this way.
+            # Nearly every packet with data is like this. plain_packets.pyx does the same.
             flow.tcp.next_seq = (seq + len(payload)) & SEQ_MASK
             for frames in flow.zmtp.feed(payload):
                 yield CapturedMessage(

@@ -10,9 +10,6 @@ import struct
 from collections.abc import Callable
 from typing import TypeAlias
 
-import dpkt
-
-from ts_wire.capture.formats.pcap.packet_files import DPKT_ERRORS
 from ts_wire.capture.formats.pcap.tunnels import ETHERNET, RAW_IP, inside
 
 # The flow's key (both addresses, then both ports), seq, ack, flags, the payload as captured,
@@ -28,27 +25,29 @@ _FRAGMENT_BITS = 0x3FFF
 _COOKED_V1, _COOKED_V2 = 113, 276
 _LOOPBACK, _RAW_IP = (0, 108), (12, 14, RAW_IP, 228, 229)
 _DEEPEST_TUNNEL = 4
-# Each link header as a struct format whose one field is the EtherType, empty if it has none.
-_LINK_HEADERS = {
-    ETHERNET: "12x2s",
-    _COOKED_V1: "14x2s",
-    _COOKED_V2: "2s18x",
-    **dict.fromkeys(_LOOPBACK, "4x0s"),
-    **dict.fromkeys(_RAW_IP, "0s"),
+# Each link header's size, and where its EtherType is: -1 if it has none.
+LINK_HEADERS = {
+    ETHERNET: (14, 12),
+    _COOKED_V1: (16, 14),
+    _COOKED_V2: (20, 0),
+    **dict.fromkeys(_LOOPBACK, (4, -1)),
+    **dict.fromkeys(_RAW_IP, (0, -1)),
 }
+# What dpkt raises for malformed input, beside its own `dpkt.Error`.
+PARSING_ERRORS = (struct.error, ValueError, IndexError, AttributeError, RecursionError)
 
 
 @functools.lru_cache(maxsize=64)
 def segment_reader(link: int, depth: int = 0) -> SegmentReader | None:
     """Return the reader for a link type, or None if we do not know it."""
-    header = _LINK_HEADERS.get(link)
-    if header is None:
+    if link not in LINK_HEADERS:
         return None
-    skipped = struct.calcsize("!" + header)
+    skipped, type_at = LINK_HEADERS[link]
+    header = f"{type_at}x2s{skipped - type_at - 2}x" if type_at >= 0 else f"{skipped}x0s"
     ipv4 = struct.Struct(f"!{header}BxH2xHxB2x12sIIBB")
     ipv6 = struct.Struct(f"!{header}4xHBx36sIIBB")
     unpack_ipv4, ipv4_size = ipv4.unpack_from, ipv4.size
-    ipv4_type = _IPV4 if "2s" in header else b""
+    ipv4_type = _IPV4 if type_at >= 0 else b""
 
     def read(data: bytes, start: int, end: int, length: int) -> Segment | None:
         if end - start < ipv4_size:
@@ -91,6 +90,8 @@ def _through_tunnel(protocol: int, payload: bytes, length: int, depth: int) -> S
 def _unwrap(ether_type: bytes, data: bytes, depth: int) -> Segment | None:
     if ether_type not in (_IPV4, _IPV6, *_WRAPPERS):
         return None
+    import dpkt
+
     try:
         packet = dpkt.ethernet.Ethernet(bytes(12) + ether_type + data).data
         tcp = packet.data
@@ -103,7 +104,7 @@ def _unwrap(ether_type: bytes, data: bytes, depth: int) -> Segment | None:
         headers += 4 * packet.hl if isinstance(packet, dpkt.ip.IP) else 40
         missing = max(0, announced - headers - len(tcp))
         key = packet.src + packet.dst + struct.pack("!HH", tcp.sport, tcp.dport)
-    except DPKT_ERRORS:
+    except (dpkt.Error, *PARSING_ERRORS):
         return None
     return key, tcp.seq, tcp.ack, tcp.flags, bytes(tcp.data), missing
 
