@@ -10,6 +10,7 @@ from typing import Literal, TypeAlias
 import zmq
 
 from ts_wire.capture import CapturedMessage
+from ts_wire.capture.message import ConnectionChange
 from ts_wire.errors import WireError
 from ts_wire.messages.handshake import HandshakeInitMessage
 from ts_wire.protocol import handshake
@@ -50,6 +51,7 @@ class Tap:
         self._sockets, self._problems = Sockets(most_engines=1024), Problems()
         self._poller = TapPoller()
         self._blocked: dict[_Route, None] = {}
+        self._changes: list[ConnectionChange] = []
 
     def relay(self, timeout: float) -> None:
         """Wait for traffic for at most `timeout` seconds, and forward it."""
@@ -101,9 +103,11 @@ class Tap:
         sender: Literal["frontend", "engine"],
         engine: int | None,
     ) -> None:
-        self._observe(
-            CapturedMessage(frames, time=time.time(), socket=socket, sender=sender, engine=engine)
-        )
+        changes, self._changes = self._changes, []
+        self._observe(CapturedMessage(frames, time.time(), socket, sender, engine, changes=changes))
+
+    def _note_departure(self, engine: int | None) -> None:
+        self._changes.append(ConnectionChange("closed", time.time(), "output", engine=engine))
 
 
 class InternalTap(Tap):
@@ -144,6 +148,8 @@ class InternalTap(Tap):
                     for route in self._routes:
                         if route.sender == "engine":
                             self._forward(route, _MOST_LAST_WORDS)
+                    if twins is self._outputs:
+                        self._note_departure(None)
                     twin = twins.pop()
                     self._reroute()
                     self._sockets.discard(twin)
@@ -262,6 +268,7 @@ class GatewayTap(Tap):
         for route in guest.routes:
             self._forward(route, _MOST_LAST_WORDS)
             self._remove_route(route)
+        self._note_departure(guest.index)
         for monitor in guest.monitors:
             self._poller.forget(monitor.socket)
             monitor.close()

@@ -18,7 +18,7 @@ from ts_wire.capture.formats.flow_reports import FlowReports
 from ts_wire.capture.message import CapturedMessage, ConnectionChange, Sender, Socket
 from ts_wire.errors import DecodeError
 from ts_wire.messages.bases import GatewayOutput
-from ts_wire.messages.internal import LoadSnapshot
+from ts_wire.messages.internal import BatchTokenIDOut, LoadSnapshot
 
 MOST_FLOWS = 20_000
 _MOST_DOUBTFUL = 16
@@ -53,7 +53,9 @@ class Flows(Generic[_FlowT]):
         self._most_connections: dict[str | None, int] = {}
         # Greeted flows by their target, until that address has a role.
         self._silent: defaultdict[str, dict[Flow, None]] = defaultdict(dict)
-        self._is_gateway_link = False
+        # On the internal link, and only there, an engine is known by the number of its connection.
+        self._has_gateway_link = False
+        self._internal_outputs: set[str] = set()
         self._doubtful_bytes = 0
 
     def add(self, key: Hashable, flow: _FlowT, reverse_key: Hashable) -> None:
@@ -161,7 +163,7 @@ class Flows(Generic[_FlowT]):
         address, flow.peer = _ends(flow, role)
         flow.address = _named(address)
         if role.socket == "handshake" or role == ("input", "engine") or len(frames[0]) == 1:
-            self._is_gateway_link |= role.socket != "events"
+            self._has_gateway_link |= role.socket != "events"
         if len(self._sockets) < MOST_FLOWS:
             self._sockets[address] = role.socket
         for other in self._silent.pop(address, ()):
@@ -186,17 +188,23 @@ class Flows(Generic[_FlowT]):
             flow.engine = _index_in_identity(flow if flow.sender == "engine" else flow.reverse)
             return
         self._give_number(flow)
-        if recognition.is_container(frames[0]) and shapes.peek_tag(frames[0]) is None:
+        tag = shapes.peek_tag(frames[0])
+        if tag == BatchTokenIDOut.tag() and flow.target in self._sockets:
+            self._internal_outputs.add(flow.target)
+        if tag is None and recognition.is_container(frames[0]):
             return  # Untagged outputs are another dialect's, which reads the index itself.
         try:
             flow.engine = getattr(GatewayOutput.decode_frames(frames), "engine_index", None)
         except DecodeError:
             flow.engine = None
-        if flow.engine is None and self._is_gateway_link:
+        if flow.engine is None and not self._is_internal(flow):
             flow.nameless += 1
             flow.is_settled = flow.nameless >= _MOST_NAMELESS
         elif flow.engine is None:
             flow.engine = flow.number
+
+    def _is_internal(self, output: Flow) -> bool:
+        return not self._has_gateway_link or output.target in self._internal_outputs
 
     def _give_number(self, flow: Flow) -> None:
         """Take the lowest free number, so that an engine that reconnects gets its own back."""
@@ -229,7 +237,7 @@ class Flows(Generic[_FlowT]):
             return
         engine, (address, peer) = flow.engine, _ends(flow, role)
         if flow.socket is None and role.socket == "output":
-            engine = None if self._is_gateway_link else flow.number
+            engine = flow.number if self._is_internal(flow) else None
         elif flow.socket is None:
             engine = _index_in_identity(flow if role.sender == "engine" else flow.reverse)
         self.changes.append(

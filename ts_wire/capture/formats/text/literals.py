@@ -55,7 +55,7 @@ def with_byte_literals(line: str) -> str:
     """Undo a second layer of quoting, as in a JSON log, and mark plain strings of bytes with b."""
     if "\\" not in line:
         return line
-    if re.search(r"""(?:[bB]\\?['"]|\\")\\\\x""", line):
+    if re.search(r"""(?:[bB]\\?['"]|\\")\\\\[x0-3]""", line):
         line = re.sub(r"""\\(["\\])""", r"\1", line)
     if LITERAL_START.search(line):
         return line
@@ -105,7 +105,7 @@ def find_literals(text: str, python: bool = True, numbers: bool = True) -> list[
         if is_open:
             groups[-1][0].append(data)
         else:
-            groups.append(([data], brackets[-1:] == ["["]))
+            groups.append(([data], "".join(brackets[-4:]).endswith("[")))
         is_open = any(brackets[-4:])
 
     for token in _TOKEN.finditer(_closed(text) if python else text):
