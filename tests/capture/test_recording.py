@@ -1,4 +1,7 @@
 import io
+import os
+import struct
+import zlib
 
 import pytest
 from hypothesis import given
@@ -7,6 +10,10 @@ from hypothesis import strategies as st
 from tests.capture.builders import FLUSH, FLUSHED, rules
 from tests.support import CAPTURES
 from ts_wire.capture import Capture, CapturedMessage, CaptureError, RecordingWriter
+from ts_wire.capture.findings import Coverage
+from ts_wire.capture.formats.recording import write_coverage
+from ts_wire.capture.formats.recording.flight import SMALLEST_LIMIT, FlightRecorder
+from ts_wire.capture.message import ConnectionChange
 
 MESSAGES = [
     CapturedMessage([b"\x02", FLUSH], 1.5, "input", "frontend", 1, "[::1]:5"),
@@ -67,6 +74,88 @@ def test_a_tail_of_zeros_or_an_absurd_size_ends_the_recording(tail):
 def test_a_damaged_record_is_a_fault_and_the_rest_is_read():
     capture = Capture(recorded(MESSAGES).replace(b"xxxx", b"xxyx", 1))
     assert (list(capture), rules(capture.findings)) == (MESSAGES[::2], ["unreadable"])
+
+
+def in_version_1(messages):
+    bodies = [
+        struct.pack("<dBBiBI", 1.0, 0, 0, -1, 0, len(frames))
+        + b"".join(struct.pack("<Q", len(frame)) for frame in frames)
+        + b"".join(frames)
+        for frames in (message.frames for message in messages)
+    ]
+    records = (struct.pack("<QI", len(body), zlib.crc32(body)) + body for body in bodies)
+    return b"\x89TSWIRE\n\x01\x00" + b"".join(records)
+
+
+@pytest.mark.parametrize("write", [recorded, in_version_1])
+@pytest.mark.parametrize("damaged", range(3))
+def test_any_flipped_bit_of_a_size_is_a_fault_and_costs_only_its_record(write, damaged):
+    data, place = write(MESSAGES), len(write(MESSAGES[:damaged]))
+    others = [list(each.frames) for each in MESSAGES if each is not MESSAGES[damaged]]
+    for bit in range(64):
+        flipped = bytearray(data)
+        flipped[place + bit // 8] ^= 1 << bit % 8
+        capture = Capture(bytes(flipped))
+        assert [each.frames for each in capture] == others
+        assert rules(capture.findings) == ["unreadable"], bit
+
+
+def test_any_flipped_bit_leaves_the_later_records_and_tells_of_the_gap():
+    data = recorded(MESSAGES)
+    for at in range(len(recorded([])), len(recorded(MESSAGES[:1]))):
+        capture = Capture(data[:at] + bytes([data[at] ^ 0x10]) + data[at + 1 :])
+        first, *_ = read = list(capture)
+        assert (read, rules(capture.findings)) == (MESSAGES[1:], ["unreadable"])
+        assert [change.kind for change in first.changes] == ["gap"]
+
+
+def test_addresses_changes_and_findings_are_kept():
+    opened = ConnectionChange("opened", 1.0, "output", "ipc:///out", "socket:7", 0)
+    message = CapturedMessage([FLUSHED], type_name="X", address="ipc:///out", changes=[opened])
+    closed = opened._replace(kind="closed")
+    coverage = Coverage(joined_late=True, engines=2, last_changes=[closed], end_time=9.5)
+    for number in range(30):
+        coverage.findings.remark("gap", f"gap {number}")
+    file = io.BytesIO()
+    writer = RecordingWriter(file)
+    writer.write(message)
+    write_coverage(writer, coverage)
+    capture = Capture(file.getvalue())
+    ((read,), found) = list(capture), capture._coverage
+    assert (read, read.address, read.changes) == (message, "ipc:///out", [opened])
+    assert capture.findings == coverage.findings.listed()
+    assert (found.joined_late, found.engines, found.end_time) == (True, 2, 9.5)
+    assert found.last_changes == [closed]
+
+
+@pytest.mark.skipif(os.name != "posix", reason="permissions are POSIX's")
+def test_only_the_owner_can_read_a_recording(tmp_path):
+    (tmp_path / "old").touch(0o644)
+    for name in "old", "new":
+        RecordingWriter(tmp_path / name).close()
+        assert (tmp_path / name).stat().st_mode & 0o777 == 0o600
+
+
+def test_a_size_limit_keeps_the_latest_messages(tmp_path):
+    path, sent = tmp_path / "flight", []
+    recorder = FlightRecorder(str(path), SMALLEST_LIMIT)
+    opened = ConnectionChange("opened", 0.0, "output", "ipc:///out", "socket:7")
+    for number in range(600):
+        changes = [] if sent else [opened]
+        sent.append(CapturedMessage([bytes(number % 200)], float(number), changes=changes))
+        recorder.write(sent[-1])
+        assert path.stat().st_size <= SMALLEST_LIMIT
+        assert number < 200 or path.stat().st_size > SMALLEST_LIMIT // 3
+    capture = Capture(path)
+    kept = list(capture)
+    assert kept == sent[-len(kept) :]
+    assert kept[0].changes == [opened._replace(kind="joined", time=None)]
+    assert f"dropped the {len(sent) - len(kept)} messages" in capture.findings[0].text
+    recorder.write(CapturedMessage([bytes(SMALLEST_LIMIT)]))
+    recorder.close()
+    assert list(capture)[-1] == sent[-1]
+    assert "over half of the size limit" in capture.findings[-1].text
+    assert (os.listdir(tmp_path), path.stat().st_mode & 0o777) == (["flight"], 0o600)
 
 
 def test_a_newer_version_is_refused():

@@ -1,9 +1,21 @@
 import contextlib
+import fcntl
+import select
+import sys
 
 import pytest
 
 import ts_wire as w
-from tests.transport.support import PATIENCE, Command, job, link_flags, load, simulate, tokens
+from tests.transport.support import (
+    PATIENCE,
+    Command,
+    eventually,
+    job,
+    link_flags,
+    load,
+    simulate,
+    tokens,
+)
 from ts_wire import transport as t
 from ts_wire.capture import Capture
 from ts_wire.cli.link_options import warn_if_exposed
@@ -29,8 +41,25 @@ def test_it_shows_and_records_a_conversation(link, tmp_path):
         tap.terminate()
         assert ("1 of 2" if link == "internal" else "none from engine 1") in tap.stdout.read()
         assert tap.wait(PATIENCE) == 1
+    assert recording.stat().st_mode & 0o777 == 0o600
     payloads = [message.frames[-1] for message in Capture(recording)]
     assert payloads.count(load("7").encode()) == (1 if link == "internal" else 2)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it sets the size of a pipe")
+def test_sigterm_ends_it_while_its_output_is_blocked():
+    with contextlib.ExitStack() as stack:
+        client = stack.enter_context(t.Client.internal())
+        tap = stack.enter_context(Command("tap", *link_flags(client.addresses)))
+        fcntl.fcntl(tap.stdout, fcntl.F_SETPIPE_SZ, 4096)
+        stack.enter_context(simulate(t.Addresses(*tap.announced())))
+        streams = [client.submit(job(max_new_tokens=9)) for _ in range(50)]
+        # A second way into the pipe shows when it is full.
+        probe = stack.enter_context(open(f"/proc/{tap.pid}/fd/1", "wb"))
+        eventually(lambda: not select.select([], [probe], [], 0)[1])
+        tap.terminate()
+        assert tap.wait(PATIENCE) in (0, 1)
+        del streams
 
 
 def test_a_recording_is_never_overwritten(tmp_path, capsys, monkeypatch):

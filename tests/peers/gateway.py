@@ -36,8 +36,9 @@ def _worker_url(directory):
 
 
 class Gateway:
-    def __init__(self, model, worker_url, port):
+    def __init__(self, model, worker_url, port, pid=None):
         self.model, self.worker_url, self.port = model, worker_url, port
+        self.pid = pid
 
     @contextlib.contextmanager
     def open(self, path, body=None):
@@ -91,6 +92,6 @@ def launch(model, engines):
         environment = os.environ | {"HF_HUB_OFFLINE": "1"}
         with subprocess.Popen(list(map(str, command)), env=environment) as process:
             try:
-                yield Gateway(str(model), url, port)
+                yield Gateway(str(model), url, port, process.pid)
             finally:
                 process.kill()

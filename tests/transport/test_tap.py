@@ -3,11 +3,16 @@ import os
 import threading
 
 import pytest
+import zmq
 
 import ts_wire as w
 from tests.transport.support import PATIENCE, Ranks, job, load, loaded, simulate
 from ts_wire import transport as t
+from ts_wire.capture import Timeline
+from ts_wire.transport import tap_poller
+from ts_wire.transport.sockets import Sockets, events
 from ts_wire.transport.tap import GatewayTap, InternalTap
+from ts_wire.transport.tap_poller import TapPoller
 
 
 @pytest.fixture
@@ -54,7 +59,7 @@ def test_frames_pass_untouched(client, tapped, seen):
     assert len(client.problems) == 1
 
 
-def test_a_death_and_a_replacement_show_through(client, tapped):
+def test_a_death_and_a_replacement_show_through(client, tapped, seen):
     with simulate(tapped, ranks=2) as engines:
         engines.die("flush_cache")
         with pytest.raises(t.EngineDeadError):
@@ -62,9 +67,30 @@ def test_a_death_and_a_replacement_show_through(client, tapped):
     with simulate(tapped, ranks=2):
         client.wait_ready(PATIENCE)
         assert client.submit(w.FlushCacheReqInput()).wait()
+        timeline = Timeline(engines=2)
+        entries = [timeline.feed(message) for message in list(seen)]
+    first_reply = next(each for each in entries if each.reply_to is not None)
+    closes = [e.index for e in entries for change in e.message.changes if change.kind == "closed"]
+    assert first_reply.reply_to >= max(closes)
 
 
 def test_a_burst_arrives_whole_and_in_order(client, tapped):
     with contextlib.closing(Ranks(tapped)) as ranks:
         streams = [client.submit(job([4] * 90, rid=str(n), devices=[0])) for n in range(3000)]
         assert [ranks.take().rid for _ in streams] == [stream.rid for stream in streams]
+
+
+def test_idle_sockets_are_not_asked(monkeypatch):
+    asked, received = [], []
+    monkeypatch.setattr(tap_poller, "events", lambda each: asked.append(each) or events(each))
+    with contextlib.closing(Sockets()) as sockets, contextlib.closing(TapPoller()) as poller:
+        busy, *idle = [sockets.open(zmq.PULL) for _ in range(20)]
+        for each in busy, *idle:
+            poller.watch(each, lambda each=each: received.append(each.recv()))
+        busy.bind("inproc://busy")
+        sender = sockets.open(zmq.PUSH)
+        sender.connect("inproc://busy")
+        asked.clear()
+        sender.send(b"x")
+        poller.poll(PATIENCE)
+    assert (received, asked) == ([b"x"], [busy])
