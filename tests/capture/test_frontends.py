@@ -104,3 +104,10 @@ def test_hops_that_are_seen_before_their_frontend_are_not_frontends():
     messages += [at(hop, sent(FLUSH)) for hop in ("h:1", "h:2", "h:3")]
     entries, findings = analyse([*messages, at("h:9", received(FLUSHED))])
     assert ({entry.frontend for entry in entries}, findings) == ({1}, [])
+
+
+@pytest.mark.parametrize("addresses", [("ipc://in", None), (None, "ipc://out")])
+def test_a_socket_without_an_address_is_no_second_frontend(addresses):
+    ask, reply = at(addresses[0], sent(FLUSH, 0)), at(addresses[1], received(FLUSHED, 0))
+    entries, findings = analyse([reply, ask, reply])
+    assert (entries[2].reply_to, [each.index for each in findings]) == (2, [1])

@@ -35,10 +35,6 @@ class Conversation:
         self._invitation: tuple[Entry, meanings.Invitation] | None = None
         self._has_registration = self._has_rows = False
 
-    @property
-    def has_begun(self) -> bool:
-        return bool(self.engines.heard or self._requests.running or any(self._calls.unsettled()))
-
     def expects(self, meaning: meanings.Meaning | None) -> bool:
         """Return whether an output answers something that this frontend has sent."""
         if isinstance(meaning, meanings.Answer):

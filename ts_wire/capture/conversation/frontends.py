@@ -15,6 +15,7 @@ An output that was placed on such weak evidence moves if a request's id shows it
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 
+from ts_wire.capture.conversation.addresses import fits, host_and_port
 from ts_wire.capture.conversation.conversation import FOLLOW, Conversation
 from ts_wire.capture.conversation.copies import Copies, Takers
 from ts_wire.capture.conversation.entry import Entry
@@ -55,7 +56,7 @@ class Frontends:
 
     def __init__(self, wishes: Wishes) -> None:
         self.conversations = [Conversation(1, wishes)]
-        self.settled: dict[str | None, Conversation] = {None: self.conversations[0]}
+        self.settled: dict[str | None, Conversation] = {}
         self._wishes, self._copies = wishes, Copies()
         self._sockets: dict[str, _Socket] = {}
         self._unplaced: list[_Socket] = []
@@ -72,6 +73,8 @@ class Frontends:
         if is_relayable and message.frames and len(message.frames[0]) != 1:
             takers = self._copies.takers_of(entry)
         socket = self._socket(message.address, message.socket)
+        if message.address is None and entry._meaning is not None:
+            socket = self._nameless(message.socket)
         if socket is None:
             _follow(self.conversations[0], entry, takers)
             return
@@ -96,7 +99,7 @@ class Frontends:
             for conversation in self.conversations:
                 conversation.change(change, index, elapsed)
             return
-        if len(socket.changes) < _MOST_WAITING and not socket.is_sure:
+        if len(socket.changes) < _MOST_WAITING:
             socket.changes.append((change, index, elapsed))
         if socket.conversation is not None:
             socket.conversation.change(change, index, elapsed)
@@ -118,10 +121,20 @@ class Frontends:
             self._sockets[address] = _Socket(address, kind)
         return self._sockets.get(address)
 
+    def _nameless(self, kind: str | None) -> _Socket:
+        """Stand in for an address that the capture does not give. It is the first frontend's."""
+        name = f"an unnamed {kind}"
+        if name not in self._sockets:
+            self._sockets[name] = _Socket(name, kind)
+            self._place(self._sockets[name], self.conversations[0])
+        return self._sockets[name]
+
     def _place_input(self, socket: _Socket, meaning: meanings.Meaning | None) -> None:
         if isinstance(meaning, meanings.Invitation):
-            named = [_name_of(each) for each in meaning.inputs[:1] + meaning.outputs[:1]]
-            known = (s.conversation for s in self._sockets.values() if _fits(s.address, named))
+            named = meaning.inputs[:1] + meaning.outputs[:1]
+            known = (
+                s.conversation for s in self._sockets.values() for n in named if fits(s.address, n)
+            )
             conversation = next(filter(None, known), None) or self._new()
             self._invited.update(dict.fromkeys(named, conversation))
             self._place(socket, conversation)
@@ -136,6 +149,11 @@ class Frontends:
             self._place(socket, inviter)
         elif meaning is None:
             return
+        elif hop := next(
+            (s for s in self._unplaced if self._is_late_hop(s, socket, meaning)), None
+        ):
+            self._place(socket, self.conversations[0], _is_telling(meaning) or socket.is_sure)
+            self._place(hop, self.conversations[0])
         elif own is not None and own.expects(meaning):
             if not socket.is_sure and _is_telling(meaning):
                 self._place(socket, own)
@@ -145,10 +163,6 @@ class Frontends:
     def _place_by_answer(self, socket: _Socket, answer: meanings.Meaning) -> None:
         own, keys, is_sure = socket.conversation, _keys_of(answer), _is_telling(answer)
         inputs = [each for each in self._unplaced if not keys.isdisjoint(each.keys)]
-        if inputs and self._may_be_one_fleet(socket, inputs[0]):
-            self._place(socket, self.conversations[0], is_sure or socket.is_sure)
-            self._place(inputs[0], self.conversations[0])
-            return
         if own is not None and inputs:
             is_ours = not self.addresses_of(own, "input") or self._forwarder(inputs[0]) is own
             if is_ours or socket.is_sure:
@@ -169,16 +183,18 @@ class Frontends:
         elif own is None and not getattr(answer, "is_echo", False):
             self._place(socket, next(iter(self._lacking("output")), None) or self._new(), False)
 
-    def _may_be_one_fleet(self, output: _Socket, input_: _Socket) -> bool:
+    def _is_late_hop(self, input_: _Socket, output: _Socket, answer: meanings.Meaning) -> bool:
         """After a late start, a hop may show a request whose original came before the capture.
 
         So on the internal link, a host with one output is taken to have one frontend.
         """
         is_late = any(change.kind == "joined" for change, _, _ in output.changes)
+        if not is_late or input_.keys.isdisjoint(_keys_of(answer)):
+            return False
         is_internal = any(takers is not None for _, takers in input_.waiting)
         outputs = sum(each.kind == "output" for each in self._sockets.values())
         is_elsewhere, _ = self._distance(input_, self.conversations[0])
-        return is_late and is_internal and outputs == 1 and not is_elsewhere
+        return is_internal and outputs == 1 and not is_elsewhere
 
     def _place_unanswered(self, socket: _Socket) -> None:
         without_input = self._lacking("input") if socket.kind == "input" else self.conversations
@@ -220,27 +236,25 @@ class Frontends:
         self._list_settled()
 
     def _list_settled(self) -> None:
-        self.settled = {None: self.conversations[0]}
+        self.settled = {}
         for each in () if self._unplaced else self._sockets.values():
             if each.conversation is not None and (each.is_sure or len(self.conversations) == 1):
                 self.settled[each.address] = each.conversation
+        if {"an unnamed input", "an unnamed output"} <= self.settled.keys():
+            self.settled[None] = self.conversations[0]
 
     def _new(self) -> Conversation:
         last = self.conversations[-1]
-        is_taken = self.addresses_of(last) or last.has_begun
-        if is_taken and len(self.conversations) < _MOST_FRONTENDS:
+        if self.addresses_of(last) and len(self.conversations) < _MOST_FRONTENDS:
             self.conversations.append(Conversation(last.number + 1, self._wishes))
         return self.conversations[-1]
 
     def _lacking(self, kind: str | None) -> list[Conversation]:
         having = {each.conversation for each in self._sockets.values() if each.kind == kind}
-        first = self.conversations[0]
-        if first.has_begun and not self.addresses_of(first):
-            having.add(first)
         return [each for each in self.conversations if each not in having]
 
     def _inviter(self, socket: _Socket) -> Conversation | None:
-        named = (each for name, each in self._invited.items() if _fits(socket.address, [name]))
+        named = (each for name, each in self._invited.items() if fits(socket.address, name))
         return next((each for each in named if each in self._lacking(socket.kind)), None)
 
     def _has_spare_output(self, but: _Socket | None) -> bool:
@@ -250,8 +264,8 @@ class Frontends:
     def _distance(self, socket: _Socket, other: Conversation | _Socket) -> tuple[bool, int]:
         """A frontend's sockets are on one host, and as a rule on neighbouring ports."""
         addresses = [other.address] if isinstance(other, _Socket) else self.addresses_of(other)
-        host, port = _host_and_port(socket.address)
-        other_host, other_port = _host_and_port(addresses[0]) if addresses else (host, port)
+        host, port = host_and_port(socket.address)
+        other_host, other_port = host_and_port(addresses[0]) if addresses else (host, port)
         # With only one output, the other inputs are hops, which may be on any port.
         return host != other_host, abs(port - other_port) if self._has_spare_output(socket) else 0
 
@@ -277,18 +291,3 @@ def _keys_of(meaning: meanings.Meaning) -> set[Hashable]:
 def _is_telling(answer: meanings.Meaning) -> bool:
     """Frontends may count their calls alike, but hardly their requests."""
     return isinstance(answer, meanings.Rows)
-
-
-def _name_of(endpoint: str) -> str:
-    return endpoint.removeprefix("tcp://")
-
-
-def _fits(address: str, names: list[str]) -> bool:
-    """A handshake may name a host in another way than a packet does, so the port decides."""
-    port = _host_and_port(address)[1]
-    return address in names or (port > 0 and port in (_host_and_port(each)[1] for each in names))
-
-
-def _host_and_port(address: str) -> tuple[str, int]:
-    host, _, port = address.rpartition(":")
-    return (host, int(port)) if port.isdecimal() and len(port) <= 5 else (address, 0)
