@@ -5,7 +5,6 @@ import json
 import math
 import os
 import signal
-from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 import pytest
@@ -175,11 +174,11 @@ def test_the_gateway(shared, selector):
         assert client.abort_all().wait() and holdings(ranks) == [("2", True), ("1", True)]
         assert client.swap_weights(load("2")) and holdings(ranks) == [("2", False)] * 2
 
-        with ThreadPoolExecutor(1) as pool:
-            endless = pool.submit(gateway.complete, "hello world", 500_000)
-            assert ranks.wait_until(lambda: any(ranks.state(r)["running"] for r in (0, 1)))
-            assert client.abort_all().wait()
-            endless.exception()
+        # It streams, or the gateway would take the abort for a fault and send the request again.
+        body = {"model": gateway.model, "prompt": "hello", "max_tokens": 500_000, "stream": True}
+        with gateway.open("/v1/completions", body) as response:
+            assert response.readline().startswith(b"data:") and client.abort_all().wait()
+            assert [ranks.state(rank)["running"] for rank in (0, 1)] == [[], []]
         assert client.flush_when_idle() and holdings(ranks) == [("2", False)] * 2
 
         ranks.die(LOAD, rank=1)
@@ -199,5 +198,5 @@ def test_a_gateway_that_reaches_nobody(shared):
         assert not (result := flush("engine=vllm")) and "has no worker" in result.message
         with pytest.raises(t.UnsupportedError, match="invalid selector"):
             flush("engine is")
-        with pytest.raises(t.UnsupportedError, match=gateway.worker_url):
+        with pytest.raises(t.CallError, match=f"{gateway.worker_url}: .* generate and abort only"):
             flush(None)

@@ -22,6 +22,8 @@ _NO_ROUTE = (404, 405, 422, 501)
 _NO_ENTRY = (401, 403)
 _PARTIAL = (206, 207)
 _FROM_A_PROXY: dict[int, type[CallError]] = {502: EngineDeadError, 504: CallTimeoutError}
+# What a gateway's failures have as their status, where they are not inside a selector's answer.
+_STATUS_OF = {"upstream_timeout": 504, "no_control_endpoint": 422}
 
 
 def outcome_of(response: Response, secret: Secret) -> Outcome:
@@ -84,7 +86,7 @@ def unwrapped(response: Response, worker_id: str) -> Response:
             case dict(entry), _:
                 body = entry
             case None, [dict(failure)]:
-                return Response(504 if failure.get("error") == "upstream_timeout" else 502, failure)
+                return Response(_STATUS_OF.get(str(failure.get("error")), 502), failure)
     if isinstance(body.get("status"), int) and "body" in body:
         return Response(body["status"], NOT_JSON if isinstance(body["body"], str) else body["body"])
     return Response(status, body)
