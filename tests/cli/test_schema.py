@@ -37,7 +37,8 @@ def test_show_lists_every_message(run):
     status, out, _ = run("show")
     assert status == 0
     assert [line.split()[0] for line in out.splitlines()[1:]] == list(schema.current().messages)
-    assert len(run("show", "ControlOutput")[1].splitlines()) == 1 + 17
+    replies = schema.current().unions["ControlOutput"]
+    assert len(run("show", "ControlOutput")[1].splitlines()) == 1 + len(replies)
 
 
 def test_show_one_message(run):

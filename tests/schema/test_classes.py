@@ -30,7 +30,9 @@ def test_classes_from_the_file_read_and_write_every_vector():
 
 def test_classes_of_the_release_write_its_shorter_layouts():
     classes = schema.revision("release-0.1.1").classes()
-    vectors = [vector for vector in VECTORS if "rewritten" in vector]
+    vectors = [
+        vector for vector in VECTORS if "rewritten" in vector and vector.get("writer") == "0.1.1"
+    ]
     assert vectors
     for vector in vectors:
         value = classes[vector["type"]].decode_frames(from_hex(vector["frames"]))

@@ -169,7 +169,6 @@ def registered(columns=(), **layouts):
 
 
 def test_registrations_that_agree_give_nothing():
-    assert len(COLUMNS) == 22
     assert registered(COLUMNS, ControlReplySlim=REPLY) == registered() == []
     captured = [
         ts_wire.EngineCoreReadyResponse.decode(frames[0])

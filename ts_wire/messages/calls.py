@@ -7,6 +7,10 @@ from ts_wire.messages.bases import GatewayOutput
 from ts_wire.messages.conventions import Outcome
 from ts_wire.wire import Wire
 
+# The gateway sends calls only to an engine that registers exactly this as `ControlReplySlim`'s
+# layout. So it stays as it is when that class gains a field.
+GATEWAY_REPLY_LAYOUT = ["call_id", "success", "message", "engine_index"]
+
 
 @dataclass(slots=True, kw_only=True)
 class ControlCall(Wire):

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from ts_wire.codec.annotations import struct_of
-from ts_wire.messages.calls import ControlReplySlim
+from ts_wire.messages.calls import GATEWAY_REPLY_LAYOUT, ControlReplySlim
 from ts_wire.messages.handshake import (
     EngineCoreReadyResponse,
     HandshakeAddresses,
@@ -75,7 +75,7 @@ def declared(given: EngineCoreReadyResponse) -> EngineCoreReadyResponse:
     )
     layouts = registration.positional_layouts
     if "control" in capabilities.request_types:
-        layouts = {ControlReplySlim.tag(): _field_names(ControlReplySlim)} | layouts
+        layouts = {ControlReplySlim.tag(): list(GATEWAY_REPLY_LAYOUT)} | layouts
     return replace(
         registration,
         kv_events_config=registration.kv_events_config or None,

@@ -9,6 +9,7 @@ from ts_wire.capture.dialects import fields, shapes
 from ts_wire.capture.dialects.dialect import Check, Flaw
 from ts_wire.capture.display.wording import printable, value_text
 from ts_wire.capture.message import CapturedMessage
+from ts_wire.messages.calls import GATEWAY_REPLY_LAYOUT
 from ts_wire.messages.handshake import EngineCoreReadyResponse
 from ts_wire.messages.outputs import BatchTokenIDOutSlim
 from ts_wire.rules.requests import objection_to_weights
@@ -26,7 +27,6 @@ _GATEWAY_NEEDS = (
     "data_parallel_size",
 )
 _GATEWAY_DTYPES = ("bfloat16", "float16", "float32")
-_GATEWAY_REPLY_LAYOUT = ["call_id", "success", "message", "engine_index"]
 _WIRE_REVISION = 1
 # Lists in a batch that need not have an entry for each request.
 _NOT_COLUMNS = {"rids", "output_hidden_states", "BatchStrOut.output_ids"}
@@ -119,11 +119,11 @@ def _check_registration(registration: Any, message: CapturedMessage) -> Iterator
 def _check_control_calls(registration: Any) -> Iterator[Flaw]:
     layouts = getattr(registration, "positional_layouts", None)
     layout = layouts.get("ControlReplySlim") if isinstance(layouts, dict) else None
-    if layout == _GATEWAY_REPLY_LAYOUT:
+    if layout == GATEWAY_REPLY_LAYOUT:
         return
     cause = "lacks ControlReplySlim"
     if layout is not None:
-        cause = f"gives ControlReplySlim as {value_text(layout)}, not {_GATEWAY_REPLY_LAYOUT}"
+        cause = f"gives ControlReplySlim as {value_text(layout)}, not {GATEWAY_REPLY_LAYOUT}"
     text = (
         f"this registration switches the gateway's control calls off: positional_layouts {cause}, "
         "so /flush_cache reports success and sends nothing"

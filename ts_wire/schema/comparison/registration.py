@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from ts_wire.messages.calls import GATEWAY_REPLY_LAYOUT, ControlReplySlim
 from ts_wire.messages.handshake import EngineCoreReadyResponse
 from ts_wire.messages.outputs import BatchTokenIDOutSlim
 from ts_wire.schema.comparison.findings import Finding
@@ -18,7 +19,9 @@ def compare_registration(registration: EngineCoreReadyResponse) -> list[Finding]
     A registration gives names only, so types and defaults are taken to be ours. What it does not
     declare gives no finding.
     """
-    layouts = list(registration.positional_layouts.items())
+    # Every engine registers the reply as the gateway wants it, whichever fields it has gained.
+    for_the_gateway = ControlReplySlim.tag(), GATEWAY_REPLY_LAYOUT
+    layouts = [each for each in registration.positional_layouts.items() if each != for_the_gateway]
     capabilities = registration.capabilities
     if capabilities is not None and capabilities.output_columns:
         layouts.append((BatchTokenIDOutSlim.tag(), capabilities.output_columns))
