@@ -9,6 +9,8 @@ from ts_wire import Abort, FlushCacheReqInput, TokenizedGenerateReqInput
 from ts_wire.rules.states import REVISIONS, Pause, Release, Resume
 from ts_wire.testing import EngineCheck
 from ts_wire.testing.conformance import exchange
+from ts_wire.testing.conformance import link as link_module
+from ts_wire.testing.conformance.link import Arrival
 from ts_wire.testing.conformance.scenarios import SCENARIOS
 from ts_wire.transport import Client, MisuseError
 
@@ -213,6 +215,16 @@ def test_one_rank_of_three_that_does_not_answer():
         engine.start()
         report = check.run("one-reply-each")
     assert "got 2 of 3 replies" in str(report)
+
+
+def test_engines_behind_one_connection_raise_no_alarm(monkeypatch, tmp_path):
+    monkeypatch.setattr(link_module, "Arrival", lambda frames, _: Arrival(frames, 0))
+    with checking("gateway", start=functools.partial(simulator, ranks=3), engines=3) as check:
+        for report in (
+            check.run("one-reply-each", "wait-pause", "second-pause"),
+            check.fuzz(25, kinds=["sensible"], save=tmp_path / "failure.tswire"),
+        ):
+            assert report, str(report)
 
 
 def test_the_wrong_revision_is_noticed():

@@ -81,7 +81,7 @@ class Calls:
         key = reply.call_id if isinstance(reply, ControlReplySlim) else type(reply)
         self._open = [call for call in self._open if not call.is_answered]
         fitting = [call for call in self._open if call.key == key]
-        if engine is not None:
+        if engine is not None and isinstance(key, type):
             fitting = [call for call in fitting if call.engine in (None, engine)]
         # A reply that was given up is more likely lost than late.
         fitting = [call for call in fitting if not call.is_given_up] or fitting

@@ -2,7 +2,8 @@
 
 import contextlib
 import os
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable
+from functools import partial
 from pathlib import Path
 from typing import final
 
@@ -15,7 +16,7 @@ from ts_wire.testing.conformance.fuzzing import Fuzzer
 from ts_wire.testing.conformance.recorded import recorded_steps
 from ts_wire.testing.conformance.report import CheckReport, Verdict
 from ts_wire.testing.conformance.rig import Rig, Settings, Starter, check_name
-from ts_wire.testing.conformance.scenarios import SCENARIOS, Scenario, SkipError
+from ts_wire.testing.conformance.scenarios import SCENARIOS, SkipError
 from ts_wire.testing.conformance.sequences import KINDS, Kind
 from ts_wire.text import counted
 from ts_wire.transport import Addresses
@@ -109,9 +110,14 @@ class EngineCheck:
         """
         for name in [*scenarios, *skip]:
             check_name("scenario", name, SCENARIOS)
-        chosen = [SCENARIOS[name] for name in scenarios or SCENARIOS]
+        plays = [
+            partial(_skipped, name, "on request")
+            if name in skip
+            else partial(self._play, name, SCENARIOS[name].summary, SCENARIOS[name].play)
+            for name in scenarios or SCENARIOS
+        ]
         with contextlib.nullcontext() if save is None else RecordingWriter(save) as recording:
-            report = self._report(self._play(each, each.name in skip) for each in chosen)
+            report = self._report(plays)
             if recording is not None:
                 for message in self._frontend.transcript.values():
                     recording.write(message)
@@ -144,14 +150,12 @@ class EngineCheck:
         if not os.access(path.parent, os.W_OK) or not path.name:
             raise MisuseError(f"a failure could not be saved as {str(path)!r}: no writable folder")
 
-        def verdicts() -> Iterator[Verdict]:
-            if self._rig.is_usable:
-                fuzzer = Fuzzer(self._rig, seed, kinds, shrink_seconds)
-                yield from fuzzer.run(sequences, path, keep_going)
-            else:
-                yield Verdict("fuzz", "skipped", _GONE)
+        def verdicts() -> Iterable[Verdict]:
+            if not self._rig.is_usable:
+                return _skipped("fuzz", _GONE)
+            return Fuzzer(self._rig, seed, kinds, shrink_seconds).run(sequences, path, keep_going)
 
-        return self._report(verdicts())
+        return self._report([verdicts])
 
     def replay(self, source: str | os.PathLike[str]) -> CheckReport:
         """Send a recording's or capture's requests again, loads too, and judge the answers.
@@ -164,8 +168,8 @@ class EngineCheck:
         def replay(frontend: Frontend) -> None:
             playback.settle(frontend, playback.send_steps(frontend, steps))
 
-        replay.__doc__ = f"{counted(len(steps), 'request')} of {os.fspath(source)!r}."
-        return self._report(self._play(each, False) for each in [Scenario(replay)])
+        text = f"{counted(len(steps), 'request')} of {os.fspath(source)!r}."
+        return self._report([partial(self._play, "replay", text, replay)])
 
     def close(self) -> None:
         """Free the addresses, and end an engine that `start` started."""
@@ -184,7 +188,7 @@ class EngineCheck:
         assert self._rig.frontend is not None
         return self._rig.frontend
 
-    def _report(self, pending: Iterable[Verdict]) -> CheckReport:
+    def _report(self, plays: Iterable[Callable[[], Iterable[Verdict]]]) -> CheckReport:
         if self._is_closed:
             raise ClosedError("this check is closed")
         rig, verdicts = self._rig, []
@@ -194,7 +198,7 @@ class EngineCheck:
                 self.on_verdict(verdicts[0])
             elif not rig.is_usable:
                 raise ClosedError(_GONE)
-            for verdict in pending:
+            for verdict in (verdict for play in plays for verdict in play()):
                 verdicts.append(verdict)
                 self.on_verdict(verdict)
         except KeyboardInterrupt:
@@ -210,18 +214,20 @@ class EngineCheck:
             verdicts,
         )
 
-    def _play(self, scenario: Scenario, is_skipped: bool) -> Verdict:
-        if is_skipped or not self._rig.is_usable:
-            return Verdict(scenario.name, "skipped", "on request" if is_skipped else _GONE)
+    def _play(self, name: str, text: str, play: Callable[[Frontend], None]) -> list[Verdict]:
+        if not self._rig.is_usable:
+            return _skipped(name, _GONE)
         excuse = None
         try:
-            scenario.play(self._frontend)
+            play(self._frontend)
         except SkipError as error:
             excuse = str(error)
         except HaltError:
             pass
         self._rig.restore()
-        verdict = self._rig.verdict(scenario.name, scenario.summary)
-        if excuse is not None and not verdict.breaches:
-            return Verdict(scenario.name, "skipped", excuse)
-        return verdict
+        verdict = self._rig.verdict(name, text)
+        return [verdict] if excuse is None or verdict.breaches else _skipped(name, excuse)
+
+
+def _skipped(name: str, reason: str) -> list[Verdict]:
+    return [Verdict(name, "skipped", reason)]

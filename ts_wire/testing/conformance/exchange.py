@@ -65,7 +65,8 @@ class Exchange:
         # By request id: the number and the time of its abort.
         self._aborted: dict[str, tuple[int, float]] = {}
         self._idle_at = 0
-        self._engine_on: dict[int, int] = {}
+        # None for a connection that several engines share, as they do behind a proxy.
+        self._engine_on: dict[int, int | None] = {}
         for index, frames in link.registrations.items():
             self._record(frames, "input", "engine", index)
 
@@ -179,7 +180,8 @@ class Exchange:
         self.calls.add(call)
         if call.request is not None:
             self.is_disturbed |= isinstance(call.request, reading.STOPPERS)
-            ranks = None if self.is_in_doubt else call.ranks
+            is_anonymous = isinstance(call.key, type) and None in self._engine_on.values()
+            ranks = None if self.is_in_doubt or is_anonymous else call.ranks
             self.referee.control(call.index, call.request, call.engine, ranks)
         return call
 
@@ -205,7 +207,7 @@ class Exchange:
         self, index: int, batch: BatchTokenIDOutSlim | BatchTokenIDOut, connection: int
     ) -> None:
         now = time.monotonic()
-        engine = self._engine_on.get(connection, getattr(batch, "engine_index", None))
+        engine = getattr(batch, "engine_index", None)
         if engine not in self.link.registrations:
             engine = min(self.link.registrations, default=None)
         self.referee.batch(index, batch, engine, now)
@@ -229,7 +231,9 @@ class Exchange:
                     self._last_token_time = now
                 job.add(index, row, now)
                 if job.engine is not None and job.is_owed:
-                    self._engine_on[connection] = job.engine
+                    is_shared = self._engine_on.setdefault(connection, job.engine) != job.engine
+                    if is_shared:
+                        self._engine_on[connection] = None
 
     def _take_reply(self, index: int, reply: Reply, engine: int | None) -> None:
         key = reply.call_id if isinstance(reply, ControlReplySlim) else type(reply)

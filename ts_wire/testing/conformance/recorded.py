@@ -10,10 +10,11 @@ from ts_wire.messages.calls import ControlCall, ControlReplySlim
 from ts_wire.messages.control_families import ControlRequest
 from ts_wire.messages.generate import TokenizedGenerateReqInput
 from ts_wire.messages.handshake import EngineCoreReadyResponse
-from ts_wire.messages.internal import BatchTokenIDOut
+from ts_wire.messages.internal import BatchTokenIDOut, LoadSnapshot
 from ts_wire.messages.outputs import BatchTokenIDOutSlim
 from ts_wire.protocol.errors import MisuseError
 from ts_wire.protocol.registrations import foreign_engine
+from ts_wire.protocol.salvage import first_two
 from ts_wire.testing.conformance import reading
 from ts_wire.testing.conformance.playback import Milestone, Step
 
@@ -55,7 +56,7 @@ def recorded_steps(capture: Capture, is_gateway: bool) -> list[Step]:
         Step(number, message.frames, message.engine, after, runs_to_end=number in progress.ended)
         for number, (message, after) in enumerate(requests)
         # The frontend passes these on to its controller. They are stale, and ask for nothing.
-        if is_gateway or not message.frames[0][1:].startswith(b"\xacLoadSnapshot")
+        if is_gateway or first_two(message.frames)[0] != LoadSnapshot.tag()
     ]
 
 

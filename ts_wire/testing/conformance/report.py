@@ -67,7 +67,7 @@ class Verdict:
 @final
 @dataclass(frozen=True, slots=True)
 class CheckReport:
-    """All verdicts of a run. It is true if none is broken, and `str` and `repr` show them.
+    """All verdicts of a run. It is true if none is broken, and `str` shows them.
 
     Attributes:
         revision: What the engine was held to, or None for only what all revisions share.
