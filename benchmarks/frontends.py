@@ -1,6 +1,7 @@
 """The rivals of the end-to-end benchmarks: our clients, and what pyzmq and msgspec alone give.
 
-Each can `submit` a prompt, and `read` all that it has submitted, one task or thread for each.
+Each can `submit` a prompt, and `read` all that it has submitted, one task or thread for each. The
+last of these readers gets `on_step`, to call after each of its rows.
 """
 
 import asyncio
@@ -8,7 +9,7 @@ import queue
 import threading
 import uuid
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, TypeAlias
 
 import msgspec
 import zmq
@@ -18,6 +19,8 @@ import ts_wire as w
 from benchmarks.baselines import struct_type
 from benchmarks.scripted_engine import IDENTITY
 from ts_wire.transport import Addresses, AsyncClient, Client, InferenceJobBuilder, TokenStream
+
+Callback: TypeAlias = Callable[[], None]
 
 _LOOPBACK = "tcp://127.0.0.1:*"
 _Request, _Sampling = struct_type(w.TokenizedGenerateReqInput), struct_type(w.SamplingParams)
@@ -52,10 +55,10 @@ class Bare:
         self._input.send_multipart([*self._envelope, self._encode(request)])
         self._rids.append(rid)
 
-    async def read(self, start: Callable[[], None]) -> int:
+    async def read(self, start: Callback, on_step: Callback) -> int:
         rids, self._rids = self._rids, []
         if self._is_threaded:
-            return self._read_in_threads(rids, start)
+            return self._read_in_threads(rids, start, on_step)
         queues: dict[str, Any] = {rid: asyncio.Queue() for rid in rids}
         output = zmq.asyncio.Socket.from_socket(self._output)
 
@@ -63,14 +66,16 @@ class Bare:
             while queues:
                 self._deal(await output.recv(), queues)
 
-        async def read(own: Any) -> int:
+        async def read(own: Any, on_step: Callback | None) -> int:
             count, is_last = 0, False
             while not is_last:
                 ids, is_last, _ = await own.get()
                 count += len(ids)
+                if on_step:
+                    on_step()
             return count
 
-        tasks = [asyncio.create_task(read(own)) for own in queues.values()]
+        tasks = [asyncio.create_task(read(*each)) for each in _readers(queues.values(), on_step)]
         await asyncio.sleep(0)
         start()
         await deal()
@@ -79,14 +84,16 @@ class Bare:
     async def close(self) -> None:
         self._context.destroy(0)
 
-    def _read_in_threads(self, rids: list[str], start: Callable[[], None]) -> int:
+    def _read_in_threads(self, rids: list[str], start: Callback, on_step: Callback) -> int:
         queues: dict[str, Any] = {rid: queue.SimpleQueue() for rid in rids}
 
-        def read(own: Any) -> int:
+        def read(own: Any, on_step: Callback | None) -> int:
             count, is_last = 0, False
             while not is_last:
                 ids, is_last, _ = own.get()
                 count += len(ids)
+                if on_step:
+                    on_step()
             return count
 
         def deal() -> None:
@@ -94,7 +101,7 @@ class Bare:
             while queues:
                 self._deal(self._output.recv(), queues)
 
-        return _in_threads(read, list(queues.values()), deal)
+        return _in_threads(read, _readers(queues.values(), on_step), deal)
 
     def _deal(self, payload: bytes, queues: dict[str, Any]) -> None:
         batch = self._decode(payload)
@@ -120,18 +127,20 @@ class Ours:
         job = InferenceJobBuilder(prompt).with_state(sampling, rid=rid).build()
         self._streams.append(self._client.submit(job))
 
-    async def read(self, start: Callable[[], None]) -> int:
+    async def read(self, start: Callback, on_step: Callback) -> int:
         streams, self._streams = self._streams, []
         if self._is_threaded:
-            return _in_threads(_count_tokens, streams, start)
+            return _in_threads(_count_tokens, _readers(streams, on_step), start)
 
-        async def read(stream: TokenStream) -> int:
+        async def read(stream: TokenStream, on_step: Callback | None) -> int:
             count = 0
             async for row in stream:
                 count += len(row.output_ids)
+                if on_step:
+                    on_step()
             return count
 
-        tasks = [asyncio.create_task(read(stream)) for stream in streams]
+        tasks = [asyncio.create_task(read(*each)) for each in _readers(streams, on_step)]
         await asyncio.sleep(0)
         start()
         return sum(await asyncio.gather(*tasks))
@@ -145,20 +154,25 @@ def new_rids(count: int) -> list[str]:
     return [uuid.uuid4().hex for _ in range(count)]
 
 
-def _count_tokens(stream: TokenStream) -> int:
+def _count_tokens(stream: TokenStream, on_step: Callback | None) -> int:
     count = 0
     for row in stream:
         count += len(row.output_ids)
+        if on_step:
+            on_step()
     return count
 
 
-def _in_threads(
-    read: Callable[[Any], int], sources: Iterable[Any], main: Callable[[], None]
-) -> int:
+def _readers(sources: Iterable[Any], on_step: Callback) -> list[tuple[Any, Callback | None]]:
+    *others, last = sources
+    return [*((source, None) for source in others), (last, on_step)]
+
+
+def _in_threads(read: Callable[..., int], readers: Iterable[Any], main: Callback) -> int:
     counts: list[int] = []
     threads = [
-        threading.Thread(target=lambda source: counts.append(read(source)), args=[source])
-        for source in sources
+        threading.Thread(target=lambda *each: counts.append(read(*each)), args=each)
+        for each in readers
     ]
     for thread in threads:
         thread.start()

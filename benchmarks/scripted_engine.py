@@ -5,6 +5,7 @@ import multiprocessing
 import random
 import time
 from collections.abc import Iterator
+from ctypes import c_int
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
 
@@ -22,19 +23,24 @@ VOCABULARY = 150_000
 
 @dataclass(frozen=True)
 class Script:
-    """Take `jobs` requests, and then give each one token in each of `steps` steps."""
+    """Take `jobs` requests, and then give each one token in each of `steps` steps.
+
+    Before a step the engine sleeps for `pause`, and longer if the frontend has not read the last
+    one. So each token wakes its reader, however busy the machine is.
+    """
 
     jobs: int
     steps: int = 0
-    pause: float = 0.0
+    pause: float = 0.01
     with_logprobs: bool = False
 
 
 class ScriptedEngine:
-    def __init__(self, pipe: Connection) -> None:
-        self._pipe = pipe
+    def __init__(self, pipe: Connection, steps_read: c_int) -> None:
+        self._pipe, self._steps_read = pipe, steps_read
 
     def expect(self, script: Script) -> None:
+        self._steps_read.value = 0
         self._pipe.send(script)
         self._pipe.recv()
 
@@ -44,21 +50,26 @@ class ScriptedEngine:
     def start_steps(self) -> None:
         self._pipe.send(None)
 
+    def note_step_read(self) -> None:
+        self._steps_read.value += 1
+
 
 @contextlib.contextmanager
 def scripted_engine(addresses: Addresses, is_gateway: bool) -> Iterator[ScriptedEngine]:
     spawn = multiprocessing.get_context("spawn")
     ours, theirs = spawn.Pipe()
-    process = spawn.Process(target=_serve, args=(addresses, is_gateway, theirs), daemon=True)
+    steps_read = spawn.RawValue(c_int)
+    arguments = addresses, is_gateway, theirs, steps_read
+    process = spawn.Process(target=_serve, args=arguments, daemon=True)
     process.start()
     try:
-        yield ScriptedEngine(ours)
+        yield ScriptedEngine(ours, steps_read)
     finally:
         process.kill()
         process.join()
 
 
-def _serve(addresses: Addresses, is_gateway: bool, pipe: Connection) -> None:
+def _serve(addresses: Addresses, is_gateway: bool, pipe: Connection, steps_read: c_int) -> None:
     context = zmq.Context()
     input, output = context.socket(zmq.DEALER if is_gateway else zmq.PULL), context.socket(zmq.PUSH)
     input.set(zmq.IDENTITY, IDENTITY)
@@ -78,8 +89,10 @@ def _serve(addresses: Addresses, is_gateway: bool, pipe: Connection) -> None:
         ]
         pipe.send(None)
         pipe.recv()
-        for batch in batches:
+        for step, batch in enumerate(batches):
             time.sleep(script.pause)
+            while steps_read.value < step:
+                time.sleep(script.pause)
             output.send(batch)
 
 

@@ -35,18 +35,15 @@ class Workload:
     uses_uvloop: bool = False
 
 
-# The engine sleeps long enough between steps for either rival to catch up and fall idle.
-_TOKENS = Workload(Script(jobs=256, steps=50, pause=0.01))
-_JOBS = Workload(Script(jobs=256, steps=1), times_submitting=True)
+_TOKENS = Workload(Script(jobs=256, steps=50))
+_JOBS = Workload(Script(jobs=256, steps=1, pause=0), times_submitting=True)
 WORKLOADS = {
     "A token: AsyncClient, 256 streams": _TOKENS,
     "A token: uvloop": replace(_TOKENS, uses_uvloop=True),
     "A token: the internal link": replace(_TOKENS, is_gateway=False),
     "A token: log probabilities": Workload(replace(_TOKENS.script, with_logprobs=True)),
-    "A token: 4,096 streams": Workload(Script(jobs=4096, steps=20, pause=0.12)),
-    "A token: Client, a thread for each stream": Workload(
-        replace(_TOKENS.script, pause=0.02), is_threaded=True
-    ),
+    "A token: 4,096 streams": Workload(Script(jobs=4096, steps=20)),
+    "A token: Client, a thread for each stream": replace(_TOKENS, is_threaded=True),
     "A job of 512 ids: AsyncClient": _JOBS,
     "A job of 512 ids: Client": replace(_JOBS, is_threaded=True),
     "A job of 512 ids: the internal link": replace(_JOBS, is_gateway=False),
@@ -70,7 +67,7 @@ async def one_round(frontend: Frontend, engine: ScriptedEngine, workload: Worklo
         engine.start_steps()
         started = time.process_time()
 
-    tokens = await frontend.read(start)
+    tokens = await frontend.read(start, engine.note_step_read)
     reading = time.process_time() - started
     assert tokens == script.jobs * script.steps
     return submitting / script.jobs if workload.times_submitting else reading / tokens

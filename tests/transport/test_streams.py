@@ -68,6 +68,30 @@ def test_leaving_early_aborts(client, engines, way):
             list(stream)
 
 
+def test_one_iterator_may_move_between_event_loops(client, ranks):
+    rows = aiter(client.submit(job(rid="r", devices=[0])))
+    ranks.take()
+
+    async def read(token):
+        asyncio.get_running_loop().call_soon(ranks.say, batch(ranks, "r", [token]))
+        return (await anext(rows)).output_ids
+
+    assert [asyncio.run(read(token)) for token in (1, 2)] == [[1], [2]]
+
+
+def test_two_tasks_cannot_wait_for_one_stream(client):
+    async def main(stream):
+        first = asyncio.create_task(anext(stream))
+        await asyncio.sleep(0)
+        with pytest.raises(t.MisuseError, match="another thread or task"):
+            await anext(stream)
+        first.cancel()
+        await asyncio.wait([first])
+        assert first.cancelled() and not stream.cancel()
+
+    asyncio.run(main(client.submit(job())))
+
+
 def test_a_slow_reader_loses_nothing_and_stalls_nobody(client, ranks):
     stream = client.submit(job(rid="r", devices=[0]))
     ranks.take()

@@ -84,10 +84,11 @@ class _Reader:
     taken by `map`, in C. So no interrupt can land between taking a row and handing it over.
     """
 
-    __slots__ = ("_owner", "_stream")
+    __slots__ = ("_owner", "_stream", "_waiter")
 
     def __init__(self, owner: StreamOwner, stream: Stream) -> None:
         self._owner, self._stream = owner, stream
+        self._waiter: TaskWaiter | None = None
 
     def rows(self) -> Iterator[OutputRow]:
         return map(deque.popleft, self)
@@ -115,18 +116,14 @@ class _Reader:
         stream = self._stream
         rows = stream.rows
         while not rows:
-            waiter = stream.waiter
+            waiter = self._waiter
             if stream.is_done:
                 if rows:
                     break
                 conclude(self._owner, stream)
                 raise StopAsyncIteration
-            if (
-                type(waiter) is not TaskWaiter
-                or waiter.callback is not None
-                or waiter._loop is not get_running_loop()
-            ):
-                task_waiter(self._owner, stream)
+            if waiter is None or waiter is not stream.waiter or waiter.callback is not None:
+                self._waiter = task_waiter(self._owner, stream)
                 continue
             if stream.overflow is not None:
                 self._owner.fetch_overflow(stream)
@@ -135,6 +132,11 @@ class _Reader:
             except CancelledError:
                 self._owner.cancel(stream)
                 raise
+            except RuntimeError:
+                # A task of another loop has taken over. Asking each time would cost a system call.
+                if waiter._loop is get_running_loop():
+                    raise
+                self._waiter = None
         # Python runs signal handlers after a call, such as popleft(), but not after a deletion.
         row = rows[0]
         del rows[0]
@@ -147,7 +149,8 @@ class _Loop(_Reader):
     __slots__ = ("_handle",)
 
     def __init__(self, handle: "TokenStream") -> None:
-        self._owner, self._stream, self._handle = handle._owner, handle._stream, handle
+        super().__init__(handle._owner, handle._stream)
+        self._handle = handle
 
     def __del__(self) -> None:
         _abandon(self)

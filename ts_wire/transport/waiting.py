@@ -10,6 +10,7 @@ import threading
 from asyncio import AbstractEventLoop, CancelledError, get_running_loop
 from collections.abc import Callable, Iterable, Iterator
 from contextvars import Context
+from itertools import repeat
 from typing import Any, Protocol
 
 from ts_wire.protocol.errors import MisuseError
@@ -62,7 +63,7 @@ class TaskWaiter:
 
     def __await__(self) -> Any:
         self._asyncio_future_blocking = True
-        return iter((self,))
+        return repeat(self, 1)
 
     def add_done_callback(self, callback: Callable[[Any], object], *, context: Context) -> None:
         self.callback = callback
