@@ -5,7 +5,7 @@ import pytest
 
 import ts_wire as w
 from tests.transport.support import job
-from ts_wire.protocol.jobs import prepared
+from ts_wire.protocol.jobs import checked_request, prepared
 from ts_wire.transport import InferenceJobBuilder, InvalidJobError
 
 
@@ -25,6 +25,23 @@ def test_a_job_is_normalised(given, expected):
     assert {name: getattr(request.sampling_params, name) for name in expected} == expected
     assert request.sampling_params.is_normalized
     assert prepared(request) == request
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda request: request.input_ids.append(-1),
+        lambda request: request.input_ids.__setitem__(0, 1 << 31),
+        lambda request: setattr(request.sampling_params, "top_p", 2.0),
+        lambda request: setattr(request, "rid", ""),
+    ],
+)
+def test_a_job_that_was_changed_after_building_is_checked_again(change):
+    built = job()
+    assert checked_request(built) is built.request
+    change(built.request)
+    with pytest.raises(InvalidJobError):
+        checked_request(built)
 
 
 def test_building_needs_a_state():
@@ -61,6 +78,7 @@ def test_a_builder_can_be_reused_and_keeps_its_own_copies():
         ({"prompt": []}, "empty"),
         ({"prompt": "text"}, "takes integers"),
         ({"prompt": [1, -1]}, r"input_ids\[1\]"),
+        ({"prompt": [1 << 31]}, r"input_ids\[0\]"),
         ({"prompt": [1.0]}, r"input_ids\[0\]"),
         ({"prompt": [True]}, r"input_ids\[0\]"),
         ({"devices": []}, "at least one engine"),

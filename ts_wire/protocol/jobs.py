@@ -3,7 +3,7 @@
 import operator
 import os
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, SupportsIndex, final
 
 from ts_wire.codec import backends
@@ -11,6 +11,7 @@ from ts_wire.messages.generate import SamplingParams, SessionParams, TokenizedGe
 from ts_wire.messages.multimodal import MultimodalInputs
 from ts_wire.protocol.errors import InvalidJobError
 from ts_wire.rules.requests import (
+    LARGEST_VOCABULARY,
     normalise,
     objection_to,
     objection_to_prompt,
@@ -33,6 +34,8 @@ class InferenceJob:
 
     request: TokenizedGenerateReqInput
     devices: tuple[int, ...] | None = None
+    # The id, the encoded parameters and the prompt, as they were when `build` checked them.
+    _checked: tuple[object, ...] = field(default=(), compare=False, repr=False, kw_only=True)
 
 
 @final
@@ -69,7 +72,7 @@ class InferenceJobBuilder:
             multimodal_inputs=multimodal_inputs,
             stream=True,
         )
-        return ReadyJobBuilder(_checked_copy(request), self._input_ids, self._devices)
+        return ReadyJobBuilder(request.encode_frames(), self._input_ids, self._devices)
 
     if not TYPE_CHECKING:
         # Hidden, so that a type checker rejects the call too.
@@ -80,11 +83,11 @@ class InferenceJobBuilder:
 
 @final
 class ReadyJobBuilder:
-    """A builder that has its state, and so can build."""
+    """A builder that has its state, and so can build. It keeps that state encoded."""
 
     def __init__(
         self,
-        state: TokenizedGenerateReqInput,
+        state: list[bytes | memoryview],
         input_ids: list[int],
         devices: tuple[int, ...] | None,
     ) -> None:
@@ -100,59 +103,47 @@ class ReadyJobBuilder:
         Raises:
             InvalidJobError: An engine would refuse it.
         """
-        request = _checked_copy(self._state)
+        request = TokenizedGenerateReqInput.decode_frames(self._state)
+        _prepare(request, None if self._input_ids else objection_to_prompt(None))
         request.input_ids = self._input_ids.copy()
-        _prepare(request)
-        return InferenceJob(request, self._devices)
+        checked = request.rid, request.sampling_params.encode(), self._input_ids
+        return InferenceJob(request, self._devices, _checked=checked)
 
 
 def prepared(given: TokenizedGenerateReqInput) -> TokenizedGenerateReqInput:
     """Return a normalised copy that has an id. It shares only tensors with `given`."""
-    request = _checked_copy(given)
-    _prepare(request)
+    # The codec checks every type, and gives plain values back for NumPy's, tuples and sets.
+    request = TokenizedGenerateReqInput.decode_frames(given.encode_frames())
+    ids = request.input_ids
+    is_plain = ids and backends.active.are_below(ids, _USUAL_IDS)
+    _prepare(request, None if is_plain else objection_to_prompt(ids))
     return request
 
 
-def is_prepared(request: TokenizedGenerateReqInput) -> bool:
-    """Return whether `prepared` would take the request, and change nothing.
-
-    This spares a built job the copying. The request's types must have been checked by encoding it.
-    """
-    given, rid = request.sampling_params, request.rid
-    if not given.is_normalized or type(rid) is not str or not rid:
-        return False
-    before = given.encode()
-    params = SamplingParams.decode(before)
-    normalise(params, rid)
-    return (
-        params.encode() == before
-        and request.return_logprob == wants_logprobs(request)
+def checked_request(job: InferenceJob) -> TokenizedGenerateReqInput:
+    """Return the job's request if nobody has changed what `build` checked, or else prepare it."""
+    request = job.request
+    params = request.sampling_params
+    is_as_built = (
+        job._checked
+        and type(params) is SamplingParams
         and type(request.input_ids) is list
-        and not (objection_to(params) or _objection_to_prompt(request.input_ids))
+        and (request.rid, params.encode(), request.input_ids) == job._checked
+        and request.return_logprob is wants_logprobs(request)
     )
+    return request if is_as_built else prepared(request)
 
 
-def _prepare(request: TokenizedGenerateReqInput) -> None:
+def _prepare(request: TokenizedGenerateReqInput, objection_to_ids: str | None) -> None:
     if request.rid is None:
         request.rid = os.urandom(16).hex()
     if not isinstance(request.rid, str) or not request.rid:
         raise InvalidJobError(f"rid must be one string, and not empty: got {quoted(request.rid)}")
     normalise(request.sampling_params, request.rid)
     request.return_logprob = wants_logprobs(request)
-    objection = _objection_to_prompt(request.input_ids) or objection_to(request.sampling_params)
+    objection = objection_to_ids or objection_to(request.sampling_params)
     if objection is not None:
         raise InvalidJobError(objection)
-
-
-def _objection_to_prompt(input_ids: list[int] | None) -> str | None:
-    if input_ids and backends.active.are_below(input_ids, _USUAL_IDS):
-        return None
-    return objection_to_prompt(input_ids)
-
-
-def _checked_copy(request: TokenizedGenerateReqInput) -> TokenizedGenerateReqInput:
-    """The codec checks every type, and gives plain values back for NumPy's, tuples and sets."""
-    return TokenizedGenerateReqInput.decode_frames(request.encode_frames())
 
 
 def _devices(engines: Any) -> tuple[int, ...]:
@@ -176,7 +167,7 @@ def _indexes(name: str, values: Any) -> list[int]:
             items[position] = operator.index(item)
         except TypeError:
             items[position] = -1
-        if items[position] < 0 or isinstance(item, bool):
-            reason = f"must be an integer of 0 or more, not {quoted(item)}"
+        if not 0 <= items[position] < LARGEST_VOCABULARY or isinstance(item, bool):
+            reason = f"must be an integer from 0 to {LARGEST_VOCABULARY - 1:,}, not {quoted(item)}"
             raise InvalidJobError(f"{name}[{position}] {reason}")
     return items

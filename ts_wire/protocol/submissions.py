@@ -22,7 +22,7 @@ from ts_wire.protocol.errors import InvalidJobError, MisuseError, UnsupportedErr
 from ts_wire.protocol.gateway import GatewaySession
 from ts_wire.protocol.handshake import MOST_ENGINES
 from ts_wire.protocol.internal import InternalSession
-from ts_wire.protocol.jobs import InferenceJob, is_prepared, prepared
+from ts_wire.protocol.jobs import InferenceJob, checked_request
 from ts_wire.protocol.pending import NamedCall, Pending, Stream, TaggedCall
 from ts_wire.protocol.roster import Lasting
 from ts_wire.rules.requests import objection_of_sampler, objection_to_operation
@@ -105,11 +105,7 @@ def stream(
     place: Callable[[InternalSession, Sequence[int]], int] = InternalSession.place,
 ) -> Stream:
     """`place` picks a rank on the internal link. It reads how busy each one is."""
-    request = job.request
-    frames = session.frames_of(request)
-    if not is_prepared(request):
-        request = prepared(request)
-        frames = session.frames_of(request)
+    request = checked_request(job)
     wanted = job.devices if engines is None else _indexes(engines)
     if wanted is None and request.data_parallel_rank is not None:
         wanted = (request.data_parallel_rank,)
@@ -119,11 +115,11 @@ def stream(
             raise InvalidJobError(objection)
         wanted = wanted and (place(session, wanted),)
         if wanted and request.data_parallel_rank != wanted[0]:
-            frames = session.frames_of(replace(request, data_parallel_rank=wanted[0]))
+            request = replace(request, data_parallel_rank=wanted[0])
     return Stream(
         f"request {quoted(request.rid)}",
         seconds(timeout, STREAM_SECONDS),
-        frames,
+        session.frames_of(request),
         wanted,
         rid=str(request.rid),
         prompt_tokens=len(request.input_ids or ()),
