@@ -27,9 +27,10 @@ from ts_wire.protocol.pending import (
     size_of,
     snapshot,
 )
+from ts_wire.protocol.port import Port
 from ts_wire.protocol.results import as_named_reply
 from ts_wire.protocol.salvage import first_two
-from ts_wire.protocol.session import Port, Session
+from ts_wire.protocol.session import Session
 from ts_wire.text import quoted
 
 # The two connections of an engine whose host has vanished can end this far apart.

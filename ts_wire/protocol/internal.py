@@ -12,8 +12,9 @@ from ts_wire.messages.internal import AbortReq, BatchTokenIDOut
 from ts_wire.protocol import outputs
 from ts_wire.protocol.errors import CallError, InvalidJobError, SurplusEngineError
 from ts_wire.protocol.pending import Frames, Pending, Readiness, Stream, size_of, snapshot
+from ts_wire.protocol.port import Port
 from ts_wire.protocol.rows import rows_of
-from ts_wire.protocol.session import Port, Session
+from ts_wire.protocol.session import Session
 from ts_wire.rules.requests import objection_to_length
 from ts_wire.wire import Message
 

@@ -23,10 +23,9 @@ import math
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from typing import Any, Protocol
+from typing import Any
 
 from ts_wire.codec.limits import DEFAULT_LIMITS, Limits
-from ts_wire.errors import WireError
 from ts_wire.messages.control_families import ControlOutput, ControlRequest
 from ts_wire.protocol.agenda import Agenda, fits
 from ts_wire.protocol.errors import (
@@ -40,6 +39,7 @@ from ts_wire.protocol.errors import (
 from ts_wire.protocol.fence import Fence
 from ts_wire.protocol.lanes import Lane
 from ts_wire.protocol.pending import Frames, Pending, Readiness, Stream, TaggedCall, size_of
+from ts_wire.protocol.port import Port
 from ts_wire.protocol.request_ids import RequestIds
 from ts_wire.protocol.results import result_of
 from ts_wire.protocol.roster import Roster
@@ -52,26 +52,6 @@ _MAY_STILL_DRAIN = (
     "a connection was lost during an earlier one, and the engine is paused, so it cannot be known "
     "whether that reply is still to come. Resume the engine, or call reset() if it has drained"
 )
-
-
-class Port(Protocol):
-    """A session's way out."""
-
-    @property
-    def where(self) -> str:
-        """The addresses, for error messages."""
-
-    def has_room(self, engine: int, size: int) -> bool:
-        """Return whether the engine's queue takes a message of so many bytes."""
-
-    def send(self, engine: int, frames: Frames) -> None:
-        """Queue a message without blocking."""
-
-    def obstacles(self) -> list[str]:
-        """Say what may be keeping engines from connecting."""
-
-    def report(self, problem: WireError) -> None:
-        """Note something that concerns no caller."""
 
 
 class Session(ABC):
