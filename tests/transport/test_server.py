@@ -67,6 +67,13 @@ def test_what_ends_a_request(server, link):
             assert (got, detail["type"]) == (expected, kind)
 
 
+def test_unpadded_ids_that_would_kill_a_scheduler_are_never_sent(server, link):
+    request = job([1, 2], logprobs=0).request
+    request.input_ids_unpadded = [1]
+    with serving(server, link) as (client, _), pytest.raises(t.InvalidJobError, match="unpadded"):
+        client.submit(request)
+
+
 def test_a_stop_string_across_tokens(server):
     with serving(server, "internal") as (client, _):
         got, detail = ending(client.submit(job([1], stop=["3><4"])))

@@ -148,6 +148,7 @@ def objection_to_job(
     return (
         requests.objection_to_length(len(request.input_ids or ()), model.max_model_len)
         or requests.objection_to_prompt(request.input_ids, model.input_vocab_size)
+        or requests.objection_to_unpadded(request)
         or requests.objection_to(params)
         or requests.objection_of_sampler(params, model.input_vocab_size)
     )

@@ -28,7 +28,6 @@ StateQuery: TypeAlias = control.GetInternalStateReq
 PAGE_TOKENS = 16
 # The scheduler answers these by itself.
 OWN_OPERATIONS = (Pause, Resume, control.IsSchedulerPausedReqInput, control.IsSleepingReqInput)
-_SHORTEST_FLUSH_WAIT = 2.0
 _ABORTS_KEPT = 100_000
 
 
@@ -140,7 +139,7 @@ class Scheduler:
         elif isinstance(asked.request, StateQuery) and StateQuery not in self._model.handlers:
             asked.reply(control.GetInternalStateReqOutput(internal_state=self.summary()))
         elif asked.method is not None and method_named(asked.method).takes_timeout:
-            self._flushes.append((now + max(asked._timeout, _SHORTEST_FLUSH_WAIT), asked))
+            self._flushes.append((now + max(asked._timeout, states.SHORTEST_FLUSH_SECONDS), asked))
         else:
             self._decide(asked)
         self.settle(now)

@@ -25,7 +25,11 @@ from ts_wire.protocol.internal import InternalSession
 from ts_wire.protocol.jobs import InferenceJob, checked_request
 from ts_wire.protocol.pending import NamedCall, Pending, Stream, TaggedCall
 from ts_wire.protocol.roster import Lasting
-from ts_wire.rules.requests import objection_of_sampler, objection_to_operation
+from ts_wire.rules.requests import (
+    objection_of_sampler,
+    objection_to_operation,
+    objection_to_unpadded,
+)
 from ts_wire.text import quoted
 
 AnySession: TypeAlias = InternalSession | GatewaySession
@@ -106,6 +110,8 @@ def stream(
 ) -> Stream:
     """`place` picks a rank on the internal link. It reads how busy each one is."""
     request = checked_request(job)
+    if (objection := objection_to_unpadded(request)) is not None:
+        raise InvalidJobError(objection)
     wanted = job.devices if engines is None else _indexes(engines)
     if wanted is None and request.data_parallel_rank is not None:
         wanted = (request.data_parallel_rank,)

@@ -131,6 +131,16 @@ def objection_to_prompt(
     return f"input_ids[{at}] must be a token id from 0 to {vocab_size - 1:,}, not {input_ids[at]}"
 
 
+def objection_to_unpadded(request: TokenizedGenerateReqInput) -> str | None:
+    """The scheduler pairs log probabilities with the unpadded ids, and dies if they do not fit."""
+    unpadded = request.input_ids_unpadded
+    if unpadded is None or not wants_logprobs(request):
+        return None
+    if len(unpadded) == len(request.input_ids or ()):
+        return None
+    return "with log probabilities, input_ids_unpadded must be as long as input_ids"
+
+
 def objection_to_operation(request: object) -> str | None:
     """Object to a load on which the engine would fail while the trainer hangs in its broadcast."""
     if not isinstance(request, UpdateWeightsFromDistributedReqInput):

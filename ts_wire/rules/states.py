@@ -53,6 +53,8 @@ WeightLoad: TypeAlias = (
 
 # What a release without tags frees. An engine that can also free `nccl` may add that.
 USUAL_REGIONS = frozenset({"weights", "kv_cache"})
+# A flush that is called by name is tried again for its timeout, and at least this long.
+SHORTEST_FLUSH_SECONDS = 2.0
 CACHE_IS_PINNED = "the cache cannot be flushed while requests that run, or are frozen, use it"
 RESUMED_TOO_SOON = "resumed before it had drained"
 
@@ -259,9 +261,9 @@ def _kept(case: Case) -> str | None:
 
 
 def _unknown_region(case: Case) -> str | None:
-    unknown = regions_of(case.request, case.state) - case.revision.regions
+    unknown = tuple(sorted(regions_of(case.request, case.state) - case.revision.regions))
     known = sorted(case.revision.regions)
-    return f"unknown regions: {quoted(sorted(unknown))}; there are {known}" if unknown else None
+    return f"unknown regions: {quoted(unknown)}; there are {known}" if unknown else None
 
 
 def _released_already(case: Case) -> str | None:

@@ -7,12 +7,12 @@ from typing import Any, TypeAlias
 from ts_wire.errors import WireError
 from ts_wire.messages.calls import ControlCall, ControlReplySlim
 from ts_wire.messages.control_families import SHORT_TIMEOUT, ControlOutput, ControlRequest
-from ts_wire.protocol.methods import method_named, request_of
+from ts_wire.protocol.methods import method_named, request_of, timeout_in
 from ts_wire.rules.referee.operations import starts_drain
+from ts_wire.rules.states import SHORTEST_FLUSH_SECONDS
 from ts_wire.text import quoted
 
 Reply: TypeAlias = ControlOutput | ControlReplySlim
-_SHORTEST_RETRY = 2.0
 
 
 @dataclass(slots=True, eq=False)
@@ -56,8 +56,8 @@ def named_call(index: int, engine: int | None, message: ControlCall) -> Call:
     with contextlib.suppress(WireError):
         method = method_named(message.method)
         if method.takes_timeout:
-            given = [each for each in message.args if isinstance(each, int | float)]
-            call.retry_seconds = min(max([_SHORTEST_RETRY, *given]), SHORT_TIMEOUT)
+            seconds = max(SHORTEST_FLUSH_SECONDS, timeout_in(message))
+            call.retry_seconds = min(seconds, SHORT_TIMEOUT)
         if method.is_served:
             call.request = request_of(message)
     return call
