@@ -47,7 +47,7 @@ def test_headless_on_the_gateway_link_and_its_death_by_fuzzing(tmp_path):
     assert_dies_of_a_job(report, is_gateway=True)
 
 
-def test_a_restarted_scheduler_dies_of_the_shrunk_sequence(tmp_path, monkeypatch):
+def test_a_restarted_scheduler_dies_of_the_saved_sequence(tmp_path, monkeypatch):
     for name, value in engines.ENVIRONMENT.items():
         monkeypatch.setenv(name, value)
     port = engines.free_port(250)
@@ -59,6 +59,8 @@ def test_a_restarted_scheduler_dies_of_the_shrunk_sequence(tmp_path, monkeypatch
     with EngineCheck.internal(
         **addresses, start=start, bind_after="ADDRESSES", **PATIENCE
     ) as check:
-        report = check.fuzz(50, seed=1, save=tmp_path / "killer.tswire")
-    assert [breach.rule for breach in report.breaches] == ["engine-exit"], str(report)
-    assert len(list(Capture(tmp_path / "killer.tswire"))) == 1
+        # Each restart costs as much as the rest of the test, so nothing is shrunk.
+        found = check.fuzz(50, seed=1, save=tmp_path / "killer.tswire", shrink_seconds=0)
+        again = check.replay(tmp_path / "killer.tswire")
+    for report in found, again:
+        assert [breach.rule for breach in report.breaches] == ["engine-exit"], str(report)
