@@ -14,6 +14,7 @@ from tests.peers import engines as real
 from tests.peers.gateway import launch
 from tests.transport.support import PATIENCE, Command, eventually
 from ts_wire import transport as t
+from ts_wire.capture import Capture
 from ts_wire.testing import SimulatedEngine
 from ts_wire.transport import Client, SwapError, gateway_handshake_address
 
@@ -51,7 +52,7 @@ def behind_a_gateway(shared, **options):
             yield gateway, ranks
 
 
-def test_the_stock_engine(shared):
+def test_the_stock_engine(shared, tmp_path):
     port = real.free_port()
     url = f"http://127.0.0.1:{port}"
     flags = "--rl-control-port", port, "--rl-control-api-key", TOKEN
@@ -64,7 +65,7 @@ def test_the_stock_engine(shared):
         assert client.submit(GROUP).wait()
         check_errors(client, url)
         check_swaps(client, engine, url)
-        check_flush_and_abort(client, engine, url)
+        check_flush_and_abort(client, engine, url, tmp_path / "recording")
         check_refusing_ranks(client, engine)
         check_killed_worker(shared, engine, url)
 
@@ -111,10 +112,18 @@ def check_swaps(client, engine, url):
     assert client.call("get_weight_version").wait().message == "2"
 
 
-def check_flush_and_abort(client, engine, url):
+def check_flush_and_abort(client, engine, url, recording):
     start(engine, url, 4000)
-    # The rank that runs the request refuses, and the frontend hides it.
-    assert client.call("flush_cache").wait().message == "Cache flushed."
+    with Command("record", "--pid", engine.pids()[0], "--quiet", recording) as recorder:
+        recorder.stderr.readline()
+
+        def shows_a_refusal():
+            assert client.call("flush_cache").wait().message == "Cache flushed."
+            payloads = [message.frames[0] for message in Capture(recording)]
+            return w.FlushCacheReqOutput(success=False).encode() in payloads
+
+        eventually(shows_a_refusal)
+        recorder.stop()
     with pytest.raises(t.CallTimeoutError, match="has 1 request"):
         client.flush_when_idle(1)
     assert client.abort("unknown").wait() and client.abort_all().wait()

@@ -158,6 +158,9 @@ class Swap:
             else:
                 status = EngineStatus(engine, "new", True)
             fleet.append(status)
+        # A gateway may have dropped a worker from its list, or be down itself.
+        unheard = Counter(self._engines) - Counter(each.engine for each in fleet)
+        fleet += [EngineStatus(each, "unknown", False, "it is gone") for each in unheard]
         if any(each.weights != "new" for each in fleet):
             wanted = "the new weights" if version is None else f"version {quoted(version)}"
             raise _error("verify", ending, fleet, f"not every engine is known to hold {wanted}")

@@ -90,3 +90,12 @@ def test_a_worker_that_joins_a_gateway_meanwhile_stops_the_resume(servers):
         ("http://b.invalid", "unknown"),
     ]
     assert gateway.workers["a"].is_paused and not gateway.workers["b"].posts
+
+
+def test_a_worker_that_a_gateway_drops_meanwhile_stops_the_resume(servers):
+    gateway = servers.serve(Gateway(a=Frontend(), b=Frontend()))
+    gateway.workers["b"].script[LOAD] = lambda body: (gateway.workers.pop("b"), None)[1]
+    with Client.http(gateway.url) as client:
+        error = failure(client)
+    assert error.fleet[1] == EngineStatus("http://b.invalid", "unknown", False, "it is gone")
+    assert gateway.workers["a"].routes == ["pause_generation", LOAD]
