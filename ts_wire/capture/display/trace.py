@@ -61,7 +61,10 @@ class TraceWriter:
         else:
             category, name = "state", record.state
         self._span_count += 1
-        process, span = self._process(record.frontend, record.engine), {"local": self._span_count}
+        process, span = (
+            self._process(record.frontend, record.engine),
+            {"local": hex(self._span_count)},
+        )
         self._event("b", category, name, start, process, id2=span, args=_known(args))
         for inner_name, inner_start, inner_end, inner_args in inner:
             self._event("b", category, inner_name, inner_start, process, id2=span, args=inner_args)
