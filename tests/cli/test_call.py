@@ -1,10 +1,14 @@
 import json
+from dataclasses import dataclass
 
 import pytest
 
 import ts_wire as w
+from tests.transport.http.mocks import Servers
 from tests.transport.support import link_flags, simulate
 from ts_wire.cli.main import main
+from ts_wire.messages.control_families import Method
+from ts_wire.protocol.methods import METHODS
 from ts_wire.transport import Addresses, gateway_handshake_address
 
 NOWHERE = ["--handshake", "tcp://127.0.0.1:*"]
@@ -98,3 +102,25 @@ def test_the_handshake_port_of_a_worker_url():
         gateway_handshake_address("ipc://a")
         == f"tcp://127.0.0.1:{20000 + 0xAF63DC4C8601EC8C % 10000}"
     )
+
+
+@dataclass(slots=True, kw_only=True)
+class RetuneReqOutput(w.ControlOutput):
+    success: bool
+
+
+@dataclass(slots=True, kw_only=True)
+class RetuneReqInput(w.ControlRequest[RetuneReqOutput]):
+    __methods__ = (Method("retune", defaults={"depth": 3}, spellings={"label": "name"}),)
+
+    depth: int = 1
+    label: str
+
+
+def test_a_new_operation_is_known_from_its_declaration(monkeypatch):
+    # That table is derived from the protocol's own classes, which a test cannot add to.
+    monkeypatch.setitem(METHODS, "retune", RetuneReqInput)
+    with Servers() as servers:
+        [engine] = servers.frontends(1)
+        assert main(["call", "retune", "name=7", "--url", engine.url]) == 0
+    assert engine.posts == [("retune", {"depth": 3, "name": "7"})]
