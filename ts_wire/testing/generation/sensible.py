@@ -6,9 +6,9 @@ from typing import Any
 
 import ts_wire
 from ts_wire.codec import plan
-from ts_wire.codec.annotations import struct_of
 from ts_wire.codec.formats import Format
 from ts_wire.codec.plan import Field, Kind, Node, Struct
+from ts_wire.messages.calls import GATEWAY_REPLY_LAYOUT
 from ts_wire.messages.catalog import STRUCTS
 from ts_wire.tensor.handle import TensorHandle
 from ts_wire.testing.generation.choices import Choices
@@ -158,7 +158,7 @@ def _agreeing(choices: Choices, struct: Struct, values: dict[str, Any]) -> dict[
         changes["output_token_logprobs_idx"] = [list(row) for row in tokens]
         changes["output_token_logprobs_val"] = [[-0.5] * len(row) for row in tokens]
     elif struct.cls is ts_wire.EngineCoreReadyResponse:
-        layout = [field.name for field in struct_of(ts_wire.ControlReplySlim.__wire__).fields]
+        layout = list(GATEWAY_REPLY_LAYOUT)
         changes["positional_layouts"] = {ts_wire.ControlReplySlim.tag(): layout}
         changes["capabilities"] = None
     return changes
