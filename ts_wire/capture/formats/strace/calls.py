@@ -5,6 +5,7 @@ and the socket each need an option. When threads overlap, a call is split over t
 ends in `<unfinished ...>`, and one that starts with `<... NAME resumed>`.
 """
 
+import binascii
 import re
 from collections import deque
 from collections.abc import Iterable, Iterator
@@ -21,6 +22,7 @@ _CALL = re.compile(
 _DESCRIPTOR = re.compile(r"\d{1,10}(?:<.{1,1000}?>(?=, ))?")
 _RESULT = re.compile(r"\)\s+= (?:(\d{1,12})|-1 (\w+)|\?)")
 _UNFINISHED = " <unfinished ...>"
+_VECTORS = ("v", "msg")
 _HANG_UPS = ("ECONNRESET", "EPIPE", "ETIMEDOUT")
 _BAD_ESCAPE = re.compile(r'\\(?![0-3x"tnvfr]|[4-7](?![0-7]{2}))')
 _MOST_OVERTAKING = 1000
@@ -103,12 +105,21 @@ def unescaped(text: str) -> bytes:
     Raises:
         ValueError: strace cannot have printed it.
     """
-    if len(text) == 4 * text.count("\\x") and "\\\\" not in text:
-        return bytes.fromhex(text.replace("\\x", ""))
+    if _is_all_hex(text):
+        # Slices find the digits faster than any search.
+        digits = bytearray(len(text) // 2)
+        digits[::2], digits[1::2] = text[2::4].encode("ascii"), text[3::4].encode("ascii")
+        return binascii.a2b_hex(digits)
     text = text.replace("\\\\", "\\134")
     if _BAD_ESCAPE.search(text):
         raise ValueError("an unknown escape")
     return text.encode("ascii").decode("unicode_escape").encode("latin-1")
+
+
+def _is_all_hex(text: str) -> bool:
+    """With -xx, every byte is four characters."""
+    count = len(text) // 4
+    return text[::4] == "\\" * count and text[1::4] == "x" * count
 
 
 def _calls_of(queue: deque[_Text]) -> Iterator[Call]:
@@ -139,10 +150,15 @@ def _call_of(text: _Text) -> Call | None:
 
 def _printed_bytes(name: str, arguments: str, size: int) -> bytes:
     """Join the call's buffers, up to the first that was cut short: `"..."...`."""
+    # A write prints all that it was offered, which may be far more than it moved.
+    start = arguments.find('"') + 1
+    moved = arguments[start : start + 4 * size]
+    if len(moved) == 4 * size and _is_all_hex(moved) and not name.endswith(_VECTORS):
+        return unescaped(moved)
     if '\\"' in arguments:
         arguments = arguments.replace("\\\\", "\\134").replace('\\"', "\\042")
     pieces, buffers = arguments.split('"'), []
-    has_many = name.endswith(("v", "msg"))
+    has_many = name.endswith(_VECTORS)
     for before, string, after in zip(pieces[::2], pieces[1::2], pieces[2::2], strict=False):
         if has_many and not before.endswith("iov_base="):
             continue
