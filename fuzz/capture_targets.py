@@ -1,9 +1,11 @@
 """Targets for the inspector's readers, each taken through to the text that a user would see."""
 
 import base64
+import gzip
 import io
 import json
 import struct
+import textwrap
 import zlib
 from collections.abc import Iterator
 from itertools import pairwise
@@ -15,11 +17,11 @@ from ts_wire.capture.dialects.decoding import Catalog
 from ts_wire.capture.display.notation import entry_to_json
 from ts_wire.capture.formats.pcap.tcp import SEQ_MASK, Reassembler
 from ts_wire.capture.formats.recording import MAGIC
+from ts_wire.capture.formats.recording.layout import HEADER
 from ts_wire.capture.formats.zmtp import ZmtpReader
 from ts_wire.cli.tree import message_lines
 
 CAPTURES = Path(__file__).parent.parent / "tests/data/captures"
-_HEADER = MAGIC + b"\x01\x00"
 _GREETING = b"\xff" + bytes(8) + b"\x7f\x03\x01" + b"NULL".ljust(52, b"\0")
 _CATALOG = Catalog(None)
 _TREES_SHOWN = 2
@@ -59,6 +61,8 @@ def text_seeds() -> Iterator[bytes]:
             base64.b64encode(payload).decode(),
             f"[12:00:01] ERROR cannot decode {frames!r}: see above",
             str(list(payload)),
+            "\n".join(textwrap.wrap(f"cannot decode {payload!r}", 70, subsequent_indent="> ")),
+            "\n".join(frame[:300].hex() for frame in frames),
             "{" + ", ".join(map(hex, payload)) + "};",
             "".join(f"{at:08x}: {row.hex(' ', -2):<39}  ....\n" for at, row in rows),
             "".join(f"{at:08x}  {row.hex(' '):<48}  |....|\n" for at, row in rows)
@@ -68,14 +72,19 @@ def text_seeds() -> Iterator[bytes]:
         yield from (b"\xff" + form.encode() for form in forms if len(form) < 3000)
         yield b"\xff" + payload * 2
         yield b"\xff" + (payload.hex() + "\r\n").encode("utf-16")
+    for path in sorted(CAPTURES.glob("*.strace")):
+        calls = [line for line in path.read_bytes().splitlines(keepends=True) if len(line) < 900]
+        yield b"\xff" + b"".join(calls[:4])
+    yield b"\xff" + gzip.compress(payload, mtime=0)
 
 
 def recording(data: bytes) -> None:
-    _inspect(_HEADER + data, "recording")
+    _inspect(HEADER + data, "recording")
+    _inspect(MAGIC + b"\x01\x00" + data, "recording")
     # No mutation gets past a checksum, so the input is also taken as bodies that deserve one.
     bodies = data.split(SEPARATOR)
     records = (struct.pack("<QI", len(body), zlib.crc32(body)) + body for body in bodies)
-    _inspect(_HEADER + b"".join(records), "recording")
+    _inspect(HEADER + b"".join(records), "recording")
 
 
 def recording_seeds() -> Iterator[bytes]:
@@ -84,7 +93,7 @@ def recording_seeds() -> Iterator[bytes]:
         for message in Capture(path) if path.suffix != ".md" else ():
             file = io.BytesIO()
             RecordingWriter(file).write(message)
-            records.append(file.getvalue().removeprefix(_HEADER))
+            records.append(file.getvalue().removeprefix(HEADER))
         for start in range(0, len(records), 3):
             some = [record for record in records[start : start + 5] if len(record) < 1000]
             yield b"".join(some)
