@@ -1,7 +1,7 @@
 """Peak memory and CPU time of `ts-wire inspect --stats` on generated pcaps, beside tshark's.
 
-    python -m benchmarks.captures                 100 MB and 1 GB
-    python -m benchmarks.captures --megabytes 10  a quick run
+    python -m benchmarks.captures                 20 MB and 1 GB
+    python -m benchmarks.captures --megabytes 20  a quick run
 
 The traffic is a gateway's with two engines: short prompts, then one token a step for each running
 request, and now and then a control call. Each message is one acknowledged TCP segment, unless the
@@ -39,6 +39,7 @@ WORKLOADS = {
     "control requests only": Workload(0),
     "8 requests a batch": Workload(8),
     "1 request a batch, up to 10 messages a segment": Workload(1, 10),
+    "256 requests a batch": Workload(256),
 }
 
 
@@ -159,7 +160,7 @@ def measure(command: Sequence[str]) -> tuple[float, float, str]:
 def main() -> None:
     formatter = argparse.RawDescriptionHelpFormatter
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=formatter)
-    parser.add_argument("--megabytes", type=float, nargs="+", default=[100, 1000])
+    parser.add_argument("--megabytes", type=float, nargs="+", default=[20, 1000])
     parser.add_argument("--tshark-up-to", type=float, default=100, help="tshark's memory grows")
     parser.add_argument("--rounds", type=int, default=3, help="beside tshark; the best counts")
     arguments = parser.parse_args()
@@ -171,7 +172,7 @@ def main() -> None:
         tshark = ["tshark", "-r", str(path), "-q", "-z", "conv,tcp"]
         for megabytes in arguments.megabytes:
             compares = megabytes <= arguments.tshark_up_to and shutil.which("tshark") is not None
-            for name, workload in list(WORKLOADS.items())[: None if compares else 1]:
+            for name, workload in list(WORKLOADS.items())[0 if compares else -1 :]:
                 count = write_pcap(path, int(megabytes * 1e6), workload)
                 runs, rivals = [], []
                 for _ in range(arguments.rounds if compares else 1):

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, final
+from typing import TYPE_CHECKING, Any, TypeAlias, final
 
 from ts_wire.capture.conversation.conversation import FOLLOW
 from ts_wire.capture.conversation.engines import Ending
@@ -22,6 +22,7 @@ from ts_wire.capture.findings import Coverage, Finding, Findings
 from ts_wire.capture.message import CapturedMessage, ConnectionChange
 from ts_wire.errors import DecodeError, UnknownTagError
 from ts_wire.frames import ADD, CONTROL, decode_request
+from ts_wire.messages.generate import TokenizedGenerateReqInput
 from ts_wire.wire import Message, Wire
 
 if TYPE_CHECKING:
@@ -31,14 +32,9 @@ _MOST_REMEMBERED = 4096
 _FRONTENDS_NAMED = 16
 
 
-class _Plan(NamedTuple):
-    """What to do with the messages of one class."""
-
-    tag: str
-    names_engine: bool
-    has_structs: bool
-    check: Check | None
-    translate: Translator | None
+# What to do with the messages of one class: its tag, whether it names its engine, whether it holds
+# structs, its check and its translator. A bare tuple unpacks faster than a named one.
+_Plan: TypeAlias = tuple[str, bool, bool, Check | None, Translator | None]
 
 
 @final
@@ -217,7 +213,9 @@ class Timeline:
         try:
             if len(frames) == 1:
                 return Message.decode(frames[0])
-            if len(frames) == 2 and frames[0] in (ADD, CONTROL):
+            if frames[0] == ADD:
+                return TokenizedGenerateReqInput.decode_frames(frames[1:])
+            if frames[0] == CONTROL:
                 return decode_request(frames)
         except DecodeError:
             pass
@@ -225,7 +223,7 @@ class Timeline:
 
     def _plan(self, cls: type, dialect: Dialect) -> _Plan:
         tag = dialect.tag_of(cls)
-        plan = self._plans[cls] = _Plan(
+        plan = self._plans[cls] = (
             tag,
             fields.names_engine(cls),
             bool(self._newer.nested_in(cls)),

@@ -58,7 +58,7 @@ class _Columns:
     def check(self, batch: Any, message: CapturedMessage) -> Sequence[Flaw]:
         count = len(batch.rids or ())
         for column in self._get_full(batch):
-            if not column or len(column) != count:
+            if column is None or len(column) != count:
                 return self._ragged(batch, count)
         if any(optional := self._get_optional(batch)):
             for column in optional:
