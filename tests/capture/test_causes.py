@@ -1,6 +1,7 @@
 """Why things were stuck, slow or refused, and what a partial capture may claim."""
 
 import dataclasses
+import random
 
 import pytest
 
@@ -25,6 +26,7 @@ KEEP, WAIT = w.PauseSchedulerReqInput(mode="keep"), w.PauseSchedulerReqInput(mod
 PAUSED = w.PauseSchedulerReqOutput(success=True)
 RESUME, RESUMED = w.ResumeSchedulerReqInput(), w.ResumeSchedulerReqOutput(success=True)
 DEAD = b"ENGINE_CORE_DEAD"
+DISORDERS = 30
 
 
 def load(version):
@@ -233,3 +235,43 @@ def test_a_handshake_that_leads_to_ipc_points_to_record():
     (finding,) = analyse(messages[:3])[1]
     assert (finding.rule, "ts-wire record --pid" in finding.text) == ("ipc-unseen", True)
     assert "ipc-unseen" not in rules(analyse(messages)[1], faults=False)
+
+
+def test_no_disorder_of_real_messages_raises_or_prints_a_control_character():
+    rng = random.Random(0)
+    paths = [CAPTURES / name for name in ("vllm.pcap", "stock_engine.pcap", "two_engines.jsonl")]
+    paths += [
+        DATA / "conversations" / name for name in ("engine_restart.tswire", "kv_multipart.log")
+    ]
+    pool = [message for path in paths for message in Capture(path) if len(message.frames[-1]) < 999]
+    for _ in range(DISORDERS):
+        records, start = [], rng.randrange(len(pool))
+        timeline = Timeline(observe=records.append)
+        for message in [*rng.sample(pool, 10), *pool[start : start + 30], *rng.sample(pool, 10)]:
+            entry = timeline.feed(disturbed(message, rng))
+            assert str(entry).isprintable()
+        assert all(str(finding).isprintable() for finding in timeline.findings())
+        assert all(record.frontend for record in records + timeline.unfinished())
+
+
+def disturbed(message, rng):
+    message = dataclasses.replace(message)
+    payload = bytearray(message.frames[-1])
+    payload[rng.randrange(min(len(payload), 90))] = rng.choice(b"\0\1\x1b\x90\xa0\xc0\xc2\xff")
+    kind, socket = (
+        rng.choice(["opened", "joined", "closed", "gap"]),
+        rng.choice(["input", "output"]),
+    )
+    address, engine = rng.choice([None, "h:1", "h:2", "g:1"]), rng.choice([None, 0, 1])
+    options = {
+        "frames": [*message.frames[:-1], bytes(payload)],
+        "changes": [ConnectionChange(kind, message.time, socket, address, "peer", engine)],
+        "time": None,
+        "address": address,
+        "engine": engine,
+        "socket": socket,
+    }
+    for name, value in options.items():
+        if rng.random() < 0.15:
+            setattr(message, name, value)
+    return message

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 
 from ts_wire.capture import Entry, RequestRecord, RequestStats, Timeline
 from ts_wire.capture.conversation.records import Record
-from ts_wire.capture.conversation.selection import Selection, matches, matches_rid
+from ts_wire.capture.conversation.selection import RequestFilter, matches, matches_rid
 from ts_wire.capture.conversation.stats import Stats
 from ts_wire.capture.dialects.decoding import Catalog
 from ts_wire.capture.display.notation import entry_to_json
@@ -43,7 +43,7 @@ class View:
     def select(self, entries: Iterable[Entry], timeline: Timeline) -> Iterable[Entry]:
         arguments = self._arguments
         if arguments.rid:
-            selection = Selection(arguments.rid, timeline._held_since)
+            selection = RequestFilter(arguments.rid, timeline._held_since)
             entries = (each for entry in entries for each in selection.pick(entry))
         if arguments.frontend or not arguments.stats:
             entries = _with_frontends(entries)

@@ -22,7 +22,7 @@ from collections.abc import Hashable, Iterator
 
 from ts_wire.capture.conversation.engines import Ending, Engines
 from ts_wire.capture.conversation.entry import Entry
-from ts_wire.capture.conversation.exchanges import Exchange, Reply, Send
+from ts_wire.capture.conversation.exchanges import ControlExchange, Reply, Send
 from ts_wire.capture.dialects.meanings import Answer, Question
 from ts_wire.capture.display.wording import value_text
 from ts_wire.capture.findings import MOST_OF_A_RULE, Findings
@@ -37,7 +37,7 @@ _MOST_REPLIES = 4096
 _MIDWAY = Ending(None)
 
 
-class Calls:
+class CallPairing:
     """Follows every operation until no reply can belong to it any more.
 
     Attributes:
@@ -47,14 +47,14 @@ class Calls:
     def __init__(self, engines: Engines, findings: Findings) -> None:
         self.orphans = Findings()
         self._engines, self._findings = engines, findings
-        self._by_reply_tag: dict[Hashable, deque[Exchange]] = {}
-        self._by_id: dict[Hashable, list[tuple[Exchange, Send]]] = {}
+        self._by_reply_tag: dict[Hashable, deque[ControlExchange]] = {}
+        self._by_id: dict[Hashable, list[tuple[ControlExchange, Send]]] = {}
         self._waiting_calls = 0
         self._answered_ids: set[Hashable] = set()
-        self._latest: Exchange | None = None
-        self._latest_call: Exchange | None = None
+        self._latest: ControlExchange | None = None
+        self._latest_call: ControlExchange | None = None
         self._reply_counts: Counter[int] = Counter()
-        self._samples: dict[int, list[Exchange]] = {}
+        self._samples: dict[int, list[ControlExchange]] = {}
 
     def expects(self, answer: Answer) -> bool:
         if answer.has_id:
@@ -62,7 +62,7 @@ class Calls:
         queue, engines = self._by_reply_tag.get(answer.key, ()), self._engines.so_far()
         return any(each.lacking(engines) > 0 for each in queue)
 
-    def ask(self, entry: Entry, question: Question, lane: Hashable) -> Exchange:
+    def ask(self, entry: Entry, question: Question, lane: Hashable) -> ControlExchange:
         frames, engine = entry.message.frames, entry.engine
         target = entry.message.peer if engine is None else engine
         send = Send(entry.index, entry.elapsed, target, engine, lane)
@@ -72,7 +72,7 @@ class Calls:
             exchange.sends.append(send)
         else:
             is_broadcast = not question.has_id and (not is_addressed or target is None)
-            exchange = self._latest = Exchange(question, send, is_broadcast)
+            exchange = self._latest = ControlExchange(question, send, is_broadcast)
             if question.has_id:
                 self._start_call(exchange)
             else:
@@ -84,7 +84,7 @@ class Calls:
                 self._forget_oldest_calls()
         return exchange
 
-    def find(self, entry: Entry, answer: Answer) -> tuple[Exchange, Send] | None:
+    def find(self, entry: Entry, answer: Answer) -> tuple[ControlExchange, Send] | None:
         """Return the request that a reply answers, or report that there is none."""
         if answer.has_id:
             return self._take_call(entry, answer.key)
@@ -97,7 +97,12 @@ class Calls:
         return None
 
     def pair(
-        self, entry: Entry, answer: Answer, exchange: Exchange, send: Send, cause: Cause | None
+        self,
+        entry: Entry,
+        answer: Answer,
+        exchange: ControlExchange,
+        send: Send,
+        cause: Cause | None,
     ) -> None:
         engine = entry.engine
         source = entry.message.peer if engine is None else engine
@@ -118,14 +123,14 @@ class Calls:
         if is_over and exchange is not self._latest_call:
             exchange.judge_outcome(self._findings)
 
-    def unsettled(self) -> Iterator[Exchange]:
+    def unsettled(self) -> Iterator[ControlExchange]:
         """Yield the operations that have had no verdict, oldest first."""
         found = {exchange for queue in self._by_reply_tag.values() for exchange in queue}
         found.update(exchange for waiting in self._by_id.values() for exchange, _ in waiting)
         found.update(filter(None, [self._latest_call]))
         return iter(sorted(found, key=lambda exchange: exchange.sends[0].index))
 
-    def retired_broadcasts(self) -> Iterator[Exchange]:
+    def retired_broadcasts(self) -> Iterator[ControlExchange]:
         return (exchange for samples in self._samples.values() for exchange in samples)
 
     def engine_count(self, ending: Ending) -> int:
@@ -147,7 +152,7 @@ class Calls:
                 is_fault = any(faults) if got < count else not ending.is_partial
                 findings.count_more(rule, is_fault, self._reply_counts[got] - len(samples))
 
-    def _is_copy(self, latest: Exchange, question: Question, send: Send) -> bool:
+    def _is_copy(self, latest: ControlExchange, question: Question, send: Send) -> bool:
         """Return whether a request is the latest one again, for another engine."""
         sends = latest.sends
         if len(sends) >= _MOST_REPLIES or latest.question.has_id != question.has_id:
@@ -158,14 +163,14 @@ class Calls:
             is_for_another = send.target not in [earlier.target for earlier in sends]
         return is_for_another and latest.question.content == question.content
 
-    def _start_call(self, exchange: Exchange) -> None:
+    def _start_call(self, exchange: ControlExchange) -> None:
         previous, self._latest_call = self._latest_call, exchange
         if previous is not None:
             previous.question.content = None
             if len(previous.replies) == len(previous.sends):
                 previous.judge_outcome(self._findings)
 
-    def _enqueue(self, exchange: Exchange) -> None:
+    def _enqueue(self, exchange: ControlExchange) -> None:
         queue = self._by_reply_tag.get(exchange.question.key)
         if queue is None:
             if len(self._by_reply_tag) <= _MOST_WAITING or exchange.question.is_known:
@@ -183,7 +188,9 @@ class Calls:
             self._retire(queue.popleft())
         queue.append(exchange)
 
-    def _addressee(self, queue: deque[Exchange], entry: Entry, answer: Answer) -> Exchange | None:
+    def _addressee(
+        self, queue: deque[ControlExchange], entry: Entry, answer: Answer
+    ) -> ControlExchange | None:
         engine = entry.engine
         source = entry.message.peer if engine is None else engine
         if source is not None:
@@ -202,10 +209,10 @@ class Calls:
         is_overtaking = not answer.success and drains(waiting[0].question)
         return waiting[1] if is_overtaking and len(waiting) > 1 else waiting[0]
 
-    def _is_troubled(self, exchange: Exchange, engine: int | None) -> bool:
+    def _is_troubled(self, exchange: ControlExchange, engine: int | None) -> bool:
         return self._engines.trouble_after(exchange.sends[0].index, engine) is not None
 
-    def _take_call(self, entry: Entry, call_id: Hashable) -> tuple[Exchange, Send] | None:
+    def _take_call(self, entry: Entry, call_id: Hashable) -> tuple[ControlExchange, Send] | None:
         waiting = self._by_id.get(call_id)
         if not waiting:
             is_repeat = call_id in self._answered_ids
@@ -228,7 +235,7 @@ class Calls:
         self._answered_ids.add(call_id)
         return found
 
-    def _retire(self, exchange: Exchange) -> None:
+    def _retire(self, exchange: ControlExchange) -> None:
         if exchange.is_notable:
             exchange.judge_outcome(self._findings)
         count = len(exchange.replies)

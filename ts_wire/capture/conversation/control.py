@@ -2,10 +2,10 @@
 
 from collections.abc import Hashable, Iterator
 
-from ts_wire.capture.conversation.calls import Calls, drains
+from ts_wire.capture.conversation.calls import CallPairing, drains
 from ts_wire.capture.conversation.engines import Ending
 from ts_wire.capture.conversation.entry import Entry
-from ts_wire.capture.conversation.exchanges import Exchange, Send, cause_text
+from ts_wire.capture.conversation.exchanges import ControlExchange, Send, cause_text
 from ts_wire.capture.conversation.holds import hold_text, overlap
 from ts_wire.capture.conversation.progress import LONG_WAIT
 from ts_wire.capture.conversation.records import CallRecord, Record, StateRecord
@@ -19,10 +19,10 @@ from ts_wire.rules.referee import Cause, Referee
 
 
 class Control:
-    """`Calls` pairs the messages, and the referee knows the state. This joins the two."""
+    """`CallPairing` pairs the messages, and the referee knows the state. This joins the two."""
 
     def __init__(
-        self, requests: Requests, calls: Calls, referee: Referee, rulings: Rulings
+        self, requests: Requests, calls: CallPairing, referee: Referee, rulings: Rulings
     ) -> None:
         self._requests, self._calls, self._referee, self._rulings = (
             requests,
@@ -130,7 +130,7 @@ class Control:
             return cause
         return None if question.is_translated or cause.since is None else cause
 
-    def _note_drain(self, entry: Entry, exchange: Exchange, send: Send) -> Cause:
+    def _note_drain(self, entry: Entry, exchange: ControlExchange, send: Send) -> Cause:
         cause = Cause(f"it waited for {exchange.awaited}", None)
         if (entry.latency or 0) >= LONG_WAIT and not exchange.lacking(self._engines.so_far()):
             took = duration_text(entry.latency or 0)
@@ -138,7 +138,9 @@ class Control:
             self._findings.about(send, "slow-drain", text, is_fault=False, evidence=[entry.index])
         return cause
 
-    def _note_load(self, entry: Entry, exchange: Exchange, send: Send, success: bool) -> None:
+    def _note_load(
+        self, entry: Entry, exchange: ControlExchange, send: Send, success: bool
+    ) -> None:
         self._weights.answer(entry.engine, exchange, success)
         self._holds.close(entry, send.lane, self._loading(exchange, send, entry.engine))
         if success:
@@ -146,7 +148,7 @@ class Control:
                 if request.outputs and not request.swap:
                     request.swap, request.outputs_at_swap = send.index, request.outputs
 
-    def _loading(self, exchange: Exchange, send: Send, engine: int | None) -> StateRecord:
+    def _loading(self, exchange: ControlExchange, send: Send, engine: int | None) -> StateRecord:
         assert isinstance(exchange.question.operation, states.WeightLoad)
         version = states.version_of(exchange.question.operation) or ""
         return self._holds.open("loading", version, engine, send.index, send.elapsed)
@@ -191,7 +193,7 @@ class Control:
             Finding("stall", text, False, longest.index, rids[0], evidence, longest.start)
         )
 
-    def _awaited(self, exchange: Exchange) -> list[str]:
+    def _awaited(self, exchange: ControlExchange) -> list[str]:
         if not drains(exchange.question) or exchange.lacking(self._engines.so_far()) <= 0:
             return []
         sends = [s for s in exchange.sends if exchange.is_broadcast or not s.is_answered]

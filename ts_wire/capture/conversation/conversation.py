@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
-from ts_wire.capture.conversation.calls import Calls
+from ts_wire.capture.conversation.calls import CallPairing
 from ts_wire.capture.conversation.control import Control
 from ts_wire.capture.conversation.engines import Ending, Engines, Trouble, engine_name
 from ts_wire.capture.conversation.entry import Entry
@@ -27,7 +27,7 @@ class Conversation:
         self.engines = engines = Engines(wishes.engines)
         self._findings = findings = Findings()
         self._holds, self._weights = Holds(number, wishes.observe), Weights()
-        self._calls = Calls(engines, findings)
+        self._calls = CallPairing(engines, findings)
         self._requests = Requests(number, wishes, engines, self._holds, self._weights, findings)
         self._rulings = Rulings(self._requests.running)
         self._referee = Referee(self._rulings.take)

@@ -41,7 +41,7 @@ class Reply:
     cause: Cause | None
 
 
-class Exchange:
+class ControlExchange:
     """A request, or the copies of it that went to several engines, with the replies so far.
 
     Attributes:

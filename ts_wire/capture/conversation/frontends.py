@@ -29,7 +29,7 @@ _MOST_WAITING, _MOST_WAITING_BYTES = 1024, 1 << 24
 
 
 @dataclass(slots=True, eq=False)
-class _Socket:
+class _Address:
     """One address of a frontend.
 
     Attributes:
@@ -58,8 +58,8 @@ class Frontends:
         self.conversations = [Conversation(1, wishes)]
         self.settled: dict[str | None, Conversation] = {}
         self._wishes, self._copies = wishes, Copies()
-        self._sockets: dict[str, _Socket] = {}
-        self._unplaced: list[_Socket] = []
+        self._sockets: dict[str, _Address] = {}
+        self._unplaced: list[_Address] = []
         self._invited: dict[str, Conversation] = {}
         self._waiting_bytes = 0
 
@@ -114,22 +114,22 @@ class Frontends:
             if lacking:
                 self._place(socket, min(lacking, key=lambda c: self._distance(socket, c)), False)
 
-    def _socket(self, address: str | None, kind: str | None) -> _Socket | None:
+    def _socket(self, address: str | None, kind: str | None) -> _Address | None:
         if address is None:
             return None
         if address not in self._sockets and len(self._sockets) < _MOST_ADDRESSES:
-            self._sockets[address] = _Socket(address, kind)
+            self._sockets[address] = _Address(address, kind)
         return self._sockets.get(address)
 
-    def _nameless(self, kind: str | None) -> _Socket:
+    def _nameless(self, kind: str | None) -> _Address:
         """Stand in for an address that the capture does not give. It is the first frontend's."""
         name = f"an unnamed {kind}"
         if name not in self._sockets:
-            self._sockets[name] = _Socket(name, kind)
+            self._sockets[name] = _Address(name, kind)
             self._place(self._sockets[name], self.conversations[0])
         return self._sockets[name]
 
-    def _place_input(self, socket: _Socket, meaning: meanings.Meaning | None) -> None:
+    def _place_input(self, socket: _Address, meaning: meanings.Meaning | None) -> None:
         if isinstance(meaning, meanings.Invitation):
             named = meaning.inputs[:1] + meaning.outputs[:1]
             known = (
@@ -143,7 +143,7 @@ class Frontends:
             if chosen := self._inviter(socket) or next(fresh, None):
                 self._place(socket, chosen)
 
-    def _place_output(self, socket: _Socket, meaning: meanings.Meaning | None) -> None:
+    def _place_output(self, socket: _Address, meaning: meanings.Meaning | None) -> None:
         own = socket.conversation
         if own is None and (inviter := self._inviter(socket)):
             self._place(socket, inviter)
@@ -160,7 +160,7 @@ class Frontends:
         elif self._unplaced or not socket.is_sure:
             self._place_by_answer(socket, meaning)
 
-    def _place_by_answer(self, socket: _Socket, answer: meanings.Meaning) -> None:
+    def _place_by_answer(self, socket: _Address, answer: meanings.Meaning) -> None:
         own, keys, is_sure = socket.conversation, _keys_of(answer), _is_telling(answer)
         inputs = [each for each in self._unplaced if not keys.isdisjoint(each.keys)]
         if own is not None and inputs:
@@ -173,17 +173,17 @@ class Frontends:
             return
         senders = [each for each in self.conversations if each.expects(answer)]
         free = [each for each in senders if each in self._lacking("output")]
-        candidates: list[Conversation | _Socket] = [*free, *inputs] or [*senders]
+        candidates: list[Conversation | _Address] = [*free, *inputs] or [*senders]
         if candidates:
             chosen = min(candidates, key=lambda each: self._distance(socket, each))
             conversation = chosen if isinstance(chosen, Conversation) else self._new()
-            if isinstance(chosen, _Socket):
+            if isinstance(chosen, _Address):
                 self._place(chosen, conversation)
             self._place(socket, conversation, is_sure)
         elif own is None and not getattr(answer, "is_echo", False):
             self._place(socket, next(iter(self._lacking("output")), None) or self._new(), False)
 
-    def _is_late_hop(self, input_: _Socket, output: _Socket, answer: meanings.Meaning) -> bool:
+    def _is_late_hop(self, input_: _Address, output: _Address, answer: meanings.Meaning) -> bool:
         """After a late start, a hop may show a request whose original came before the capture.
 
         So on the internal link, a host with one output is taken to have one frontend.
@@ -196,12 +196,12 @@ class Frontends:
         is_elsewhere, _ = self._distance(input_, self.conversations[0])
         return is_internal and outputs == 1 and not is_elsewhere
 
-    def _place_unanswered(self, socket: _Socket) -> None:
+    def _place_unanswered(self, socket: _Address) -> None:
         without_input = self._lacking("input") if socket.kind == "input" else self.conversations
         conversation = self._forwarder(socket) or next(iter(without_input), None)
         self._place(socket, conversation or self._new())
 
-    def _forwarder(self, socket: _Socket) -> Conversation | None:
+    def _forwarder(self, socket: _Address) -> Conversation | None:
         """Return the conversation whose requests this input only repeats, if there is one."""
         repeated = [(entry, min(takers)) for entry, takers in socket.waiting if takers]
         has_job = any(isinstance(entry._meaning, meanings.Jobs) for entry, _ in repeated)
@@ -210,7 +210,7 @@ class Frontends:
         is_hop = has_job or (len(repeated) >= requests and not self._has_spare_output(None))
         return self.conversations[repeated[0][1] - 1] if repeated and is_hop else None
 
-    def _hold(self, socket: _Socket, entry: Entry, takers: Takers | None) -> None:
+    def _hold(self, socket: _Address, entry: Entry, takers: Takers | None) -> None:
         if entry._meaning is None:
             return
         socket.waiting.append((entry, takers))
@@ -222,7 +222,7 @@ class Frontends:
         if len(socket.waiting) >= _MOST_WAITING or self._waiting_bytes > _MOST_WAITING_BYTES:
             self._place_unanswered(socket)
 
-    def _place(self, socket: _Socket, conversation: Conversation, is_sure: bool = True) -> None:
+    def _place(self, socket: _Address, conversation: Conversation, is_sure: bool = True) -> None:
         is_new = socket.conversation is not conversation
         socket.conversation, socket.is_sure = conversation, is_sure
         waiting, socket.waiting, socket.keys = socket.waiting, [], set()
@@ -253,17 +253,17 @@ class Frontends:
         having = {each.conversation for each in self._sockets.values() if each.kind == kind}
         return [each for each in self.conversations if each not in having]
 
-    def _inviter(self, socket: _Socket) -> Conversation | None:
+    def _inviter(self, socket: _Address) -> Conversation | None:
         named = (each for name, each in self._invited.items() if fits(socket.address, name))
         return next((each for each in named if each in self._lacking(socket.kind)), None)
 
-    def _has_spare_output(self, but: _Socket | None) -> bool:
+    def _has_spare_output(self, but: _Address | None) -> bool:
         outputs = (each for each in self._sockets.values() if each.kind == "output")
         return any(each.conversation is None and each is not but for each in outputs)
 
-    def _distance(self, socket: _Socket, other: Conversation | _Socket) -> tuple[bool, int]:
+    def _distance(self, socket: _Address, other: Conversation | _Address) -> tuple[bool, int]:
         """A frontend's sockets are on one host, and as a rule on neighbouring ports."""
-        addresses = [other.address] if isinstance(other, _Socket) else self.addresses_of(other)
+        addresses = [other.address] if isinstance(other, _Address) else self.addresses_of(other)
         host, port = host_and_port(socket.address)
         other_host, other_port = host_and_port(addresses[0]) if addresses else (host, port)
         # With only one output, the other inputs are hops, which may be on any port.

@@ -26,7 +26,7 @@ def matches_rid(rid: str, pattern: str) -> bool:
     return matches(rid, pattern) or shown in (rid, repr(rid)[1:-1])
 
 
-class Selection:
+class RequestFilter:
     """An operation overlaps a request if it comes while that runs, or still holds when it starts.
 
     Args:

@@ -11,7 +11,7 @@ from ts_wire.text import counted
 _MOST_STREAMS = 4096
 
 
-class Sequences:
+class EventSequences:
     """Each rank counts its batches up by one, and each subscriber gets its own copy of them."""
 
     def __init__(self) -> None:

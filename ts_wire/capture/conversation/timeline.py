@@ -12,7 +12,7 @@ from ts_wire.capture.conversation.newer import NewerFields
 from ts_wire.capture.conversation.records import Observer, Record
 from ts_wire.capture.conversation.requests import Wishes
 from ts_wire.capture.conversation.rulings import judge_alone
-from ts_wire.capture.conversation.sequences import Sequences
+from ts_wire.capture.conversation.sequences import EventSequences
 from ts_wire.capture.dialects import fields, meanings, shapes
 from ts_wire.capture.dialects.decoding import Catalog
 from ts_wire.capture.dialects.dialect import Check, Dialect, Translator
@@ -65,7 +65,7 @@ class Timeline:
         self._is_built_in = self._catalog.tokenspeed.given_classes is None
         self._detokenize = None if tokenizer is None else detokenizer(tokenizer)
         self._frontends = Frontends(Wishes(engines, observe, self._detokenize))
-        self._findings, self._sequences = Findings(), Sequences()
+        self._findings, self._sequences = Findings(), EventSequences()
         self._newer = NewerFields(self._findings)
         self._count = self._pasted = 0
         self._start: float | None = None

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from ts_wire.capture.conversation.engines import Ending, Engines
-from ts_wire.capture.conversation.exchanges import Exchange
+from ts_wire.capture.conversation.exchanges import ControlExchange
 from ts_wire.capture.display.wording import engines_text, value_text
 from ts_wire.capture.findings import Findings
 from ts_wire.messages.control_families import SHORT_TIMEOUT
@@ -35,7 +35,7 @@ class Weights:
         self.loaded: dict[int | None, Load] = {}
         self._refused: dict[int | None, int] = {}
 
-    def answer(self, engine: int | None, exchange: Exchange, success: bool) -> None:
+    def answer(self, engine: int | None, exchange: ControlExchange, success: bool) -> None:
         if len(self.loaded) + len(self._refused) >= _MOST_ENGINES:
             return
         first, operation = exchange.sends[0], exchange.question.operation

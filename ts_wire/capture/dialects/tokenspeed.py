@@ -225,7 +225,8 @@ def _abort(request: Any) -> Meaning:
     if getattr(request, "abort_all", False) is True:
         return meanings.Cancellation(None)
     rid = getattr(request, "rid", None)
-    return meanings.Cancellation([rid] if isinstance(rid, str) else list_in(request, "rid"))
+    rids = rid if isinstance(rid, list) else [rid]
+    return meanings.Cancellation([each for each in rids if isinstance(each, str)])
 
 
 def _call(call: Any) -> Meaning:
