@@ -123,6 +123,8 @@ def test_a_tokenizer_gives_prompts_and_outputs_as_text(tokenizer):
 def test_a_tokenizer_that_cannot_be_loaded_is_wrong_usage(tokenizer):
     status, out, err = run("inspect", "--tokenizer", ROOT / "README.md", STOCK)
     assert (status, out, "cannot load the tokenizer" in err) == (2, "", True)
+    missing = run("inspect", "--tokenizer", "./nothing", STOCK).err
+    assert missing == "ts-wire: cannot load the tokenizer 'nothing': no such file\n"
 
 
 def test_a_short_pause_is_not_blamed_for_all_of_a_long_wait():

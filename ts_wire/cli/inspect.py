@@ -8,9 +8,10 @@ import argparse
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 
-from ts_wire.capture import Capture, CapturedMessage, Entry, Finding, Timeline
+from ts_wire.capture import Capture, CapturedMessage, CaptureError, Entry, Finding, Timeline
 from ts_wire.capture.conversation.records import Observer
 from ts_wire.capture.dialects.decoding import Catalog
+from ts_wire.capture.display.wording import printable
 from ts_wire.cli import inputs, reports, status, views
 from ts_wire.cli.terminal import FAINT, STRONG, Terminal
 from ts_wire.wire import Wire
@@ -92,12 +93,15 @@ def _inspect(
     observe: Observer | None = view.record if view.wants_records else None
     if files is not None:
         observe = files.observing(observe)
-    timeline = Timeline(
-        engines=arguments.engines,
-        classes=classes,
-        observe=observe,
-        tokenizer=arguments.tokenizer,
-    )
+    try:
+        timeline = Timeline(
+            engines=arguments.engines,
+            classes=classes,
+            observe=observe,
+            tokenizer=arguments.tokenizer,
+        )
+    except CaptureError as error:
+        raise status.UsageError(printable(str(error))) from None
     # On one terminal, the lines themselves show the progress.
     with source.open(with_progress=arguments.stats or not sys.stdout.isatty()) as stream:
         capture = Capture(stream, format=arguments.format, classes=classes)

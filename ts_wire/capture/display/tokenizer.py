@@ -1,12 +1,16 @@
 """Token ids as text, by the `tokenizers` library."""
 
 import os
+import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 from ts_wire.capture.message import CaptureError
 from ts_wire.text import quoted
+
+# No model on the Hub has such a name.
+_PATH = re.compile(r"[./~].*|.*\.json|.*/.*/.*|.*/")
 
 
 def detokenizer(name: str | os.PathLike[str]) -> Callable[[Sequence[int]], str]:
@@ -20,9 +24,12 @@ def detokenizer(name: str | os.PathLike[str]) -> Callable[[Sequence[int]], str]:
     except ImportError:
         raise CaptureError("a tokenizer needs an extra: pip install 'ts_wire[tokenizer]'") from None
     path = Path(name)
+    file = path / "tokenizer.json" if os.path.isdir(path) else path
+    is_local = os.path.exists(path) or _PATH.fullmatch(os.fspath(name)) is not None
+    if is_local and not os.path.exists(file):
+        raise CaptureError(f"cannot load the tokenizer {quoted(str(file))}: no such file")
     try:
-        if path.exists() or path.is_absolute() or path.suffix == ".json":
-            file = path / "tokenizer.json" if path.is_dir() else path
+        if is_local:
             tokenizer = Tokenizer.from_file(os.fspath(file))
         else:
             tokenizer = Tokenizer.from_pretrained(os.fspath(name))
