@@ -215,7 +215,7 @@ def test_text_of_a_line_that_cannot_be_read_is_not_passed_on(redact, tmp_path):
 
 
 def test_finding_that_blanking_changes_is_reported(tmp_path, monkeypatch):
-    monkeypatch.setattr("ts_wire.capture.redaction.values.Values._token", lambda *_: 0)
+    monkeypatch.setattr("ts_wire.capture.redaction.values.ValueRedactor._token", lambda *_: 0)
     payload = batch({"a": "stop"}, output_ids=[[-3]]).encode().hex()
     result = run("redact", payload, tmp_path / "safe.tswire")
     assert "warning: it lacks the finding negative-token at #1" in result.err

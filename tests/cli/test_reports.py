@@ -73,7 +73,7 @@ def test_slow_and_faulty_requests_are_kept_from_many(tmp_path, monkeypatch):
 
 
 def test_selection_and_series_do_not_grow():
-    chosen, series = selection.Selection(10, (3, lambda n: n % 1000)), selection.Series(max)
+    chosen, series = selection.Shortlist(10, (3, lambda n: n % 1000)), selection.Series(max)
     for number in range(20_000):
         chosen.add(number)
         series.add(number, number)

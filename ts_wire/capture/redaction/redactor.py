@@ -10,7 +10,7 @@ from ts_wire.capture.findings import Coverage, Finding, Findings
 from ts_wire.capture.message import CapturedMessage, ConnectionChange
 from ts_wire.capture.redaction.policy import Treatment, public_words
 from ts_wire.capture.redaction.pseudonyms import Pseudonyms
-from ts_wire.capture.redaction.values import Values, blank_bytes
+from ts_wire.capture.redaction.values import ValueRedactor, blank_bytes
 from ts_wire.codec import backends, plan
 from ts_wire.codec.formats import is_pickle
 from ts_wire.codec.limits import DEFAULT_LIMITS
@@ -33,7 +33,7 @@ class Redactor:
 
     def __init__(self, classes: Mapping[str, type[Wire]] | None = None) -> None:
         self._catalog, self._pseudonyms = Catalog(classes), Pseudonyms()
-        self._values = Values(self._pseudonyms, public_words(self._catalog))
+        self._values = ValueRedactor(self._pseudonyms, public_words(self._catalog))
 
     def message(self, message: CapturedMessage) -> CapturedMessage:
         is_known_type = self._catalog.find(message.type_name or "") or message.type_name == "Abort"

@@ -47,7 +47,7 @@ def _only_nans(data: bytes) -> bytes:
     return struct.pack(f"<{count}f", *values).ljust(len(data), b"\0")
 
 
-class Values:
+class ValueRedactor:
     """Redacts the payloads of one capture, in order."""
 
     def __init__(self, pseudonyms: Pseudonyms, public_words: frozenset[str]) -> None:

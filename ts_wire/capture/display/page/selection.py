@@ -17,7 +17,7 @@ _MOST_BUCKETS = 8192
 _ORDINARY_ENDINGS = ("stop", "length")
 
 
-class Selection(Generic[_Record]):
+class Shortlist(Generic[_Record]):
     """Keeps the winners of some contests, and an even sample of all records to set them against."""
 
     def __init__(self, sample_size: int, *contests: tuple[int, _Score[_Record]]) -> None:
@@ -44,8 +44,8 @@ class Selection(Generic[_Record]):
         return iter({number: record for _, number, record in ranked}.values())
 
 
-def of_requests() -> Selection[RequestRecord]:
-    return Selection(
+def of_requests() -> Shortlist[RequestRecord]:
+    return Shortlist(
         2500,
         (1500, lambda request: -request.index if request.is_faulty else None),
         (300, lambda request: request.index if request.is_faulty else None),
@@ -57,8 +57,8 @@ def of_requests() -> Selection[RequestRecord]:
     )
 
 
-def of_calls() -> Selection[CallRecord]:
-    return Selection(
+def of_calls() -> Shortlist[CallRecord]:
+    return Shortlist(
         1500,
         (600, lambda call: -call.index if call.outcome == "refused" else None),
         (600, lambda call: -call.index if call.outcome == "unanswered" else None),
@@ -67,8 +67,8 @@ def of_calls() -> Selection[CallRecord]:
     )
 
 
-def of_states() -> Selection[StateRecord]:
-    return Selection(
+def of_states() -> Shortlist[StateRecord]:
+    return Shortlist(
         3000, (1000, lambda band: 0 if band.last_index is None else None), (1000, _length)
     )
 
