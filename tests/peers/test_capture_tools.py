@@ -10,6 +10,7 @@ import zmq
 import ts_wire
 from tests.capture import builders
 from tests.capture.builders import FLUSHED, analyse, frames_in, listed_frames, rules
+from tests.cli.running import run
 from tests.support import CAPTURES
 
 PAYLOADS = [
@@ -132,3 +133,29 @@ def test_libzmqs_encryption():
 
     entries, findings = analyse(relayed(encrypt, [[FLUSHED]]))
     assert (entries, [each.rule for each in findings]) == ([], ["encrypted"])
+
+
+@pytest.mark.parametrize(
+    ("pattern", "said", "status"),
+    [
+        ("progress_bar.log", "FlushCacheReqOutput (24 bytes)", 0),
+        ("wrapped.log", "missing on this node", 0),
+        ("go_quoted.log", "missing on this node", 0),
+        ("through_utf8.txt", "went through a text decoder", 1),
+        ("coalesced_frames.txt", "24 trailing bytes", 1),
+        ("compressed.pcap.zst", "1 of 2 replies", 1),
+        ("behind_nat.pcap", "   7    0.033", 0),
+        ("swapped_ports.pcap", "addresses are swapped", 1),
+        ("rotated/*.pcap", "#56 engine 0", 1),
+    ],
+)
+def test_inputs_from_the_field(shared, pattern, said, status):
+    result = run("inspect", *(shared / "field_inputs").glob(pattern))
+    assert (said in result.out, result.status) == (True, status), result.out
+
+
+def test_each_of_the_crates_files_is_one_message(shared):
+    paths = list((shared / "public/tokenspeed-wire").glob("*.hex"))
+    assert paths
+    for path in paths:
+        assert frames_in(path) == [list(map(bytes.fromhex, path.read_text().split()))], path.name

@@ -41,11 +41,12 @@ for line in sys.stdin:
 
 
 @contextlib.contextmanager
-def talking(address=None):
+def talking(address=None, prefix=()):
+    program = sys.executable, "-c", TALKER
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     with (
         tempfile.TemporaryDirectory() as directory,
-        process(sys.executable, "-c", TALKER, address or f"ipc://{directory}/NAME", **pipes) as own,
+        process(*prefix, *program, address or f"ipc://{directory}/NAME", **pipes) as own,
         ThreadPoolExecutor(1) as pool,
     ):
 
@@ -120,6 +121,16 @@ def test_large_messages_arrive_whole(address, tmp_path):
         (request, reply), faults = recorder.finish()
     assert (request.message.frames[1], reply.reply_to, faults) == (bytes(2_000_000), 1, [])
     assert (tmp_path / "run").stat().st_mode & 0o777 == 0o600
+
+
+def test_a_process_in_another_network_namespace(tmp_path):
+    # From outside, strace cannot tell that two sockets are one connection: both ends count.
+    alone = ["unshare", "--net"]
+    with talking(prefix=alone) as (pid, ask), Recorder(pid, tmp_path / "run") as recorder:
+        ask()
+        recorder.see("FlushCacheReqOutput")
+        entries, _ = recorder.finish()
+    assert {each.tag for each in entries} == {"FlushCacheReqInput", "FlushCacheReqOutput"}
 
 
 def test_the_process_goes_on_if_the_recorder_is_stopped_or_killed(tmp_path):

@@ -96,7 +96,7 @@ def stopped_by_signal(stop: Callable[[], None]) -> Iterator[None]:
 
     def on_stop(*_: object) -> None:
         stop()
-        signal.setitimer(signal.ITIMER_REAL, _PATIENCE_SECONDS, _PATIENCE_SECONDS)
+        _set_timer(_PATIENCE_SECONDS)
 
     def on_timer(*_: object) -> None:
         for output in _STANDARD_OUTPUTS:
@@ -104,12 +104,19 @@ def stopped_by_signal(stop: Callable[[], None]) -> Iterator[None]:
                 if not select.select([], [output], [], _PATIENCE_SECONDS / 2)[1]:
                     os.dup2(os.open(os.devnull, os.O_WRONLY), output)
 
-    handlers = {signal.SIGINT: on_stop, signal.SIGTERM: on_stop, signal.SIGALRM: on_timer}
+    handlers = {signal.SIGINT: on_stop, signal.SIGTERM: on_stop}
+    if sys.platform != "win32":
+        handlers[signal.SIGALRM] = on_timer
     before = {number: signal.signal(number, handler) for number, handler in handlers.items()}
     try:
         yield
         sys.stdout.flush()
     finally:
-        signal.setitimer(signal.ITIMER_REAL, 0)
+        _set_timer(0)
         for number, handler in before.items():
             signal.signal(number, handler)
+
+
+def _set_timer(interval: float) -> None:
+    if sys.platform != "win32":
+        signal.setitimer(signal.ITIMER_REAL, interval, interval)

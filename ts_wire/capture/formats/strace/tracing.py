@@ -20,7 +20,7 @@ from ts_wire.capture.message import CaptureError
 _ZMQ_THREAD = "ZMQbg/IO/"
 # The rest are not system calls on every processor.
 _CALLS = ",".join(name for name in (*SENDS, *RECEIVES) if name not in ("send", "recv"))
-# Linux's socket buffers grow to 6 MiB by default, and one call moves at most a buffer.
+# One call seldom moves more. A write prints all that it was offered, so more would cost time.
 _LONGEST_STRING = 6 << 20
 _POLL_SECONDS = 0.005
 _INSTALL = (
