@@ -15,14 +15,13 @@ import msgspec
 import zmq
 import zmq.asyncio
 
+from benchmarks.scripted_engine import IDENTITY, connect
 from benchmarks.timing import duration, print_table
-from ts_wire import EngineCoreReadyResponse, FlushCacheReqInput
-from ts_wire.protocol import handshake
+from ts_wire import FlushCacheReqInput
 from ts_wire.testing import SimulatedEngine
 from ts_wire.transport import Addresses, AsyncClient
 
 Call = Callable[[], Awaitable[object]]
-_IDENTITY = handshake.identity_of(0)
 _LOOPBACK = "tcp://127.0.0.1:*"
 
 
@@ -39,13 +38,7 @@ class BareReply(msgspec.Struct, tag="FlushCacheReqOutput", array_like=True):
 
 def answer_flushes(addresses: Addresses, is_gateway: bool) -> None:
     """The engine that both rivals call: as fast as Python allows, so that it hides little."""
-    context = zmq.Context()
-    input, output = context.socket(zmq.DEALER if is_gateway else zmq.PULL), context.socket(zmq.PUSH)
-    input.set(zmq.IDENTITY, _IDENTITY)
-    input.connect(addresses.input)
-    output.connect(addresses.output)
-    if is_gateway:
-        input.send(handshake.declared(EngineCoreReadyResponse()).encode())
+    input, output = connect(addresses, is_gateway)
     encode, decode = msgspec.msgpack.Encoder().encode, msgspec.msgpack.Decoder(BareRequest).decode
     while True:
         decode(input.recv_multipart()[-1])
@@ -73,7 +66,7 @@ async def bare_call(stack: contextlib.AsyncExitStack, is_gateway: bool) -> Call:
     output.bind(_LOOPBACK)
     addresses = Addresses(*(each.get_string(zmq.LAST_ENDPOINT) for each in (input, output)))
     stack.enter_context(engine_process(addresses, is_gateway))
-    envelope = [_IDENTITY, b"\x02"] if is_gateway else []
+    envelope = [IDENTITY, b"\x02"] if is_gateway else []
     if is_gateway:
         await input.recv_multipart()
     encode, decode = msgspec.msgpack.Encoder().encode, msgspec.msgpack.Decoder(BareReply).decode

@@ -16,6 +16,7 @@ from ts_wire.protocol import handshake
 from ts_wire.protocol.rows import full_batch, slim_batch
 from ts_wire.protocol.salvage import first_two
 from ts_wire.transport import Addresses
+from ts_wire.transport.sockets import Socket
 
 IDENTITY = handshake.identity_of(0)
 VOCABULARY = 150_000
@@ -69,7 +70,8 @@ def scripted_engine(addresses: Addresses, is_gateway: bool) -> Iterator[Scripted
         process.join()
 
 
-def _serve(addresses: Addresses, is_gateway: bool, pipe: Connection, steps_read: c_int) -> None:
+def connect(addresses: Addresses, is_gateway: bool) -> tuple[Socket, Socket]:
+    """Return an engine's input and output socket."""
     context = zmq.Context()
     input, output = context.socket(zmq.DEALER if is_gateway else zmq.PULL), context.socket(zmq.PUSH)
     input.set(zmq.IDENTITY, IDENTITY)
@@ -77,6 +79,11 @@ def _serve(addresses: Addresses, is_gateway: bool, pipe: Connection, steps_read:
     output.connect(addresses.output)
     if is_gateway:
         input.send(handshake.declared(EngineCoreReadyResponse(max_model_len=1 << 15)).encode())
+    return input, output
+
+
+def _serve(addresses: Addresses, is_gateway: bool, pipe: Connection, steps_read: c_int) -> None:
+    input, output = connect(addresses, is_gateway)
     chance, join = random.Random(0), slim_batch if is_gateway else full_batch
     while True:
         script = pipe.recv()

@@ -55,7 +55,8 @@ class Fleet(RuleBasedStateMachine):
         is_broadcast = isinstance(request, w.ControlRequest) and not self.is_gateway
         for rank in self.ranks if is_broadcast else [engine]:
             inbox = self.inboxes.get(rank, [])
-            if isinstance(request, w.ControlRequest):
+            # A fence may repeat a query that could still be answered, and allows for that.
+            if isinstance(request, SLOW):
                 assert type(request) not in map(type, inbox), "two of a type are in flight"
             if not isinstance(request, (w.Abort, w.AbortReq)):
                 inbox.append(request)

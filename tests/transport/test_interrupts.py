@@ -42,7 +42,8 @@ class Tripwire:
         # Python itself swallows what a finaliser raises.
         if any(each.f_code.co_name == "__del__" for each in callers(frame)):
             return None
-        frame.f_trace_opcodes = True
+        # From Python 3.13 on, the flag counts only on a frame that is traced already.
+        frame.f_trace, frame.f_trace_opcodes = self._on_step, True
         return self._on_step
 
     def _on_step(self, frame, event, argument):

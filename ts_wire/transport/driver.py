@@ -47,6 +47,8 @@ class Driver:
         self._bell, self._ear = socket.socketpair()
         self._bell.setblocking(False)
         self._is_asleep = False
+        self._has_ended = threading.Lock()
+        self._has_ended.acquire()
         self._thread = threading.Thread(target=self._run, name="ts-wire", daemon=True)
         _running.add(self)
         self._thread.start()
@@ -87,6 +89,9 @@ class Driver:
         if not self.is_forked:
             self.post(lambda now: self._stop(reason))
             if threading.get_ident() != self._thread.ident:
+                # After one interrupted join, Python takes the thread for ended.
+                while self in _running:
+                    self._has_ended.acquire(timeout=LIVENESS_SECONDS)
                 self._thread.join()
 
     def _ring(self) -> None:
@@ -110,10 +115,15 @@ class Driver:
                     self.inbox.popleft()(monotonic())
             finally:
                 wake_all(self.session.changed)
+                self._release()
+
+    def _release(self) -> None:
+        try:
+            with self._bell, self._ear:
                 self.link.close()
-                self._bell.close()
-                self._ear.close()
-                _running.discard(self)
+        finally:
+            _running.discard(self)
+            self._has_ended.release()
 
     def _serve(self) -> None:
         link, session, inbox, unread = self.link, self.session, self.inbox, self.link.unread
