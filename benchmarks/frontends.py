@@ -1,6 +1,6 @@
 """The rivals of the end-to-end benchmarks: our clients, and what pyzmq and msgspec alone give.
 
-Each can `submit` a prompt, and `read` all that it has submitted, one task or thread for each. The
+Each can `build` and `submit` a job, and `read` all its jobs, with a task or thread for each. The
 last of these readers gets `on_step`, to call after each of its rows.
 """
 
@@ -49,11 +49,13 @@ class Bare:
         if self._is_gateway:
             self._input.recv_multipart()
 
-    def submit(self, rid: str, prompt: list[int]) -> None:
+    def build(self, rid: str, prompt: list[int]) -> Any:
         sampling = _Sampling(max_new_tokens=1000, temperature=0.7)
-        request = _Request(rid=rid, input_ids=prompt, sampling_params=sampling, stream=True)
+        return _Request(rid=rid, input_ids=prompt, sampling_params=sampling, stream=True)
+
+    def submit(self, request: Any) -> None:
         self._input.send_multipart([*self._envelope, self._encode(request)])
-        self._rids.append(rid)
+        self._rids.append(request.rid)
 
     async def read(self, start: Callback, on_step: Callback) -> int:
         rids, self._rids = self._rids, []
@@ -122,9 +124,11 @@ class Ours:
         if (waiting := self._client.wait_ready()) is not None:
             await waiting
 
-    def submit(self, rid: str, prompt: list[int]) -> None:
+    def build(self, rid: str, prompt: list[int]) -> Any:
         sampling = w.SamplingParams(max_new_tokens=1000, temperature=0.7)
-        job = InferenceJobBuilder(prompt).with_state(sampling, rid=rid).build()
+        return InferenceJobBuilder(prompt).with_state(sampling, rid=rid).build()
+
+    def submit(self, job: Any) -> None:
         self._streams.append(self._client.submit(job))
 
     async def read(self, start: Callback, on_step: Callback) -> int:

@@ -12,6 +12,7 @@ import contextlib
 import random
 import statistics
 import time
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import TypeAlias
 
@@ -30,21 +31,23 @@ _PROMPT_TOKENS = 512
 class Workload:
     script: Script
     times_submitting: bool = False
+    times_building: bool = True
     is_gateway: bool = True
     is_threaded: bool = False
     uses_uvloop: bool = False
 
 
-_TOKENS = Workload(Script(jobs=256, steps=50))
+_TOKENS = Workload(Script(jobs=256, steps=40))
 _JOBS = Workload(Script(jobs=256, steps=1, pause=0), times_submitting=True)
 WORKLOADS = {
     "A token: AsyncClient, 256 streams": _TOKENS,
     "A token: uvloop": replace(_TOKENS, uses_uvloop=True),
     "A token: the internal link": replace(_TOKENS, is_gateway=False),
     "A token: log probabilities": Workload(replace(_TOKENS.script, with_logprobs=True)),
-    "A token: 4,096 streams": Workload(Script(jobs=4096, steps=20)),
+    "A token: 4,096 streams": Workload(Script(jobs=4096, steps=10)),
     "A token: Client, a thread for each stream": replace(_TOKENS, is_threaded=True),
     "A job of 512 ids: AsyncClient": _JOBS,
+    "A job of 512 ids: built beforehand": replace(_JOBS, times_building=False),
     "A job of 512 ids: Client": replace(_JOBS, is_threaded=True),
     "A job of 512 ids: the internal link": replace(_JOBS, is_gateway=False),
 }
@@ -55,10 +58,13 @@ async def one_round(frontend: Frontend, engine: ScriptedEngine, workload: Worklo
     script, rids = workload.script, new_rids(workload.script.jobs)
     length = _PROMPT_TOKENS if workload.times_submitting else 8
     prompts = [random.choices(range(VOCABULARY), k=length) for _ in rids]
+    jobs: Iterable[object] = map(frontend.build, rids, prompts)
+    if not workload.times_building:
+        jobs = list(jobs)
     engine.expect(script)
     started = time.process_time()
-    for rid, prompt in zip(rids, prompts, strict=True):
-        frontend.submit(rid, prompt)
+    for job in jobs:
+        frontend.submit(job)
     engine.wait_for_jobs()
     submitting = time.process_time() - started
 
@@ -100,7 +106,7 @@ def main() -> None:
     rows = []
     for name, workload in WORKLOADS.items():
         if all(word in name for word in arguments.words):
-            rounds = 1 if arguments.quick else 41 if workload.times_submitting else 9
+            rounds = 1 if arguments.quick else 21 if workload.times_submitting else 9
             run = uvloop.run if workload.uses_uvloop else asyncio.run
             rows.append([name, *run(race(workload, rounds))])
     print_table("CPU time", ["Workload", "pyzmq and msgspec", "ts_wire", "Ratio"], rows)
