@@ -33,6 +33,13 @@ BUGS = [
         "likely(end - at >= 7)",
     ),
     Bug(
+        "a vector kernel that takes ids of 32 bits",
+        "kernels",
+        "ts_wire/codec/native/id_kernels_x86.h",
+        " | (longest & bits.next_high)",
+        "",
+    ),
+    Bug(
         "a dropped type check",
         "backends",
         "ts_wire/codec/native/flat.pxi",

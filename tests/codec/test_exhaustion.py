@@ -198,7 +198,7 @@ class WithoutSlots(w.Wire):
     ],
     ids=["list", "tuple", "dict", "struct", "struct without slots"],
 )
-def test_no_python_code_finds_a_container_until_it_is_whole(backend, kind, value):
+def test_no_other_code_finds_a_container_until_it_is_whole(backend, kind, value):
     if backend != "native":
         pytest.skip("the reference's containers are ordinary Python objects at every moment")
     # The test's own copies of the mark must not be found.
@@ -245,6 +245,8 @@ def run():
         data = b"\\x91\\xc5" + len(data).to_bytes(2, "big") + data
     attempt(data, Envelope)
 
+# Python 3.14 cannot compile an annotation on so small a stack.
+Tree(None).encode()
 threading.stack_size(int(sys.argv[1]) << 10)
 thread = threading.Thread(target=run)
 thread.start()

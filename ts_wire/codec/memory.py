@@ -43,7 +43,7 @@ _INVALID = 0xC1
 _ONE_BYTE_RUN = re.compile(rb"[\x00-\xa0\xc0\xc2\xc3\xe0-\xff]{64,}")
 _LONGEST_RUN = 1 << 16
 _MOST_VALUES_OF_ONE_BYTE = 30
-_BYTES_BETWEEN_TRIES = 512
+_BYTES_BETWEEN_TRIES = 128
 
 
 def exceeds_memory(data: memoryview, start: int, limits: Limits) -> bool:

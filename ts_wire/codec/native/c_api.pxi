@@ -112,6 +112,7 @@ cdef extern from "stores.h":
         TAKES_NIL, TAKES_BOOL, TAKES_INT, TAKES_FLOAT, TAKES_STR, TAKES_BYTES
     uint8_t* store_wide(uint8_t*, uint8_t, uint64_t)
     uint8_t* store_short_str(uint8_t*, const uint8_t*, Py_ssize_t)
+    uint8_t* store_tiny_row(uint8_t*, PyObject*, PyObject**, bint)
     uint8_t* store_ascii(uint8_t*, PyObject*)
     uint8_t* store_plain(uint8_t*, int, PyObject*)
 

@@ -70,7 +70,7 @@ ALWAYS_INLINE PyObject *natural_object(uint64_t value) {
     return Py_TYPE(entry) == NULL ? fill_int_table_entry(entry) : Py_NewRef(entry);
 }
 
-static inline void prefetch_int(uint64_t value) { prefetch(&int_table[value % INT_TABLE_SIZE]); }
+static inline void prefetch_int(uint64_t value) { prefetch_to_l2(&int_table[value % INT_TABLE_SIZE]); }
 
 /* For any object: its value if its address says that it is a shared int, else -1. No branch. */
 ALWAYS_INLINE int64_t shared_value(PyObject *object) {
@@ -90,7 +90,9 @@ static inline int64_t shared_value(PyObject *object) { return -1; }
 
 /* For any object: its value if it is an exact int from 0 to 2**30 - 1, else something negative. */
 ALWAYS_INLINE int64_t natural_of(PyObject *object) {
-    int64_t value = shared_value(object);
-    if (value >= 0) return value;
+#if USES_INTERNALS
+    uintptr_t place = ((uintptr_t)object - (uintptr_t)int_table) / sizeof(PyLongObject);
+    if (place < INT_TABLE_SIZE) return (int64_t)place;
+#endif
     return Py_IS_TYPE(object, &PyLong_Type) ? small_natural(object) : -1;
 }

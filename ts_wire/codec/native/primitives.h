@@ -8,12 +8,15 @@
 #include <stdlib.h>
 #define swap_bytes _byteswap_uint64
 #define prefetch(address) ((void)(address))
+#define prefetch_to_l2 prefetch
 #define ALWAYS_INLINE static __forceinline
 #define NEVER_INLINE static __declspec(noinline)
 #else
 #define swap_bytes __builtin_bswap64
 /* Without the empty asm, GCC drops a loop that only prefetches. */
 #define prefetch(address) do { __builtin_prefetch(address); __asm__ volatile(""); } while (0)
+/* More of these can be under way at once. */
+#define prefetch_to_l2(address) do { __builtin_prefetch(address, 0, 2); __asm__ volatile(""); } while (0)
 #define ALWAYS_INLINE static inline __attribute__((always_inline))
 #define NEVER_INLINE static __attribute__((noinline))
 #endif

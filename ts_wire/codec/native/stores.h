@@ -51,3 +51,22 @@ ALWAYS_INLINE uint8_t *store_plain(uint8_t *at, int takes, PyObject *value) {
     }
     return NULL;
 }
+
+/* Writes an exact list of one item or none, or returns NULL. Such rows come mixed, as some requests
+ * want log probabilities and others do not. So an empty one's item is `stand_in`, which is stored
+ * and then left out, and no branch depends on the size. */
+ALWAYS_INLINE uint8_t *store_tiny_row(uint8_t *at, PyObject *row, PyObject **stand_in, int of_ints) {
+    uintptr_t has_item = -(uintptr_t)Py_SIZE(row);
+    PyObject *item = *(PyObject **)(((uintptr_t)list_items(row) & has_item) | ((uintptr_t)stand_in & ~has_item));
+    uint8_t *after;
+    at[0] = 0x90 | (uint8_t)Py_SIZE(row);
+    if (of_ints) {
+        int64_t value = natural_of(item);
+        if (value < 0) return NULL;
+        after = store_natural(at + 1, value);
+    } else {
+        if (!Py_IS_TYPE(item, &PyFloat_Type)) return NULL;
+        after = store_wide(at + 1, 0xCB, bits_of_double(PyFloat_AS_DOUBLE(item)));
+    }
+    return at + 1 + ((uintptr_t)(after - at - 1) & has_item);
+}

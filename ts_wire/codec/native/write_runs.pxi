@@ -4,6 +4,8 @@
 cdef enum:
     FEWEST_BATCHED_IDS = 16
 
+cdef object zero_int = 0, zero_float = 0.0
+
 
 cdef Py_ssize_t write_run(Writer* w, Op* op, PyObject** items, Py_ssize_t count) except -1:
     if op.run == INT_RUN:
@@ -92,10 +94,13 @@ cdef inline Py_ssize_t write_rows(Writer* w, int run, PyObject** rows, Py_ssize_
     cdef uint8_t* end = w.end
     cdef uint8_t* row_end
     cdef PyObject* row
+    cdef PyObject* stand_in = <PyObject*>zero_float
     cdef Py_ssize_t index = 0, size, written
     cdef Py_ssize_t values_left = w.walk.bounds.max_values - w.walk.values
     if w.walk.depth >= w.walk.bounds.max_depth:
         return 0
+    if run == INT_RUN:
+        stand_in = <PyObject*>zero_int
     while index < count and likely(type_of(rows[index]) == &PyList_Type):
         # A row's items lie apart from the row, so the two are fetched in stages.
         if likely(index + LOOK_AHEAD < count):
@@ -107,13 +112,18 @@ cdef inline Py_ssize_t write_rows(Writer* w, int run, PyObject** rows, Py_ssize_
         size = size_of(row)
         if unlikely(size > values_left or end - at < 9 * size + SLACK):
             break
-        row_end = store_count(at, size, False)
-        if run == INT_RUN:
-            written = store_ints(&row_end, list_items(row), size)
+        if size <= 1:
+            row_end = store_tiny_row(at, row, &stand_in, run == INT_RUN)
+            if unlikely(row_end == NULL):
+                break
         else:
-            written = store_floats(&row_end, list_items(row), size)
-        if unlikely(written < size):
-            break
+            row_end = store_count(at, size, False)
+            if run == INT_RUN:
+                written = store_ints(&row_end, list_items(row), size)
+            else:
+                written = store_floats(&row_end, list_items(row), size)
+            if unlikely(written < size):
+                break
         at = row_end
         values_left -= size
         index += 1
