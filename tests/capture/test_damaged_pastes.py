@@ -64,6 +64,11 @@ def test_a_wrapped_message_is_joined_or_called_wrapped(spelling, wrap, margin):
     assert outcomes.count(joined) > len(outcomes) / 2
 
 
+def test_a_last_line_that_is_full_of_escapes():
+    data = ts_wire.PickleWrapper(data=bytes(range(128, 250))).encode()
+    assert frames_in("\n".join(hard(repr(data), 290)).encode()) == [[data]]
+
+
 def test_lines_that_do_not_join_blame_the_paste():
     first, _, last = hard(repr(REFUSAL), 45)
     entries, findings = analyse(f"{first}\n{last}".encode())

@@ -34,7 +34,7 @@ _LIST = _Kind(re.compile(f"{_NUMBERS}+"), re.compile(rf"{_NUMBERS}*[\]}}].*"))
 _RUN = _Kind(_DIGITS, re.compile(r"[\w+/=-]+(?:[\s\"',].*)?"))
 _LITERALS = {
     quote: _Kind(
-        re.compile(rf"(?:[^{quote}\\]|\\.?)*"),
+        re.compile(rf"(?:[^{quote}\\]|\\.)*\\?"),
         re.compile(rf"(?:[^{quote}\\]|\\.)*{quote}(?!\w).*"),
     )
     for quote in "'\""
