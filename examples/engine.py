@@ -41,12 +41,10 @@ def step(running: Sequence[Generation]) -> None:
 
 
 def join_group(request: w.InitWeightsUpdateGroupReqInput) -> None:
+    size, patience = request.world_size, timedelta(seconds=60)
+    store = dist.TCPStore(request.master_address, request.master_port, size, timeout=patience)
     dist.init_process_group(
-        request.backend,
-        f"tcp://{request.master_address}:{request.master_port}",
-        timeout=timedelta(seconds=60),
-        world_size=request.world_size,
-        rank=request.rank_offset,
+        request.backend, store=store, world_size=size, rank=request.rank_offset, timeout=patience
     )
 
 

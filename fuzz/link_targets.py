@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from typing import Any
 
 import ts_wire
-from fuzz.codec_targets import SEPARATOR, exact_buffer, seed_messages
+from fuzz.codec_targets import SEPARATOR, seed_messages
+from fuzz.differential import exact_buffer
 from ts_wire.protocol import submissions
 from ts_wire.protocol.gateway import GatewaySession
 from ts_wire.protocol.internal import InternalSession

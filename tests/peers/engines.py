@@ -21,6 +21,7 @@ ENVIRONMENT = os.environ | {
     "HF_HUB_OFFLINE": "1",
     "GLOO_SOCKET_IFNAME": "lo",
     "OMP_NUM_THREADS": "1",
+    "PYTHONPATH": str(ROOT),
 }
 STARTUP_SECONDS = 600
 MAX_MODEL_LEN = 4096
@@ -106,6 +107,14 @@ def vllm(*flags):
     """Run `vllm serve` of the model `smol`."""
     port = free_port(_PORTS_NEEDED)
     with _running(command("run_vllm.py", "--port", port, *flags), port) as engine:
+        yield engine
+
+
+@contextlib.contextmanager
+def example(*flags):
+    """Run `examples/engine.py`, and wait for its model."""
+    with _running([PYTHON, ROOT / "examples/engine.py", *flags], None) as engine:
+        engine.expect("the model is loaded")
         yield engine
 
 

@@ -81,7 +81,7 @@ def run(arguments: argparse.Namespace) -> int:
 
 def _engine(arguments: argparse.Namespace) -> tuple[SimulatedEngine, str]:
     names = ("ranks", "vocab_size", "max_model_len", "step_seconds", "revision")
-    options = {name: getattr(arguments, name) for name in names} | {"start": False}
+    options: dict[str, Any] = {name: getattr(arguments, name) for name in names} | {"start": False}
     handshake = link_options.handshake_of(arguments)
     if handshake is not None:
         first = arguments.first_index
