@@ -45,7 +45,7 @@ def make_group(client: Client) -> None:
         request = w.InitWeightsUpdateGroupReqInput(
             master_address=HOST, master_port=port, rank_offset=rank, world_size=size, backend="gloo"
         )
-        joins.append(client.submit(request, engines=[worker]))
+        joins.append(client.submit(request, engines=[str(worker)]))
     store = dist.TCPStore(HOST, port, size, True, PATIENCE, master_listen_fd=listener.detach())
     dist.init_process_group("gloo", store=store, world_size=size, rank=0, timeout=PATIENCE)
     for join in joins:

@@ -1,10 +1,12 @@
-"""Pins the public names. After adding one, run: python -m tests.test_public_api"""
+"""Pins the public names. After adding one, run: python -m tests.regenerate"""
 
 import argparse
 import dataclasses
 import enum
 import importlib
 import inspect
+import re
+from collections import Counter
 
 from tests.support import ROOT
 from ts_wire import Wire
@@ -18,7 +20,8 @@ PROTOCOLS |= {"__array__", "__dlpack__"}
 MADE_BY_US = {
     *("AsyncClient", "Client", "EngineEndpoint", "SimulatedEngine", "ExecutionHandle"),
     *("TokenStream", "Operation", "ReadyJobBuilder", "InferenceJob", "Entry", "Finding", "Schema"),
-    "Generation",
+    *("Generation", "EngineChange", "EngineStatus", "CallRecord", "RequestRecord", "StateRecord"),
+    *("EngineCheck", "CheckReport", "Verdict", "Breach"),
 }
 # A schema's model is internal: its file is the stable form.
 SCHEMA_MODEL = {"enums", "find", "messages", "request_types", "unions"}
@@ -93,5 +96,7 @@ def test_the_public_names_are_the_pinned_ones():
     assert list(public_lines()) == PINNED.read_text().splitlines()
 
 
-if __name__ == "__main__":
-    PINNED.write_text("".join(f"{line}\n" for line in public_lines()))
+def test_only_released_classes_share_a_name():
+    sources = "".join(path.read_text("utf-8") for path in (ROOT / "ts_wire").rglob("*.py"))
+    names = Counter(re.findall(r"^class (\w+)", sources, re.M))
+    assert {name: count for name, count in names.items() if count > 1} == {"Finding": 2}

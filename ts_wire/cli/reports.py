@@ -19,7 +19,7 @@ from ts_wire.cli.status import UsageError
 from ts_wire.wire import Wire
 
 
-class _Writer(Protocol):
+class _Report(Protocol):
     def entry(self, entry: Entry) -> None: ...
 
     def record(self, record: Record) -> None: ...
@@ -30,7 +30,7 @@ class _Writer(Protocol):
 class Reports:
     """Lets the files' writers see all that a timeline gives."""
 
-    def __init__(self, writers: Sequence[_Writer]) -> None:
+    def __init__(self, writers: Sequence[_Report]) -> None:
         self._writers = writers
 
     def passing(self, entries: Iterable[Entry]) -> Iterator[Entry]:
@@ -71,7 +71,7 @@ def opened(
     """Yield the reports, if any were asked for. An exception leaves their files untouched."""
     if arguments.html is not None and arguments.html == arguments.trace:
         raise UsageError("--html and --trace need a file each")
-    writers: list[_Writer] = []
+    writers: list[_Report] = []
     with contextlib.ExitStack() as stack:
 
         def text_file(path: str) -> TextIO:

@@ -18,7 +18,7 @@ from ts_wire.protocol.serving import Intake
 from ts_wire.protocol.submissions import integer, seconds
 from ts_wire.rules.states import REVISION_1, REVISIONS
 from ts_wire.testing.process import Journal, Mishap, Process, Target
-from ts_wire.testing.rank import MOST_RUNNING, Settings
+from ts_wire.testing.rank import MOST_RUNNING, RankSettings
 from ts_wire.text import quoted
 from ts_wire.transport.endpoint import EngineEndpoint
 
@@ -33,7 +33,7 @@ class SimulatedEngine:
     """
 
     def __init__(
-        self, endpoints: Mapping[range, EngineEndpoint], settings: Settings, start: bool
+        self, endpoints: Mapping[range, EngineEndpoint], settings: RankSettings, start: bool
     ) -> None:
         self._journal = Journal()
         self._changed = self._journal.changed
@@ -206,11 +206,11 @@ def _delay(given: float) -> float:
 
 def _settings(
     revision: str, ranks: int, vocab_size: int, max_model_len: int, step_seconds: float
-) -> Settings:
+) -> RankSettings:
     integer("ranks", ranks, 1, MOST_ENGINES)
     if not isinstance(revision, str) or revision not in REVISIONS:
         raise MisuseError(f"revision is {' or '.join(REVISIONS)}, not {quoted(revision)}")
-    return Settings(
+    return RankSettings(
         REVISIONS[revision],
         integer("vocab_size", vocab_size, 1, 1 << 31),
         integer("max_model_len", max_model_len, 2, 1 << 31),
@@ -218,7 +218,7 @@ def _settings(
     )
 
 
-def _registration(settings: Settings, rank: int, ranks: int) -> EngineCoreReadyResponse:
+def _registration(settings: RankSettings, rank: int, ranks: int) -> EngineCoreReadyResponse:
     registration = EngineCoreReadyResponse(
         max_model_len=settings.max_model_len,
         num_gpu_blocks=1024,

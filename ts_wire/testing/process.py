@@ -14,7 +14,7 @@ from ts_wire.messages.control_families import ControlOutput, ControlRequest
 from ts_wire.messages.generate import TokenizedGenerateReqInput
 from ts_wire.protocol.methods import is_named
 from ts_wire.protocol.serving import FrontendLost, Incoming, Operation
-from ts_wire.testing.rank import Rank, Settings
+from ts_wire.testing.rank import Rank, RankSettings
 from ts_wire.transport.endpoint import EngineEndpoint
 from ts_wire.transport.server import REQUESTS_BETWEEN_STEPS, hand_over
 
@@ -69,7 +69,11 @@ class _LateOperation:
 
 class Process:
     def __init__(
-        self, endpoint: EngineEndpoint, indexes: Sequence[int], settings: Settings, journal: Journal
+        self,
+        endpoint: EngineEndpoint,
+        indexes: Sequence[int],
+        settings: RankSettings,
+        journal: Journal,
     ) -> None:
         self.ranks = {index: Rank(index, settings, endpoint) for index in indexes}
         self.mishaps: dict[int, list[Mishap]] = {index: [] for index in indexes}

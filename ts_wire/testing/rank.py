@@ -20,7 +20,7 @@ _SPECIAL_TOKENS = 4
 
 
 @dataclass(frozen=True, slots=True)
-class Settings:
+class RankSettings:
     revision: states.Revision
     vocab_size: int
     max_model_len: int
@@ -28,7 +28,7 @@ class Settings:
 
 
 class Rank:
-    def __init__(self, index: int, settings: Settings, endpoint: EngineEndpoint) -> None:
+    def __init__(self, index: int, settings: RankSettings, endpoint: EngineEndpoint) -> None:
         self.index, self._vocab_size = index, settings.vocab_size
         operations = {each.cls for each in ControlRequest.__wire__.variants.values()}
         supported = operations - settings.revision.unsupported - set(OWN_OPERATIONS)

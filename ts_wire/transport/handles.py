@@ -77,7 +77,7 @@ class ExecutionHandle(Generic[AnyReply_co]):
         return self._call.result
 
 
-class _Reader:
+class _RowReader:
     """Reads one stream's rows.
 
     As an iterator it yields the queue of rows, each time that there is one in it. The row itself is
@@ -93,10 +93,10 @@ class _Reader:
     def rows(self) -> Iterator[OutputRow]:
         return map(deque.popleft, self)
 
-    def __iter__(self) -> "_Reader":
+    def __iter__(self) -> "_RowReader":
         return self
 
-    def __aiter__(self) -> "_Reader":
+    def __aiter__(self) -> "_RowReader":
         return self
 
     def __next__(self) -> deque[OutputRow]:
@@ -143,7 +143,7 @@ class _Reader:
         return row
 
 
-class _Loop(_Reader):
+class _Loop(_RowReader):
     """One loop over a stream. A `break` drops it, even if the stream itself is still held."""
 
     __slots__ = ("_handle",)
@@ -189,11 +189,11 @@ class TokenStream:
 
         @property
         def __next__(self) -> Callable[[], OutputRow]:
-            # A property, so that what `next` calls is written in C. See `_Reader`.
-            return _Reader(self._owner, self._stream).rows().__next__
+            # A property, so that what `next` calls is written in C. See `_RowReader`.
+            return _RowReader(self._owner, self._stream).rows().__next__
 
     async def __anext__(self) -> OutputRow:
-        return await anext(_Reader(self._owner, self._stream))
+        return await anext(_RowReader(self._owner, self._stream))
 
     def __iter__(self) -> Iterator[OutputRow]:
         return _Loop(self).rows()

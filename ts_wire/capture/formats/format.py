@@ -67,7 +67,7 @@ class Source(NamedTuple):
         return text_lines(self.stream)
 
 
-class Format(NamedTuple):
+class InputFormat(NamedTuple):
     """A form of input. One that `is_binary` needs only the first 16 bytes to be `CERTAIN`."""
 
     name: str

@@ -9,7 +9,7 @@ from typing import Any, get_args
 
 from ts_wire.capture.dialects.decoding import Catalog
 from ts_wire.capture.display import notation
-from ts_wire.capture.formats.format import Fit, Format, Sample, Source
+from ts_wire.capture.formats.format import Fit, InputFormat, Sample, Source
 from ts_wire.capture.formats.limits import Extent
 from ts_wire.capture.message import CapturedMessage, CaptureError, Sender, Socket
 from ts_wire.errors import WireError
@@ -96,7 +96,7 @@ def _read(source: Source) -> Iterator[CapturedMessage]:
             coverage.findings.fault("unreadable", f"line {number}: {error}")
 
 
-JSON_LINES = Format("jsonl", _fit, _read)
+JSON_LINES = InputFormat("jsonl", _fit, _read)
 
 
 def context_of(data: dict[str, Any], frames: list[bytes], prefix: str = "") -> CapturedMessage:

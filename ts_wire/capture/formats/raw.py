@@ -15,7 +15,7 @@ from ts_wire.capture.dialects.recognition import TYPE_BYTES
 from ts_wire.capture.findings import Coverage
 from ts_wire.capture.formats import limits
 from ts_wire.capture.formats.binary import read_some
-from ts_wire.capture.formats.format import Fit, Format, Sample, Source
+from ts_wire.capture.formats.format import Fit, InputFormat, Sample, Source
 from ts_wire.capture.formats.text import mangled
 from ts_wire.capture.message import CapturedMessage
 from ts_wire.codec.formats import is_pickle
@@ -58,7 +58,7 @@ def _read(source: Source) -> Iterator[CapturedMessage]:
     return read_raw(iter(lambda: read_some(source.stream), b""), source.coverage)
 
 
-RAW = Format("raw", _fit, _read, is_binary=True)
+RAW = InputFormat("raw", _fit, _read, is_binary=True)
 
 
 def read_raw(chunks: Iterable[bytes], coverage: Coverage) -> Iterator[CapturedMessage]:

@@ -9,7 +9,7 @@ from ts_wire.capture.dialects.decoding import Catalog
 from ts_wire.capture.findings import Coverage, Finding
 from ts_wire.capture.formats import binary
 from ts_wire.capture.formats.compression import expanded
-from ts_wire.capture.formats.format import Fit, Format, Sample, Source
+from ts_wire.capture.formats.format import Fit, InputFormat, Sample, Source
 from ts_wire.capture.formats.json_lines import JSON_LINES
 from ts_wire.capture.formats.limits import PastLimitError
 from ts_wire.capture.formats.pcap import PCAP
@@ -94,7 +94,7 @@ class Capture:
             format = max(_FORMATS.values(), key=lambda each: each.fit(sample))
         return self._read_as(format, binary.rewound(head, stream))
 
-    def _read_as(self, format: Format, stream: BinaryIO) -> Iterator[CapturedMessage]:
+    def _read_as(self, format: InputFormat, stream: BinaryIO) -> Iterator[CapturedMessage]:
         source = Source(stream, self._coverage, Catalog(self._classes), self._read_bytes)
         return format.read(source)
 
@@ -105,7 +105,7 @@ class Capture:
         return self._read_as(format, io.BytesIO(data))
 
 
-def _proven_format(head: bytes) -> Format | None:
+def _proven_format(head: bytes) -> InputFormat | None:
     sample = Sample(head, is_whole=False)
     binary_formats = (each for each in _FORMATS.values() if each.is_binary)
     return next((each for each in binary_formats if each.fit(sample) is Fit.CERTAIN), None)

@@ -33,7 +33,7 @@ from ts_wire.text import counted, quoted
 from ts_wire.transport.http import errands
 from ts_wire.transport.http.calls import HttpCall
 from ts_wire.transport.http.exchange import Exchanger, base_url
-from ts_wire.transport.http.fleet import Errand, Fleet
+from ts_wire.transport.http.fleet import Errand, HttpFleet
 from ts_wire.transport.http.secret import Secret
 
 _Work: TypeAlias = Callable[[], Coroutine[Any, Any, None]]
@@ -59,7 +59,7 @@ class HttpCarrier:
             raise MisuseError(f"a selector looks like 'role=policy', not {quoted(selector)}")
         needs_tls = any(url.lower().startswith("https") for url in bases)
         self._exchanger = Exchanger(secret, needs_tls=needs_tls)
-        self._fleet, self._errands = Fleet(bases, selector, self._exchanger), errands.Errands()
+        self._fleet, self._errands = HttpFleet(bases, selector, self._exchanger), errands.Errands()
         self._max_pending, self._process = max_pending, os.getpid()
         self._home_thread = None if home is None else threading.get_ident()
         self._tasks: dict[HttpCall, asyncio.Task[None] | None] = {}

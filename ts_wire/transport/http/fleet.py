@@ -102,7 +102,7 @@ Progress: TypeAlias = list[list[Visit]]
 
 
 @final
-class Fleet:
+class HttpFleet:
     def __init__(self, urls: Sequence[str], selector: str | None, exchanger: Exchanger) -> None:
         self._urls, self._selector, self._exchanger = urls, selector, exchanger
         self._engines: set[str] = set()

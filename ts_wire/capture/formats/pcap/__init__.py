@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from ts_wire.capture.formats.format import Fit, Format, Sample, Source
+from ts_wire.capture.formats.format import Fit, InputFormat, Sample, Source
 from ts_wire.capture.message import CapturedMessage
 
 _MAGICS = tuple(
@@ -23,4 +23,4 @@ def _read(source: Source) -> Iterator[CapturedMessage]:
     return read_pcap(source.stream, source.coverage)
 
 
-PCAP = Format("pcap", _fit, _read, is_binary=True)
+PCAP = InputFormat("pcap", _fit, _read, is_binary=True)

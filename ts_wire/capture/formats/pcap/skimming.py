@@ -8,7 +8,7 @@ from ts_wire.capture.message import CapturedMessage
 from ts_wire.codec import backends
 
 
-class _Sorter(Protocol):
+class _Idling(Protocol):
     is_idle: bool
 
 
@@ -19,7 +19,7 @@ class Skimmer:
         messages: Those of the packets taken. They come before any later packet's.
     """
 
-    def __init__(self, flows: Mapping[Any, Any], sorter: _Sorter) -> None:
+    def __init__(self, flows: Mapping[Any, Any], sorter: _Idling) -> None:
         from ts_wire.capture.formats.pcap.plain_packets import PlainPackets
 
         self.messages: list[CapturedMessage] = []
@@ -36,7 +36,7 @@ class Skimmer:
         return self._native.in_pcapng(data, at, interfaces, LINK_HEADERS)
 
 
-def skimmer_for(flows: Mapping[Any, Any], sorter: _Sorter) -> Skimmer | None:
+def skimmer_for(flows: Mapping[Any, Any], sorter: _Idling) -> Skimmer | None:
     """Return None where the native loop is not built, or the Python back end is in use."""
     try:
         return Skimmer(flows, sorter) if backends.BACKEND == "native" else None

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from ts_wire.capture.formats import limits
 from ts_wire.capture.formats.binary import CHUNK, Window
-from ts_wire.capture.formats.format import Fit, Format, Sample, Source
+from ts_wire.capture.formats.format import Fit, InputFormat, Sample, Source
 from ts_wire.capture.formats.recording import layout, notes
 from ts_wire.capture.formats.recording.layout import CONTEXT, HEADER, MAGIC, PREFIX, VERSION
 from ts_wire.capture.message import CapturedMessage, CaptureError, ConnectionChange
@@ -41,7 +41,7 @@ class _Start(NamedTuple):
     frame_sizes: Sequence[int]
 
 
-class _Reader:
+class _RecordingReader:
     def __init__(self, source: Source) -> None:
         self._window, self._coverage = Window(source.stream), source.coverage
         header = self._window.take(len(HEADER))
@@ -182,4 +182,6 @@ def _fit(sample: Sample) -> Fit:
     return Fit.CERTAIN if sample.head.startswith(MAGIC) else Fit.NONE
 
 
-RECORDING = Format("recording", _fit, lambda source: iter(_Reader(source)), is_binary=True)
+RECORDING = InputFormat(
+    "recording", _fit, lambda source: iter(_RecordingReader(source)), is_binary=True
+)

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from ts_wire.capture.formats.format import Fit, Format, Sample, Source
+from ts_wire.capture.formats.format import Fit, InputFormat, Sample, Source
 from ts_wire.capture.message import CapturedMessage
 
 # What strace's options put before a call: the thread, the time, and numbers in brackets.
@@ -29,4 +29,4 @@ def _read(source: Source) -> Iterator[CapturedMessage]:
     return read_strace(source.lines(), source.coverage)
 
 
-STRACE = Format("strace", _fit, _read)
+STRACE = InputFormat("strace", _fit, _read)

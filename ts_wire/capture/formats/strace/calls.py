@@ -29,7 +29,7 @@ _MOST_OVERTAKING = 1000
 _DAY = 86_400
 
 
-class Call(NamedTuple):
+class SystemCall(NamedTuple):
     """One call that moved bytes, or that found the other end gone.
 
     Attributes:
@@ -60,7 +60,7 @@ class _Text:
     is_whole: bool
 
 
-def read_calls(lines: Iterable[str]) -> Iterator[Call | Mark]:
+def read_calls(lines: Iterable[str]) -> Iterator[SystemCall | Mark]:
     """Yield the calls in the order in which their bytes moved.
 
     A write takes effect when it starts, and a read when it ends. So calls wait behind an unfinished
@@ -122,16 +122,16 @@ def _is_all_hex(text: str) -> bool:
     return text[::4] == "\\" * count and text[1::4] == "x" * count
 
 
-def _calls_of(queue: deque[_Text]) -> Iterator[Call]:
+def _calls_of(queue: deque[_Text]) -> Iterator[SystemCall]:
     yield from filter(None, map(_call_of, queue))
     queue.clear()
 
 
-def _call_of(text: _Text) -> Call | None:
+def _call_of(text: _Text) -> SystemCall | None:
     arguments, descriptor = text.arguments, _DESCRIPTOR.match(text.arguments)
     if descriptor is None or not text.is_whole or arguments.endswith("<detached ...>"):
         return None
-    call = Call(text.time, text.name, descriptor[0], None)
+    call = SystemCall(text.time, text.name, descriptor[0], None)
     after_strings = max(descriptor.end(), arguments.rfind('"'))
     result = _RESULT.search(arguments, after_strings)
     if result is None:
@@ -145,7 +145,7 @@ def _call_of(text: _Text) -> Call | None:
         data = _printed_bytes(text.name, arguments[descriptor.end() : after_strings + 4], size)
     except ValueError:
         return call
-    return Call(text.time, text.name, descriptor[0], size, data)
+    return SystemCall(text.time, text.name, descriptor[0], size, data)
 
 
 def _printed_bytes(name: str, arguments: str, size: int) -> bytes:

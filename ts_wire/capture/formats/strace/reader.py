@@ -8,7 +8,7 @@ from typing import NamedTuple
 from ts_wire.capture.findings import Coverage
 from ts_wire.capture.formats.flow import UNNAMED, Flow
 from ts_wire.capture.formats.flows import MOST_FLOWS, Flows
-from ts_wire.capture.formats.strace.calls import SENDS, Call, Mark, read_calls, unescaped
+from ts_wire.capture.formats.strace.calls import SENDS, Mark, SystemCall, read_calls, unescaped
 from ts_wire.capture.formats.zmtp import State
 from ts_wire.capture.message import CapturedMessage, ConnectionChange
 from ts_wire.text import counted
@@ -41,7 +41,7 @@ class _TracedFlow(Flow):
 def read_strace(lines: Iterable[str], coverage: Coverage) -> Iterator[CapturedMessage]:
     trace, found_any, longest_cut = _Trace(coverage), False, 0
     for call in read_calls(lines):
-        if isinstance(call, Call):
+        if isinstance(call, SystemCall):
             messages = trace.add(call)
             found_any |= bool(messages)
             if len(call.data) < (call.size or 0):
@@ -65,7 +65,7 @@ class _Trace:
         self._paths: dict[str, str] = {}
         self._others: dict[str, str] = {}
 
-    def add(self, call: Call) -> list[CapturedMessage]:
+    def add(self, call: SystemCall) -> list[CapturedMessage]:
         socket = _socket_of(call.descriptor)
         if socket is None:
             return []
@@ -108,7 +108,7 @@ class _Trace:
                 flow.zmtp.lose()
             self.flows.changes.append(ConnectionChange("gap", mark.time))
 
-    def _damaged(self, flow: Flow, call: Call) -> None:
+    def _damaged(self, flow: Flow, call: SystemCall) -> None:
         self.flows.lose(flow, call.time)
         if flow.zmtp.may_be_zmtp:
             self._coverage.has_gaps = True

@@ -10,7 +10,7 @@ import msgpack
 from ts_wire.capture.dialects import recognition
 from ts_wire.capture.dialects.recognition import TYPE_BYTES, starts_like_message
 from ts_wire.capture.findings import Coverage
-from ts_wire.capture.formats.format import Fit, Format, Sample, Source, plain
+from ts_wire.capture.formats.format import Fit, InputFormat, Sample, Source, plain
 from ts_wire.capture.formats.limits import Extent
 from ts_wire.capture.formats.pcap import PCAP
 from ts_wire.capture.formats.recording import RECORDING
@@ -118,8 +118,8 @@ def _read(digits: Digits, source: Source) -> Iterator[CapturedMessage]:
     yield from _messages_of(frames, source)
 
 
-HEX = Format("hex", _hex_fit, lambda source: _read(HEX_DIGITS, source))
-BASE64 = Format("base64", _base64_fit, lambda source: _read(BASE64_DIGITS, source))
+HEX = InputFormat("hex", _hex_fit, lambda source: _read(HEX_DIGITS, source))
+BASE64 = InputFormat("base64", _base64_fit, lambda source: _read(BASE64_DIGITS, source))
 
 
 def _messages_of(frames: list[bytes], source: Source) -> Iterable[CapturedMessage]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from itertools import chain, islice
 
 from ts_wire.capture.dialects import recognition
-from ts_wire.capture.formats.format import Fit, Format, Sample, Source, plain
+from ts_wire.capture.formats.format import Fit, InputFormat, Sample, Source, plain
 from ts_wire.capture.formats.limits import UNFRAMED_BYTES, Extent
 from ts_wire.capture.formats.text.literals import unsigned
 from ts_wire.capture.message import CapturedMessage, CaptureError
@@ -52,7 +52,7 @@ def _read(source: Source) -> Iterator[CapturedMessage]:
         yield from source.read_bytes(data)
 
 
-DUMP = Format("dump", _fit, _read)
+DUMP = InputFormat("dump", _fit, _read)
 
 
 def _read_dumps(lines: Iterable[str]) -> Iterator[bytes]:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from ts_wire.capture.dialects import recognition
 from ts_wire.capture.dialects.recognition import starts_like_message
-from ts_wire.capture.formats.format import Fit, Format, Sample, Source, plain
+from ts_wire.capture.formats.format import Fit, InputFormat, Sample, Source, plain
 from ts_wire.capture.formats.text import literals, mangled
 from ts_wire.capture.formats.text.digits import find_runs
 from ts_wire.capture.formats.text.literals import Found
@@ -49,10 +49,10 @@ def _read(python: bool, numbers: bool, source: Source) -> Iterator[CapturedMessa
             mangled.report_lost_bytes(source.coverage, place)
 
 
-LOG = Format("log", _fit, functools.partial(_read, True, True))
+LOG = InputFormat("log", _fit, functools.partial(_read, True, True))
 # These are a log in which only one kind of literal counts, so only `--format` chooses them.
-PYTHON = Format("python", lambda _: Fit.NONE, functools.partial(_read, True, False))
-LIST = Format("list", lambda _: Fit.NONE, functools.partial(_read, False, True))
+PYTHON = InputFormat("python", lambda _: Fit.NONE, functools.partial(_read, True, False))
+LIST = InputFormat("list", lambda _: Fit.NONE, functools.partial(_read, False, True))
 
 
 def _frames_in(text: str, python: bool, numbers: bool) -> list[list[bytes]]:
