@@ -18,9 +18,9 @@ def bare():
         yield bare
 
 
-def batch(engine, rid, ids, finish=None):
+def batch(engine, rid, ids, finish=None, sent=0):
     columns = {name: [] for name in engine.BatchTokenIDOut.__struct_fields__}
-    counts = {"prompt_tokens": [2], "completion_tokens": [len(ids)], "cached_tokens": [0]}
+    counts = {"prompt_tokens": [2], "completion_tokens": [sent + len(ids)], "cached_tokens": [0]}
     logprobs = {"output_token_logprobs_val": [[]], "output_token_logprobs_idx": [[]]}
     given = {
         "rids": [rid],
@@ -55,7 +55,7 @@ def test_the_gateway_link(engine, bare):
             None,
         )
         sender.send_pyobj(batch(engine, request.rid, [7]))
-        sender.send_pyobj(batch(engine, request.rid, [8, 9], {"type": "length", "length": 3}))
+        sender.send_pyobj(batch(engine, request.rid, [8, 9], {"type": "length", "length": 3}, 1))
         assert tokens(stream) == [7, 8, 9]
 
         with client.submit(job(devices=[1], rid="left")):

@@ -102,7 +102,7 @@ def check_training_loop(gateway, engines, ranks, everywhere, old_words):
         assert held.result()["text"].split() != old_words
     step("release_memory_occupation", tags=["weights"])
     status, text = gateway.train("update_weights_from_disk", model_path="/ckpt")
-    assert status != 200 and "the weights are released" in text
+    assert status != 200 and "memory is released" in text
     step("resume_memory_occupation", tags=["weights"])
     step("update_weights_from_mooncake", version=3, flush_cache=True, weight_version="3")
     step("destroy_weights_update_group", group_name="g")
