@@ -199,3 +199,11 @@ def test_a_bad_json_line_is_named_and_the_rest_is_read(line):
     capture = Capture(f"{good}\n{line}\n{good}".encode())
     assert (len(list(capture)), rules(capture.findings)) == (2, ["unreadable"])
     assert capture.findings[0].text.startswith("line 2: ")
+
+
+def test_a_whole_number_may_have_a_point():
+    line = {"frames": [FLUSHED.hex()], "socket": "output", "time": 2.0, "engine": 1.0}
+    [message] = Capture(json.dumps(line).encode())
+    assert repr((message.time, message.engine)) == "(2.0, 1)"
+    capture = Capture(json.dumps(line | {"engine": 1.5}).encode())
+    assert not list(capture) and "engine cannot be 1.5" in capture.findings[0].text

@@ -108,6 +108,9 @@ def context_of(data: dict[str, Any], frames: list[bytes], prefix: str = "") -> C
 
     def given(key: str, *types: type) -> Any:
         value = data.get(prefix + key)
+        # Tools such as pandas write whole numbers with a point in a column that has gaps.
+        if type(value) is float and value.is_integer():
+            value = int(value)
         is_number = type(value) in (int, float)
         if value is None or (type(value) in types and not (is_number and not _is_finite(value))):
             return value
