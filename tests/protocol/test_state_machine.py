@@ -4,6 +4,7 @@ Every reply repeats its request's label and names its rank, which the session ca
 crossed reply shows.
 """
 
+import itertools
 import math
 
 import pytest
@@ -47,6 +48,9 @@ class Fleet(RuleBasedStateMachine):
         self.ranks, self.now = range(size), 0.0
         self.inboxes = {}
         self.labels = {}
+        self.connections, self.descriptors = {}, itertools.count()
+        # For each connection that has outlived its engine, the outputs that are still on their way.
+        self.last_words = {}
         self.may_be_owed = False
         self.revive()
 
@@ -137,7 +141,8 @@ class Fleet(RuleBasedStateMachine):
         payload = self.output(rank, request).encode()
         self.may_be_owed |= fate == "lost"
         if fate != "lost":
-            self.session.on_output([payload if fate == "whole" else payload[:-1]], self.now)
+            frames = [payload if fate == "whole" else payload[:-1]]
+            self.session.on_output(frames, self.now, self.connections[rank])
             self.session.advance(self.now)
         if isinstance(request, QUERIES) and slow:
             self.answer(rank, slow[0])
@@ -163,8 +168,8 @@ class Fleet(RuleBasedStateMachine):
         self.now = end
 
     @precondition(lambda self: self.inboxes)
-    @rule(pick=picks, everyone=st.booleans(), announce=st.booleans())
-    def kill(self, pick, everyone, announce):
+    @rule(pick=picks, everyone=st.booleans(), announce=st.booleans(), linger=st.booleans())
+    def kill(self, pick, everyone, announce, linger):
         alive = list(self.inboxes)
         doomed = alive if everyone else [alive[pick % len(alive)]]
         self.may_be_owed |= len(doomed) < len(self.ranks)
@@ -174,13 +179,17 @@ class Fleet(RuleBasedStateMachine):
             if not item.is_done and set(doomed) >= set(item.sent_to) != set()
         ]
         for rank in doomed:
-            del self.inboxes[rank]
-            if not self.is_gateway:
-                self.session.on_disconnect("output", self.now)
-                continue
-            if announce:
-                self.session.on_output([b"ENGINE_CORE_DEAD"], self.now)
-            self.session.on_disconnect(rank, self.now)
+            inbox, connection = self.inboxes.pop(rank), self.connections[rank]
+            if self.is_gateway:
+                if announce:
+                    self.session.on_output([b"ENGINE_CORE_DEAD"], self.now, connection)
+                self.session.on_disconnect(rank, self.now)
+            # On the internal link, it takes the input's end to tell of such a death.
+            if linger and (self.is_gateway or len(doomed) == len(self.ranks)):
+                slow = [each for each in inbox if isinstance(each, SLOW)]
+                self.last_words[connection] = [self.output(rank, each) for each in slow]
+            else:
+                self.close_output(connection)
         if not self.is_gateway and not self.inboxes:
             self.session.on_disconnect("input", self.now)
         self.session.advance(self.now)
@@ -188,7 +197,24 @@ class Fleet(RuleBasedStateMachine):
             self.let_time_pass(SETTLING_SECONDS)
             assert all(item.is_done for item in at_stake)
 
+    def close_output(self, connection):
+        if self.is_gateway:
+            self.session.on_output_lost(connection, self.now)
+        else:
+            self.session.on_disconnect("output", self.now)
+
+    @precondition(lambda self: self.last_words)
+    @rule()
+    def hear_last_words(self):
+        while self.last_words:
+            connection, replies = self.last_words.popitem()
+            for reply in replies:
+                self.session.on_output([reply.encode()], self.now, connection)
+            self.close_output(connection)
+            self.session.advance(self.now)
+
     @precondition(lambda self: not self.is_gateway and len(self.inboxes) == len(self.ranks))
+    @precondition(lambda self: not self.last_words)
     @rule()
     def cut_and_heal(self):
         """The engine keeps what it has read, and answers it on its new connections."""
@@ -206,14 +232,15 @@ class Fleet(RuleBasedStateMachine):
             self.session.on_connect("input")
         for rank in self.ranks:
             if rank not in self.inboxes:
-                self.inboxes[rank] = []
+                self.inboxes[rank], self.connections[rank] = [], next(self.descriptors)
                 if self.is_gateway:
+                    self.session.on_output_opened()
                     self.session.on_registration(rank, declared(REGISTRATION), self.now)
                 else:
                     self.session.on_connect("output")
         self.session.advance(self.now)
 
-    @precondition(lambda self: not any(self.inboxes.values()))
+    @precondition(lambda self: not any(self.inboxes.values()) and not self.last_words)
     @rule()
     def reset(self):
         self.session.reset(None)
@@ -245,13 +272,14 @@ class Fleet(RuleBasedStateMachine):
             coming = sum(isinstance(request, cls) for request in at_engines)
             if coming:
                 assert self.session.lanes[cls.reply_type().tag()].owed >= coming
-            elif is_calm and not self.may_be_owed and not is_fencing:
+            elif is_calm and not (self.may_be_owed or is_fencing or self.last_words):
                 assert all(item.is_done for item in self.labels if item.name == cls.tag())
 
     def teardown(self):
         """Once the engines are back and have caught up, every operation works again."""
         if not hasattr(self, "session"):
             return
+        self.hear_last_words()
         self.revive()
         self.let_time_pass(100)
         self.answer_everything()

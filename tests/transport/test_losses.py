@@ -146,6 +146,28 @@ def test_an_old_reply_never_answers_a_new_call(client, ranks, is_answered):
         assert new.wait().message == "NEW"
 
 
+@pytest.mark.parametrize("is_answered", [True, False], ids=["last words", "silence"])
+def test_a_replaced_engines_reply_never_answers_a_new_call(link, is_answered):
+    with getattr(t.Client, link)() as client, contextlib.closing(Ranks(client.addresses, 1)) as old:
+        first = client.submit(load("OLD"))
+        old.take()
+        old.inputs[0].close(linger=0)
+        with pytest.raises(t.EngineDeadError):
+            first.wait()
+        with simulate(client.addresses):
+            client.wait_ready(PATIENCE)
+            new = client.submit(load("NEW"), timeout=PATIENCE)
+            # The successor answers in order, so it would have got to the load by now.
+            for _ in range(5):
+                client.submit(w.FlushCacheReqInput()).wait()
+            assert not new.done()
+            if is_answered:
+                old.say(loaded("OLD"))
+            else:
+                old.close()
+            assert new.wait().message != "OLD"
+
+
 @internal_only
 def test_a_pause_that_may_still_be_draining_is_an_error(client, ranks):
     pause = w.PauseSchedulerReqInput(mode="wait")

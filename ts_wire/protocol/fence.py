@@ -9,6 +9,9 @@ one of the slow operations that it has queued. So one query shows that every ran
 requests, and each further one that another of them is over. Only a pause or a release can take
 longer, and while one drains the engine says that it is paused.
 
+That says nothing about an engine that was replaced. Its last replies can come for as long as its
+output connection is open, so the session abandons a series while there is such a connection.
+
 The queries have lanes too, and all of those may be in doubt. Then the series borrows one. If that
 is owed k replies, any k that come may be old, so it asks k + 1 times. By then every rank has
 answered a new query, and so has answered or lost the old ones of the other kinds.
@@ -52,6 +55,9 @@ class Fence:
         self._queries_left = 0
         self._borrowed: _Query | None = None
         self._borrowed_debt = 0
+
+    def abandon(self) -> None:
+        self._doubts, self._queries_left = {}, 0
 
     def take_answers(self) -> list[TaggedCall]:
         """Open the lanes that are now known to be safe. Return the calls that cannot be helped."""

@@ -50,6 +50,9 @@ class GatewaySession(Session):
         self._call_ids = itertools.count(1)
         # Outputs name no engine, but what they answer shows whose connection it is.
         self._heard_on: dict[int, set[int]] = {}
+        self._outputs_open = 0
+        # Open connections that were last heard from an engine which has left.
+        self._outlived: set[int] = set()
         self._left_at = -math.inf
         # Suspects of a broken connection that may have been that of an engine which is leaving.
         self._maybe_spared: list[Pending] = []
@@ -82,13 +85,19 @@ class GatewaySession(Session):
             while self._maybe_spared:
                 self._agenda.acquit(self._maybe_spared.pop())
 
-    def on_output_lost(self, connection: int, still_open: int, now: float) -> None:
+    def on_output_opened(self) -> None:
+        self._outputs_open += 1
+
+    def on_output_lost(self, connection: int, now: float) -> None:
         """An output connection has closed, and all that came on it has been read."""
+        self._outputs_open -= 1
+        self._outlived.discard(connection)
         engines = self._heard_on.pop(connection, None)
+        self._write_off()
         if engines:
             self._suspect(self._awaiting(engines), now)
         elif now > self._left_at + _DEPARTURE_SECONDS and (
-            engines is not None or still_open < len(self.fleet.present)
+            engines is not None or self._outputs_open < len(self.fleet.present)
         ):
             unheard = set(self.fleet.present).difference(*self._heard_on.values())
             self._maybe_spared = self._awaiting(unheard)
@@ -116,6 +125,19 @@ class GatewaySession(Session):
     def _welcome(self) -> None:
         for index in self.fleet.welcome():
             self.roster.join(index)
+        self._write_off()
+
+    def _write_off(self) -> None:
+        """Stop waiting for the replies of engines that have left, unless those can still come."""
+        if not self._has_surplus_output():
+            for lane in self.lanes.values():
+                lane.write_off()
+            self._has_news = True
+
+    def _has_surplus_output(self) -> bool:
+        if self._outputs_open > len(self.fleet.present) + len(self.fleet.arriving):
+            return True
+        return not all(self._heard_on[connection] for connection in self._outlived)
 
     def _on_exit(self, now: float) -> None:
         """The sentinel names no engine; the disconnection that goes with it does."""
@@ -207,9 +229,11 @@ class GatewaySession(Session):
         for item in self._awaiting(leaving) if leaving else self._agenda.routed():
             self.fail(item, self._death(item, named(leaving) if leaving else "an engine"))
         for lane in self.lanes.values():
-            lane.write_off(leaving)
-        for engines in self._heard_on.values():
-            engines -= leaving
+            lane.departed |= leaving
+        for connection, engines in self._heard_on.items():
+            if engines & leaving:
+                engines -= leaving
+                self._outlived.add(connection)
         leaving.clear()
         self.roster.review()
         self._welcome()

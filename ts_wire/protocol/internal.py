@@ -83,6 +83,7 @@ class InternalSession(Session):
 
     def on_disconnect(self, side: Side, now: float, connection: int = -1) -> None:
         self._open[side] -= 1
+        self._has_news = True
         if side == "output":
             was_heard = connection in self._heard
             self._heard.discard(connection)
@@ -172,6 +173,9 @@ class InternalSession(Session):
             self._outputs_needed = 0
         self._emptied.clear()
         self._note_arrival()
+
+    def _has_surplus_output(self) -> bool:
+        return self._open["output"] > self.engines
 
     def _hindrance(self, item: Pending) -> CallError | None:
         if isinstance(item, Readiness) or self._is_complete():

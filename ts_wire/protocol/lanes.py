@@ -27,6 +27,7 @@ class Lane:
         owed: The most replies that can still come.
         owed_by_each: The most that can come from one engine. Only a fence makes it more than 1.
         asked: The engines that they can come from.
+        departed: Those of them that have left, until their debt is written off.
         doubt: Set when a connection is lost while replies are owed. Each loss sets a new object.
     """
 
@@ -36,6 +37,7 @@ class Lane:
     owed: int = 0
     owed_by_each: int = 1
     asked: Collection[int] = ()
+    departed: set[int] = field(default_factory=set)
     doubt: object | None = None
 
     @property
@@ -49,6 +51,7 @@ class Lane:
     def enter(self, call: TaggedCall, asked: Collection[int]) -> None:
         self.call, self.reply_type, self.doubt = call, call.reply_type, None
         self.owed, self.owed_by_each, self.asked = len(asked), 1, asked
+        self.departed.clear()
 
     def leave(self, call: TaggedCall) -> None:
         if self.call is call:
@@ -60,9 +63,10 @@ class Lane:
         if self.owed:
             self.doubt = object()
 
-    def write_off(self, dead: Collection[int]) -> None:
+    def write_off(self) -> None:
         """Whether the dead had answered is unknowable, so what the survivors owe is in doubt."""
-        survivors = [engine for engine in self.asked if engine not in dead]
+        survivors = [engine for engine in self.asked if engine not in self.departed]
+        self.departed.clear()
         if len(survivors) < len(self.asked):
             self.asked, self.owed = survivors, min(self.owed, self.owed_by_each * len(survivors))
             self.cast_doubt()
@@ -71,6 +75,6 @@ class Lane:
         if self.call is not None or not self.owed:
             return "it was queued behind another call of its type"
         owed = f"an earlier call is still owed {counted(self.owed, 'reply', 'replies')}"
-        if self.is_in_doubt:
+        if self.is_in_doubt or self.departed:
             owed += ", and since a connection was lost it is not known whether it was dropped"
         return f"{owed}; if none will come, call reset()"

@@ -112,6 +112,10 @@ class Session(ABC):
         """Fail what the engines that left will not finish."""
 
     @abstractmethod
+    def _has_surplus_output(self) -> bool:
+        """Return whether an output connection is open that may be a former engine's."""
+
+    @abstractmethod
     def _hindrance(self, item: Pending) -> CallError | None:
         """Return the error for a held item that waits on a fault, such as a dead engine."""
 
@@ -183,6 +187,9 @@ class Session(ABC):
             self._expire()
         while self._has_news and self.settle_at == math.inf:
             self._has_news = False
+            can_fence = not self._has_surplus_output()
+            if not can_fence:
+                self._fence.abandon()
             for call in self._fence.take_answers():
                 reason = f"{_MAY_STILL_DRAIN} ({self.port.where})"
                 self.fail(call, EngineDeadError(f"{call.name} was not sent: {reason}"))
@@ -192,7 +199,8 @@ class Session(ABC):
                     self._send(call, call.wanted or self._everyone())
             for item in list(self._agenda.held):
                 self._retry(item)
-            self._fence.ask_if_needed()
+            if can_fence:
+                self._fence.ask_if_needed()
 
     def lane_changed(self, lane: Lane) -> None:
         if not lane.owed and (lane.queue or any(each.doubt for each in self.lanes.values())):

@@ -66,8 +66,10 @@ class GatewayLink(Link):
         self._greeters.saw_departure()
 
     def _on_output_change(self, departed: int | None, now: float) -> None:
-        if departed is not None:
-            self.session.on_output_lost(departed, self._outputs.peers, now)
+        if departed is None:
+            self.session.on_output_opened()
+        else:
+            self.session.on_output_lost(departed, now)
 
     def _lose(self, index: int, now: float) -> None:
         self._outbox.discard(index)
