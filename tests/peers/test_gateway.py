@@ -10,6 +10,7 @@ import ts_wire as w
 from tests.peers.gateway import launch
 from tests.transport.support import PATIENCE, Command, job, simulate, tokens
 from ts_wire.capture import Capture
+from ts_wire.rules.requests import seed_of
 from ts_wire.testing import SimulatedEngine
 from ts_wire.transport import Client, gateway_handshake_address
 
@@ -124,4 +125,8 @@ def check_recording(recording, engines, ranks):
         seen = [request for engine, request in sent if engine == rank]
         got = [request for engine, request in engines.received if engine == rank]
         assert len(seen) == len(got) > 10
+        for job in (each for each in seen if isinstance(each, w.TokenizedGenerateReqInput)):
+            # The gateway sends no seed, and the endpoint fills it in.
+            assert job.sampling_params.seed is None
+            job.sampling_params.seed = seed_of(job.rid)
         assert all(a == b or isinstance(a, w.ControlCall) for a, b in zip(seen, got, strict=True))
