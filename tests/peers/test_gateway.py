@@ -125,8 +125,8 @@ def check_recording(recording, engines, ranks):
         seen = [request for engine, request in sent if engine == rank]
         got = [request for engine, request in engines.received if engine == rank]
         assert len(seen) == len(got) > 10
-        for job in (each for each in seen if isinstance(each, w.TokenizedGenerateReqInput)):
+        for each in (one for one in seen if isinstance(one, w.TokenizedGenerateReqInput)):
             # The gateway sends no seed, and the endpoint fills it in.
-            assert job.sampling_params.seed is None
-            job.sampling_params.seed = seed_of(job.rid)
+            assert each.sampling_params.seed is None
+            each.sampling_params.seed = seed_of(each.rid)
         assert all(a == b or isinstance(a, w.ControlCall) for a, b in zip(seen, got, strict=True))
