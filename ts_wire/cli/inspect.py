@@ -5,6 +5,8 @@ logs that hold any of those, JSON lines, recordings, pcap and pcapng.
 """
 
 import argparse
+import contextlib
+import gc
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 
@@ -73,7 +75,11 @@ def run(arguments: argparse.Namespace) -> int:
         if len(sources) > 1 and not arguments.json:
             out.lines([[]] * out.has_printed + [[(f"==> {source.name} <==", STRONG)]])
         try:
-            with inputs.naming(source), reports.opened(arguments, source, classes) as files:
+            with (
+                _collecting_seldom(),
+                inputs.naming(source),
+                reports.opened(arguments, source, classes) as files,
+            ):
                 result = max(result, _inspect(source, arguments, classes, out, files))
         except (status.UsageError, IsADirectoryError, PermissionError) as error:
             sys.stdout.flush()
@@ -130,6 +136,17 @@ def _inspect(
     if result == status.FINE and timeline._has_conversation and not is_blind:
         out.lines([[], [("no faults found", FAINT)]])
     return result
+
+
+@contextlib.contextmanager
+def _collecting_seldom() -> Iterator[None]:
+    """By default each large batch starts a garbage collection, which takes a third of the time."""
+    before = gc.get_threshold()
+    gc.set_threshold(20_000)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*before)
 
 
 def _typed(messages: Iterable[CapturedMessage], name: str) -> Iterator[CapturedMessage]:

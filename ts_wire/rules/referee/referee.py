@@ -7,8 +7,7 @@ show. The caller numbers the messages from 1, in the order in which the frontend
 each reply with its request.
 
 `Follower` keeps an engine's state, and `Tally` a request's counts. Nearly all rows are
-healthy, so `batch` passes those with a few comparisons, and only the others get a
-closer look.
+healthy, so `batch` passes those with a few comparisons, and only the others get a closer look.
 """
 
 from collections.abc import Callable, Hashable, Iterable
@@ -111,28 +110,23 @@ class Referee:
 
     def batch(
         self, index: int, batch: Any, engine: Hashable = None, time: float | None = None
-    ) -> bool:
-        """Judge a batch of either link, and return whether its seven main columns are all full.
-
-        One with ragged tokens or reasons counts as a gap.
-        """
+    ) -> None:
+        """Judge a batch of either link. One with ragged tokens or reasons counts as a gap."""
         rids, tokens, reasons = batch.rids or (), batch.output_ids or (), batch.finished_reasons
         prompts, counts, cached = batch.prompt_tokens, batch.completion_tokens, batch.cached_tokens
         values, ids = batch.output_token_logprobs_val, batch.output_token_logprobs_idx
         size = len(rids)
         if not size == len(tokens) == len(reasons):
             self._epoch += 1
-            return False
-        is_full = size == len(prompts) == len(counts) == len(cached)
-        if not is_full:
+            return
+        if not size == len(prompts) == len(counts) == len(cached):
             prompts, counts, cached = _or_zeros(size, prompts, counts, cached)
         if not size == len(values) == len(ids):
             # A column that is filled only for some requests does not say for which.
             values = ids = repeat(None if values or ids else [])
-            is_full = False
         running, epoch = self._running, self._epoch
-        for row in zip(rids, tokens, reasons, prompts, counts, cached, values, ids):  # noqa: B905
-            rid, new, reason, prompt, count, reused, scores, scored = row
+        rows = zip(rids, tokens, reasons, prompts, counts, cached, values, ids)  # noqa: B905
+        for rid, new, reason, prompt, count, reused, scores, scored in rows:
             tally = running.get(rid)
             if tally is not None and tally.is_plain and tally.row_epoch == epoch:
                 total, follower = tally.count + len(new), tally.engine
@@ -154,14 +148,14 @@ class Referee:
                         if token < 0 or token in tally.stops:
                             break
                     else:
-                        if follower.is_one_rank and follower.read_up_to < tally.index:
+                        if follower.read_up_to < tally.index and follower.is_one_rank:
                             follower.read_up_to = tally.index
                         tally.count, tally.last_row = total, index
                         if reason:
                             self._end(rid, tally)
                         continue
-            self._look_closer(index, Row._make(row), tally, engine, time)
-        return is_full
+            row = Row(rid, new, reason, prompt, count, reused, scores, scored)
+            self._look_closer(index, row, tally, engine, time)
 
     def gap(self, engine: Hashable = ALL) -> None:
         """Note that messages may be missing, or could not be read."""
