@@ -201,7 +201,7 @@ class Fleet(RuleBasedStateMachine):
         if self.is_gateway:
             self.session.on_output_lost(connection, self.now)
         else:
-            self.session.on_disconnect("output", self.now)
+            self.session.on_disconnect("output", self.now, connection)
 
     @precondition(lambda self: self.last_words)
     @rule()
@@ -218,11 +218,11 @@ class Fleet(RuleBasedStateMachine):
     @rule()
     def cut_and_heal(self):
         """The engine keeps what it has read, and answers it on its new connections."""
-        sides = ["input", *["output" for _ in self.ranks]]
-        for side in sides:
-            self.session.on_disconnect(side, self.now)
+        self.session.on_disconnect("input", self.now)
+        for rank in self.ranks:
+            self.close_output(self.connections[rank])
         self.let_time_pass(1)
-        for side in sides:
+        for side in "input", *["output" for _ in self.ranks]:
             self.session.on_connect(side)
         self.session.advance(self.now)
 

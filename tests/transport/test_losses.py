@@ -168,6 +168,35 @@ def test_a_replaced_engines_reply_never_answers_a_new_call(link, is_answered):
             assert new.wait().message != "OLD"
 
 
+def test_nor_does_it_where_all_ranks_share_a_connection():
+    def flush(engine):
+        call = client.submit(w.FlushCacheReqInput())
+        assert engine.take() == w.FlushCacheReqInput()
+        engine.say(*[w.FlushCacheReqOutput(success=True)] * 2)
+        assert call.wait().success
+
+    with t.Client.internal(engines=2) as client, contextlib.ExitStack() as stack:
+        old = stack.enter_context(contextlib.closing(Ranks(client.addresses, 1)))
+        flush(old)
+        first = client.submit(load("OLD"))
+        old.take()
+        old.inputs[0].close(linger=0)
+        with pytest.raises(t.EngineDeadError):
+            first.wait()
+        successor = stack.enter_context(contextlib.closing(Ranks(client.addresses, 1)))
+        client.wait_ready(PATIENCE)
+        new = client.submit(load("NEW"))
+        answer_query(successor)
+        flush(successor)
+        flush(successor)
+        old.say(loaded("OLD"), loaded("OLD"))
+        assert successor.take() == load("NEW")
+        old.close()
+        with pytest.raises(t.EngineDeadError):
+            new.wait()
+        flush(successor)
+
+
 @internal_only
 def test_a_pause_that_may_still_be_draining_is_an_error(client, ranks):
     pause = w.PauseSchedulerReqInput(mode="wait")

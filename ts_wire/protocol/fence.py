@@ -10,7 +10,8 @@ requests, and each further one that another of them is over. Only a pause or a r
 longer, and while one drains the engine says that it is paused.
 
 That says nothing about an engine that was replaced. Its last replies can come for as long as its
-output connection is open, so the session abandons a series while there is such a connection.
+output connection is open. The answers to the first query show which connections are in use, and the
+series waits there while any other is open.
 
 The queries have lanes too, and all of those may be in doubt. Then the series borrows one. If that
 is owed k replies, any k that come may be old, so it asks k + 1 times. By then every rank has
@@ -56,9 +57,6 @@ class Fence:
         self._borrowed: _Query | None = None
         self._borrowed_debt = 0
 
-    def abandon(self) -> None:
-        self._doubts, self._queries_left = {}, 0
-
     def take_answers(self) -> list[TaggedCall]:
         """Open the lanes that are now known to be safe. Return the calls that cannot be helped."""
         query = self.query
@@ -79,7 +77,7 @@ class Fence:
                 hopeless += lane.queue
         return hopeless
 
-    def ask_if_needed(self) -> None:
+    def ask_if_needed(self, has_surplus_output: Callable[[], bool]) -> None:
         if self.query is not None:
             return
         if not any(lane.needs_fence for lane in self._lanes.values()):
@@ -87,6 +85,8 @@ class Fence:
             return
         if not self._queries_left:
             self._begin()
+        elif has_surplus_output():
+            return
         if self._borrowed is not None:
             self._ask_on_borrowed_lane(self._borrowed)
         elif (query := next(filter(self._is_open, _QUERIES), None)) is not None:

@@ -48,6 +48,8 @@ class InternalSession(Session):
         self._has_lost = False
         # The connections that have brought replies or tokens, and so are ranks'.
         self._heard: set[int] = set()
+        # Those of them that have answered no call since the last loss, and may be a dead engine's.
+        self._outlived: set[int] = set()
         # Requests that were aborted while the engine may have been out of reach.
         self._orphans: set[str] = set()
 
@@ -85,14 +87,16 @@ class InternalSession(Session):
         self._open[side] -= 1
         self._has_news = True
         if side == "output":
-            was_heard = connection in self._heard
+            was_heard, has_outlived = connection in self._heard, connection in self._outlived
             self._heard.discard(connection)
+            self._outlived.discard(connection)
             if self._open[side] >= self.engines:
                 # Either it was no rank, or the rank has connected anew already.
                 if was_heard:
                     self._suspect(self._agenda.routed(), now)
                 return
-            self._outputs_needed = max(self._outputs_needed, self._open[side] + 1)
+            if not has_outlived:
+                self._outputs_needed = max(self._outputs_needed, self._open[side] + 1)
         self._emptied.update(each for each, count in self._open.items() if not count)
         self._has_lost = True
         self._start_settling(now)
@@ -106,6 +110,8 @@ class InternalSession(Session):
             if isinstance(output, BatchTokenIDOut):
                 outputs.deliver_rows(self, rows_of(output), now)
             elif isinstance(output, ControlOutput):
+                if (lane := self.lanes.get(output.tag())) is not None and lane.call is not None:
+                    self._outlived.discard(connection)
                 if outputs.deliver_reply(self, output, frames):
                     self._heard.add(connection)
             else:
@@ -169,13 +175,15 @@ class InternalSession(Session):
         for item in self._agenda.routed():
             self.fail(item, self._death(item, "an engine"))
         self._doubt_lanes()
+        self._outlived = set(self._heard)
         if len(self._emptied) == len(self._open):
             self._outputs_needed = 0
         self._emptied.clear()
         self._note_arrival()
 
     def _has_surplus_output(self) -> bool:
-        return self._open["output"] > self.engines
+        # Counting is not enough, since an engine may answer for all its ranks on one connection.
+        return self._open["output"] > self.engines or bool(self._outlived)
 
     def _hindrance(self, item: Pending) -> CallError | None:
         if isinstance(item, Readiness) or self._is_complete():

@@ -187,9 +187,6 @@ class Session(ABC):
             self._expire()
         while self._has_news and self.settle_at == math.inf:
             self._has_news = False
-            can_fence = not self._has_surplus_output()
-            if not can_fence:
-                self._fence.abandon()
             for call in self._fence.take_answers():
                 reason = f"{_MAY_STILL_DRAIN} ({self.port.where})"
                 self.fail(call, EngineDeadError(f"{call.name} was not sent: {reason}"))
@@ -199,8 +196,7 @@ class Session(ABC):
                     self._send(call, call.wanted or self._everyone())
             for item in list(self._agenda.held):
                 self._retry(item)
-            if can_fence:
-                self._fence.ask_if_needed()
+            self._fence.ask_if_needed(self._has_surplus_output)
 
     def lane_changed(self, lane: Lane) -> None:
         if not lane.owed and (lane.queue or any(each.doubt for each in self.lanes.values())):
