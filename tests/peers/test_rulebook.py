@@ -329,6 +329,18 @@ def test_the_simulator_does_what_the_scheduler_does(pair):
     print(f"{pair.ranks} ranks: {pair.actions:,} actions", *sorted(pair.seen.items()), sep="\n")
 
 
+def test_whatever_follows_the_abort_of_a_frozen_request(pair):
+    """The state machine seldom gets here, so each operation is tried, and then a probe."""
+    pauses = [w.PauseSchedulerReqInput(mode=mode) for mode in ("wait", "abort", "keep")]
+    endings = [w.ResumeMemoryOccupationReqInput(), w.ResumeSchedulerReqInput()]
+    operations = [*pauses, *endings, w.ReleaseMemoryOccupationReqInput(), w.FlushCacheReqInput()]
+    for sequel in itertools.product(operations, [pauses[1], w.FlushCacheReqInput()]):
+        rid = f"endless-{next(numbers)}"
+        pair.do(job(rid, PAGE + 4, sampling={}, stream=True, data_parallel_rank=0))
+        for message in pauses[-1], w.AbortReq(rid=rid), *sequel, *endings:
+            pair.do(message)
+
+
 def test_a_profile_starts_and_stops_once(pair, tmp_path):
     for kind in w.ProfileReqType:
         request = w.ProfileReq(type=kind, activities=["CPU"], output_dir=str(tmp_path))

@@ -62,6 +62,17 @@ def test_keep_freezes_and_holds(client, engine, ask):
         assert len(tokens(held)) == 2
 
 
+@pytest.mark.parametrize(("revision", "lingers"), [("release-0.1.1", True), ("revision-1", False)])
+def test_a_frozen_request_that_is_aborted_may_pin_the_cache(revision, lingers):
+    with t.Client.internal() as client, simulate(client.addresses, revision=revision):
+        with client.submit(job([5] * 20)) as stream:
+            next(iter(stream))
+            assert client.submit(pause("keep")).wait()
+        assert client.submit(w.FlushCacheReqInput()).wait().success != lingers
+        assert client.submit(RESUME).wait()
+        assert client.submit(w.FlushCacheReqInput()).wait()
+
+
 @pytest.mark.parametrize(("mode", "reason"), [("abort", "abort"), ("wait", "length")])
 def test_a_pause_answers_once_drained(client, engine, ask, mode, reason):
     stream = client.submit(job(max_new_tokens=30 if mode == "wait" else None))

@@ -71,6 +71,7 @@ class Scheduler:
         self._flushes: list[tuple[float, Asked]] = []
         self._early_aborts: dict[str, float] = {}
         self._aborted_while_held: dict[str, Generation] = {}
+        self._aborted_while_frozen: set[str] = set()
 
     @property
     def has_work(self) -> bool:
@@ -111,9 +112,12 @@ class Scheduler:
 
     def abort(self, rids: Iterable[str] | None, now: float) -> None:
         """Drop these requests, or all of them, without a word."""
+        lingers = not self._revision.ends_held_at_once
         for rid in [*self.running, *self.held] if rids is None else rids:
-            if rid in self.held and not self._revision.ends_held_at_once:
+            if rid in self.held and lingers:
                 self._aborted_while_held[rid] = self.held.pop(rid)
+            elif rid in self.running and lingers and self.state.mode is Mode.FROZEN:
+                self._aborted_while_frozen.add(rid)
             elif rid in self._aborted_while_held:
                 continue
             elif not self._forget(rid) and self._revision.early_abort_seconds:
@@ -204,6 +208,8 @@ class Scheduler:
         self._send(everyone if self._revision.ends_held_at_once else list(self.running.values()))
 
     def settle(self, now: float) -> None:
+        while self._aborted_while_frozen and self.state.mode is not Mode.FROZEN:
+            self._forget(self._aborted_while_frozen.pop())
         if self._drain is not None and not self.running:
             (asked, mode_before), self._drain = self._drain, None
             if self._carry_out(asked):
@@ -254,6 +260,7 @@ class Scheduler:
             self._emit(rows, self._load())
 
     def _forget(self, rid: str) -> bool:
+        self._aborted_while_frozen.discard(rid)
         generation = self.running.pop(rid, None) or self.held.pop(rid, None)
         if generation is not None:
             generation.state = None

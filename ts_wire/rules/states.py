@@ -124,7 +124,8 @@ class Revision:
         takes_sessions: A job may name a session.
         any_wake_resumes: Waking memory ends a pause even if nothing slept.
         ends_held_at_once: If not, a held request that is aborted lingers until the resume. It then
-            gets an `abort` row, unless the last to abort it was the frontend.
+            gets an `abort` row, unless the last to abort it was the frontend. A frozen one lingers
+            likewise, in the cache, until steps go on.
         early_abort_seconds: For this long, an abort of an unknown id ends a job that comes later.
         reserved_positions: How many of `max_model_len` neither prompt nor output may fill.
         fewest_tokens: What a request gets that has room for none.
