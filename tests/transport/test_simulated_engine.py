@@ -66,7 +66,8 @@ def test_keep_freezes_and_holds(client, engine, ask):
 def test_a_frozen_request_that_is_aborted_may_pin_the_cache(revision, lingers):
     with t.Client.internal() as client, simulate(client.addresses, revision=revision):
         with client.submit(job([5] * 20)) as stream:
-            next(iter(stream))
+            rows = iter(stream)  # Dropping the iterator would abort the request.
+            next(rows)
             assert client.submit(pause("keep")).wait()
         assert client.submit(w.FlushCacheReqInput()).wait().success != lingers
         assert client.submit(RESUME).wait()
