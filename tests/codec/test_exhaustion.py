@@ -255,13 +255,15 @@ thread.join()
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="other systems have larger smallest stacks")
-def test_the_deepest_values_do_not_overflow_a_small_stack(backend):
+@pytest.mark.parametrize(("kib", "default_depth"), [(32, "(same|stack)"), (64, "same")])
+def test_the_deepest_values_do_not_overflow_a_small_stack(backend, kib, default_depth):
     if backend != "native":
         pytest.skip("how much stack Python code takes is Python's matter")
-    command = [sys.executable, "-c", ON_A_SMALL_STACK, "64"]
+    python_reserve = 32 if sys.version_info >= (3, 14) else 0
+    command = [sys.executable, "-c", ON_A_SMALL_STACK, str(kib + python_reserve)]
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
-    # Whether 256 levels fit depends on the compiler. Those of the default limit must.
-    expected = r"(same (same|stack) ){3}(refused|stack) (stack|refused)"
+    # Whether 256 levels fit depends on the compiler. The default 128 must fit 64 KiB.
+    expected = f"({default_depth} (same|stack) )" * 3 + "(refused|stack) (stack|refused)"
     assert re.fullmatch(expected, " ".join(done.stdout.split())), done.stdout + done.stderr
 
 

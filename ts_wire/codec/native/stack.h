@@ -9,8 +9,10 @@ static inline void keep_out_of_line(void *function) { kept_function = function; 
 #if defined(__linux__) || defined(__APPLE__)
 #include <pthread.h>
 
-/* What is kept free for the Python code that words an error, and for signal handlers. */
-#define STACK_MARGIN (12 << 10)
+/* From 3.14 on, Python runs no code in the last 32 KiB, and ends the process in the last 16. */
+#define PYTHON_RESERVE (PY_VERSION_HEX < 0x030E0000 ? 0 : 32 << 10)
+/* The rest is kept free for the Python code that words an error, and for signal handlers. */
+#define STACK_MARGIN (PYTHON_RESERVE + (12 << 10))
 
 NEVER_INLINE uintptr_t ask_for_stack_end(void) {
 #ifdef __APPLE__
