@@ -10,11 +10,13 @@ import zlib
 from collections.abc import Iterator
 from itertools import pairwise
 from pathlib import Path
+from unittest import mock
 
 from fuzz.codec_targets import SEPARATOR
 from ts_wire.capture import Capture, CaptureError, RecordingWriter, Timeline
 from ts_wire.capture.dialects.decoding import Catalog
 from ts_wire.capture.display.notation import entry_to_json
+from ts_wire.capture.formats import limits
 from ts_wire.capture.formats.pcap.tcp import SEQ_MASK, Reassembler
 from ts_wire.capture.formats.recording import MAGIC
 from ts_wire.capture.formats.recording.layout import HEADER
@@ -27,6 +29,8 @@ _CATALOG = Catalog(None)
 _TREES_SHOWN = 2
 
 
+# A few bytes may stand for the whole limit, and printing that many takes longer than an input may.
+@mock.patch.object(limits, "EXPANSION_BYTES", 1 << 16)
 def _inspect(data: bytes, format: str | None = None) -> None:
     capture, timeline, shown = Capture(data, format=format), Timeline(), []
     try:

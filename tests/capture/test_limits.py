@@ -60,6 +60,20 @@ def test_a_bomb_is_refused_before_it_is_parsed(module, monkeypatch):
 
 
 @pytest.mark.parametrize(
+    ("size", "copies", "read"), [(0x20000, 1, 1), (0x20000, 50, 8), (0xF0000000, 1, 0)]
+)
+def test_the_repeats_of_all_dumps_share_one_limit(size, copies, read, monkeypatch):
+    monkeypatch.setattr(limits, "EXPANSION_BYTES", 1 << 20)
+    head = (b"\x91\xc6" + (size - 6).to_bytes(4, "big")).ljust(16, b"\0")
+    dump = f"00000000  {head.hex(' ')}\n00000010  {bytes(16).hex(' ')}\n*\n{size:08x}\n"
+    capture = Capture((dump * copies).encode())
+    assert [len(each.frames[0]) for each in capture] == [size] * read
+    faults = [str(each) for each in capture.findings if each.rule == "limit"]
+    assert len(faults) == (read < copies)
+    assert all(f"dump in line {4 * read + 1} repeat past the limit" in each for each in faults)
+
+
+@pytest.mark.parametrize(
     ("head", "unit"),
     [
         (b"", b"\0"),

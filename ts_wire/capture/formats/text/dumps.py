@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from itertools import chain, islice
 
 from ts_wire.capture.dialects import recognition
+from ts_wire.capture.formats import limits
 from ts_wire.capture.formats.format import Fit, InputFormat, Sample, Source, plain
-from ts_wire.capture.formats.limits import UNFRAMED_BYTES, Extent
 from ts_wire.capture.formats.text.literals import unsigned
 from ts_wire.capture.message import CapturedMessage, CaptureError
 
@@ -31,7 +31,7 @@ class _Row:
 
 @dataclass(slots=True)
 class _Dump:
-    extent: Extent
+    extent: limits.Extent
     rows: list[_Row] = field(default_factory=list)
 
 
@@ -58,23 +58,26 @@ DUMP = InputFormat("dump", _fit, _read)
 def _read_dumps(lines: Iterable[str]) -> Iterator[bytes]:
     """Yield the bytes of each dump. A new one starts where the offset is 0 again.
 
+    A `*` stands for any number of repeated rows, so the limit on compressed input holds here too.
+
     Raises:
-        CaptureError: The rows of a dump do not add up to its offsets.
+        CaptureError: The rows of a dump do not add up to its offsets, or are past a limit.
     """
-    dump = None
+    dump, room = None, limits.EXPANSION_BYTES
     for number, line in enumerate(lines, 1):
         match = _ROW.fullmatch(line)
         if match:
             if dump is not None and not match[1].strip("0"):
-                yield _bytes_of(dump)
-                dump = None
-            dump = dump or _Dump(Extent(number))
+                yield (data := _bytes_of(dump, room))
+                dump, room = None, room - len(data)
+            room += limits.EXPANSION_FACTOR * len(line)
+            dump = dump or _Dump(limits.Extent(number))
             dump.extent.add(line)
             dump.rows.append(_Row(match[1], bool(match[2]), match[3] or ""))
         elif line.strip() == "*" and dump is not None:
             dump.rows[-1].repeats = True
     if dump is not None:
-        yield _bytes_of(dump)
+        yield _bytes_of(dump, room)
 
 
 def _read_bare_dump(lines: list[str]) -> bytes | None:
@@ -146,20 +149,28 @@ _NOTATIONS = (
 )
 
 
-def _bytes_of(dump: _Dump) -> bytes:
+def _bytes_of(dump: _Dump, room: int) -> bytes:
     """A dump does not name its notation, so try each.
 
     The rows have to add up to the offsets. If they do in several notations, the first that gives a
     message is taken.
     """
-    fitting = None
+    fitting = b""
     for notation in _NOTATIONS:
         try:
             rows = [notation(row) for row in dump.rows]
         except (ValueError, OverflowError):
             continue
         for radix in (8, 16, 10) if len(dump.rows[0].offset) == 7 else (16, 8, 10):
-            data = _joined(dump.rows, rows, radix)
+            runs = _runs(dump.rows, rows, radix)
+            if sum(size for _, size in runs) > min(room, limits.UNFRAMED_BYTES):
+                raise limits.PastLimitError(
+                    f"the `*` rows of the dump in line {dump.extent.first_line:,} repeat past the "
+                    f"limit of {limits.in_mebibytes(limits.UNFRAMED_BYTES)} for one dump, or of "
+                    f"{limits.EXPANSION_FACTOR} times their size and "
+                    f"{limits.in_mebibytes(limits.EXPANSION_BYTES)} for all"
+                )
+            data = b"".join((row * -(-size // len(row)))[:size] for row, size in runs if size)
             if data and recognition.may_be_message(data):
                 return data
             fitting = fitting or data
@@ -171,25 +182,23 @@ def _bytes_of(dump: _Dump) -> bytes:
     return fitting
 
 
-def _joined(rows: list[_Row], contents: list[bytes], radix: int) -> bytes | None:
+def _runs(rows: list[_Row], contents: list[bytes], radix: int) -> list[tuple[bytes, int]]:
+    """Return each row's bytes and how many it stands for, or nothing if the rows do not add up."""
     try:
         offsets = [int(row.offset, radix) for row in rows]
     except ValueError:
-        return None
-    parts, repeated = [], 0
+        return []
+    runs = []
     for index, content in enumerate(contents[:-1]):
         size = offsets[index + 1] - offsets[index]
+        runs.append((content, size))
         if rows[index].repeats and content and size > 0:
-            repeated += size
-            if repeated > UNFRAMED_BYTES:
-                return None
-            content = (content * (size // len(content) + 1))[:size]
+            continue
         # The last row of a dump is padded, and the final offset says by how much.
         padding = len(content) - size
         is_last = index == len(rows) - 2 and not contents[-1]
         if padding and not (is_last and 0 < padding < len(content)):
-            return None
+            return []
         if content[size:].strip(b"\0 "):
-            return None
-        parts.append(content[:size])
-    return b"".join(parts) + contents[-1]
+            return []
+    return [*runs, (contents[-1], len(contents[-1]))]
