@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 from ts_wire.capture import Capture
 from ts_wire.capture.dialects.decoding import Catalog, raw_value
 from ts_wire.capture.dialects.shapes import payload_frames
-from ts_wire.capture.display.wording import printable, value_text
 from ts_wire.cli import inputs, status
 from ts_wire.cli.differences import Difference, differences
 from ts_wire.cli.terminal import FAINT, NAME, Line, Terminal
@@ -19,6 +18,7 @@ from ts_wire.codec.faults import spell_path
 from ts_wire.errors import DecodeError, WireError
 from ts_wire.text import counted
 from ts_wire.wire import Wire
+from ts_wire.wording import printable, value_text
 
 EXAMPLES = """\
 examples:

@@ -11,11 +11,11 @@ from typing import BinaryIO, NamedTuple, cast
 
 from ts_wire.capture import Capture, CaptureError
 from ts_wire.capture.dialects.decoding import Catalog
-from ts_wire.capture.display.wording import clipped, printable
 from ts_wire.cli.status import UsageError
 from ts_wire.cli.terminal import is_fancy
 from ts_wire.errors import WireError
 from ts_wire.wire import Wire
+from ts_wire.wording import clipped, printable
 
 _LARGE_FILE = 8 << 20
 _FILE_NAME = re.compile(r"[^\s'\"\[{]*\.[A-Za-z]\w{0,8}|[./~][^\s'\"\[{]*")

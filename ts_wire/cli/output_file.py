@@ -6,10 +6,10 @@ import secrets
 from collections.abc import Iterator
 from typing import BinaryIO
 
-from ts_wire.capture.display.wording import printable
 from ts_wire.capture.formats.recording import open_private
 from ts_wire.cli.inputs import Input
 from ts_wire.cli.status import UsageError
+from ts_wire.wording import printable
 
 
 @contextlib.contextmanager

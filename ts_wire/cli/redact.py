@@ -11,13 +11,13 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from ts_wire.capture import Capture, Finding, RecordingWriter, Timeline
-from ts_wire.capture.display.wording import printable
 from ts_wire.capture.formats.recording import write_coverage
 from ts_wire.capture.redaction.redactor import Redactor
 from ts_wire.cli import inputs, status
 from ts_wire.cli.output_file import replacing
 from ts_wire.text import counted
 from ts_wire.wire import Wire
+from ts_wire.wording import printable
 
 EXAMPLES = """\
 examples:

@@ -5,8 +5,8 @@ from dataclasses import asdict
 from typing import Any
 
 from ts_wire.capture import RequestRecord, RequestStats
-from ts_wire.capture.display.wording import RID_WIDTH, duration_text, value_text
 from ts_wire.cli.terminal import FAINT, FAULT, REMARK, STRONG, Line
+from ts_wire.wording import RID_WIDTH, duration_text, value_text
 
 _WIDTHS = (4, -RID_WIDTH - 2, 6, 7, 7, 11, 10, 11, 10, 10, -10, -1)
 _HEADINGS = (

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from ts_wire.capture.conversation.entry import tag_text
 from ts_wire.capture.conversation.stats import Latencies, Stats
-from ts_wire.capture.display.wording import duration_text
 from ts_wire.cli.terminal import STRONG, Line
+from ts_wire.wording import duration_text
 
 _HEADINGS = ["type", "count", "bytes", "answers", "median", "p99", "max"]
 

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, TextIO, TypeAlias
 
 from ts_wire.capture import Entry, Finding
 from ts_wire.capture.conversation.entry import line_parts
-from ts_wire.capture.display.wording import printable
 from ts_wire.cli import status
+from ts_wire.wording import printable
 
 if TYPE_CHECKING:
     from rich.console import Console

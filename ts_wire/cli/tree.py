@@ -7,7 +7,6 @@ from ts_wire.capture import Entry
 from ts_wire.capture.dialects.decoding import PICKLE, Catalog
 from ts_wire.capture.dialects.fields import weights_text
 from ts_wire.capture.dialects.shapes import payload_frames, sequence_of, type_byte_of
-from ts_wire.capture.display.wording import size_text, value_text
 from ts_wire.cli.terminal import FAINT, FAULT, NAME, REMARK, STRONG, Line
 from ts_wire.codec import plan
 from ts_wire.codec.faults import Key
@@ -15,6 +14,7 @@ from ts_wire.codec.scanner import Role, Span, scan
 from ts_wire.codec.values import Ext
 from ts_wire.errors import UnknownTagError
 from ts_wire.text import counted
+from ts_wire.wording import size_text, value_text
 
 _ITEMS_LISTED = 8
 _BYTES_A_ROW, _ROWS_A_SPAN = 12, 4

@@ -24,10 +24,10 @@ from ts_wire.capture.conversation.engines import Ending, Engines
 from ts_wire.capture.conversation.entry import Entry
 from ts_wire.capture.conversation.exchanges import ControlExchange, Reply, Send
 from ts_wire.capture.dialects.meanings import Answer, Question
-from ts_wire.capture.display.wording import value_text
 from ts_wire.capture.findings import MOST_OF_A_RULE, Findings
 from ts_wire.rules import states
 from ts_wire.rules.referee import Cause
+from ts_wire.wording import value_text
 
 # Of one type: a late reply may still belong to the few most recent operations.
 _KEPT_WHEN_ANSWERED = 4

@@ -12,10 +12,10 @@ from ts_wire.capture.conversation.records import CallRecord, Record, StateRecord
 from ts_wire.capture.conversation.requests import Requests
 from ts_wire.capture.conversation.rulings import Rulings
 from ts_wire.capture.dialects import meanings
-from ts_wire.capture.display.wording import duration_text, requests_text
 from ts_wire.capture.findings import Finding, Findings
 from ts_wire.rules import states
 from ts_wire.rules.referee import Cause, Referee
+from ts_wire.wording import duration_text, requests_text
 
 
 class Control:

@@ -13,10 +13,10 @@ from ts_wire.capture.conversation.requests import Requests, Wishes
 from ts_wire.capture.conversation.rulings import Rulings
 from ts_wire.capture.conversation.weights import Weights
 from ts_wire.capture.dialects import meanings
-from ts_wire.capture.display.wording import value_text
 from ts_wire.capture.findings import Findings
 from ts_wire.capture.message import ConnectionChange
 from ts_wire.rules.referee import Referee
+from ts_wire.wording import value_text
 
 
 class Conversation:

@@ -7,9 +7,9 @@ from typing import Any, final
 from ts_wire.capture.dialects import meanings
 from ts_wire.capture.dialects.dialect import Dialect
 from ts_wire.capture.display import summaries
-from ts_wire.capture.display.wording import clipped, duration_text, printable, value_text
 from ts_wire.capture.message import CapturedMessage
 from ts_wire.errors import DecodeError
+from ts_wire.wording import clipped, duration_text, printable, value_text
 
 _ARROWS = {"frontend": "->", "engine": "<-", None: "  "}
 _TEXTS_SHOWN = 4

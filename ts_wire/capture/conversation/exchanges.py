@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from ts_wire.capture.conversation.engines import Ending, Engines
 from ts_wire.capture.conversation.records import CallRecord
 from ts_wire.capture.dialects.meanings import Question
-from ts_wire.capture.display.wording import duration_text, engines_text, printable, value_text
 from ts_wire.capture.findings import Findings
 from ts_wire.messages.control_families import SHORT_TIMEOUT, MemoryBound
 from ts_wire.rules.referee import Cause
 from ts_wire.text import counted
+from ts_wire.wording import duration_text, engines_text, printable, value_text
 
 _REASONS_SHOWN = 3
 # When a capture is cut short, a silent engine has this many seconds to have answered.

@@ -7,8 +7,8 @@ from typing import Any
 
 from ts_wire.capture.conversation.entry import Entry
 from ts_wire.capture.conversation.records import Observer, StateRecord
-from ts_wire.capture.display.wording import printable
 from ts_wire.rules.referee import Standing
+from ts_wire.wording import printable
 
 _HOLDS_KEPT = 64
 _MOST_LANES = 4096

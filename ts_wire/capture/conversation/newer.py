@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from typing import Any
 
 from ts_wire.capture.dialects import fields
-from ts_wire.capture.display.wording import value_text
 from ts_wire.capture.findings import Findings, Moment
 from ts_wire.codec.plan import Node
 from ts_wire.text import counted
 from ts_wire.wire import Wire
+from ts_wire.wording import value_text
 
 
 class NewerFields:

@@ -14,12 +14,12 @@ from ts_wire.capture.conversation.records import Observer, RequestRecord
 from ts_wire.capture.conversation.weights import Weights
 from ts_wire.capture.dialects.fields import list_in
 from ts_wire.capture.dialects.meanings import Rows, reason_name
-from ts_wire.capture.display.wording import duration_text, requests_text, value_text
 from ts_wire.capture.findings import MOST_OF_A_RULE, Findings
 from ts_wire.messages.control_families import SHORT_TIMEOUT
 from ts_wire.rules.referee import Cause
 from ts_wire.rules.referee.tally import ROWS_AFTER_ABORT
 from ts_wire.text import counted
+from ts_wire.wording import duration_text, requests_text, value_text
 
 _MOST_RUNNING = 200_000
 _MOST_ENDED = 20_000

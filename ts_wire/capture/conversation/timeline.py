@@ -17,13 +17,13 @@ from ts_wire.capture.dialects import fields, meanings, shapes
 from ts_wire.capture.dialects.decoding import Catalog
 from ts_wire.capture.dialects.dialect import Check, Dialect, Translator
 from ts_wire.capture.display.tokenizer import detokenizer
-from ts_wire.capture.display.wording import printable
 from ts_wire.capture.findings import Coverage, Finding, Findings
 from ts_wire.capture.message import CapturedMessage, ConnectionChange
 from ts_wire.errors import DecodeError, UnknownTagError
 from ts_wire.frames import ADD, CONTROL, decode_request
 from ts_wire.messages.generate import TokenizedGenerateReqInput
 from ts_wire.wire import Message, Wire
+from ts_wire.wording import printable
 
 if TYPE_CHECKING:
     from ts_wire.capture.formats.sources import Capture

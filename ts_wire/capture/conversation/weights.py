@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 from ts_wire.capture.conversation.engines import Ending, Engines
 from ts_wire.capture.conversation.exchanges import ControlExchange
-from ts_wire.capture.display.wording import engines_text, value_text
 from ts_wire.capture.findings import Findings
 from ts_wire.messages.control_families import SHORT_TIMEOUT
 from ts_wire.rules import states
+from ts_wire.wording import engines_text, value_text
 
 _MOST_ENGINES = 4096
 _GROUPS_NAMED = 4

@@ -3,7 +3,6 @@
 import math
 from typing import Any, NamedTuple
 
-from ts_wire.capture.display.wording import size_text
 from ts_wire.codec.annotations import struct_of
 from ts_wire.codec.formats import Format
 from ts_wire.codec.plan import Field, Kind, Node
@@ -11,6 +10,7 @@ from ts_wire.tensor.dtypes import DTYPES
 from ts_wire.tensor.handle import MAX_DIMENSIONS
 from ts_wire.text import counted
 from ts_wire.wire import Wire
+from ts_wire.wording import size_text
 
 MAY_LIST_WEIGHTS = ("UpdateWeightsFromDistributedReqInput", "ControlCall")
 

@@ -25,7 +25,6 @@ from ts_wire.capture.dialects.dialect import (
 from ts_wire.capture.dialects.fields import fields_of, is_batch, list_in, weights_text
 from ts_wire.capture.dialects.meanings import Meaning
 from ts_wire.capture.dialects.shapes import ARRAY, STR, UINT
-from ts_wire.capture.display.wording import RID_WIDTH, array_in, call_text, value_text
 from ts_wire.capture.message import CapturedMessage
 from ts_wire.codec.formats import Format, is_pickle
 from ts_wire.codec.plan import Kind, Node
@@ -40,6 +39,7 @@ from ts_wire.messages.internal import BatchTokenIDOut, LoadSnapshot
 from ts_wire.messages.outputs import BatchTokenIDOutSlim
 from ts_wire.protocol.methods import request_of
 from ts_wire.wire import Message, Wire
+from ts_wire.wording import RID_WIDTH, array_in, call_text, value_text
 
 TAGGED = ARRAY + STR + rb"[A-Z][A-Za-z0-9]{4}"
 _CALL = rb"\x93" + UINT + STR + rb"[a-z_]{3}"

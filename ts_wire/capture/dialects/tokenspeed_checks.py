@@ -7,7 +7,6 @@ from typing import Any
 
 from ts_wire.capture.dialects import fields, shapes
 from ts_wire.capture.dialects.dialect import Check, Flaw
-from ts_wire.capture.display.wording import printable, value_text
 from ts_wire.capture.message import CapturedMessage
 from ts_wire.messages.calls import GATEWAY_REPLY_LAYOUT
 from ts_wire.messages.handshake import EngineCoreReadyResponse
@@ -15,6 +14,7 @@ from ts_wire.messages.outputs import BatchTokenIDOutSlim
 from ts_wire.rules.requests import objection_to_weights
 from ts_wire.text import counted
 from ts_wire.wire import Wire
+from ts_wire.wording import printable, value_text
 
 # These are facts about the released gateway, so they do not follow our own classes.
 _GATEWAY_NEEDS = (

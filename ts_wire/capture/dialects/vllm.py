@@ -25,7 +25,6 @@ from ts_wire.capture.dialects.dialect import (
 from ts_wire.capture.dialects.fields import list_in
 from ts_wire.capture.dialects.meanings import Meaning
 from ts_wire.capture.dialects.shapes import ARRAY, STR, UINT
-from ts_wire.capture.display.wording import call_text, value_text
 from ts_wire.capture.message import CapturedMessage
 from ts_wire.codec.formats import Format
 from ts_wire.codec.plan import Node
@@ -36,6 +35,7 @@ from ts_wire.messages.handshake import HandshakeInitMessage, ReadyMessage
 from ts_wire.tensor.handle import TensorHandle
 from ts_wire.text import counted
 from ts_wire.wire import Wire
+from ts_wire.wording import call_text, value_text
 
 
 @dataclass(slots=True, kw_only=True)

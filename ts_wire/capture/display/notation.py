@@ -8,7 +8,6 @@ from ts_wire.capture.dialects.decoding import PICKLE, UNREADABLE, Catalog
 from ts_wire.capture.dialects.fields import fields_of
 from ts_wire.capture.dialects.shapes import payload_frames, sequence_of, type_byte_of
 from ts_wire.capture.dialects.tokenspeed import TokenSpeed
-from ts_wire.capture.display.wording import size_text
 from ts_wire.codec import backends, faults, json_form, payloads
 from ts_wire.codec.limits import DEFAULT_LIMITS
 from ts_wire.errors import EncodeError
@@ -16,6 +15,7 @@ from ts_wire.frames import ABORT_RIDS, ENGINE_CORE_DEAD, Abort, EngineDead
 from ts_wire.tensor.handle import TensorHandle
 from ts_wire.text import quoted
 from ts_wire.wire import Wire
+from ts_wire.wording import size_text
 
 _OWN_FIELDS = {"Abort": ["rids"], "EngineDead": []}
 _MOST_REPEATS, _SMALL = 4, 1 << 24

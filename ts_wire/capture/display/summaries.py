@@ -6,10 +6,10 @@ from typing import Any
 
 from ts_wire.capture.dialects import fields, meanings, shapes
 from ts_wire.capture.dialects.fields import list_in
-from ts_wire.capture.display.wording import RID_WIDTH, printable, size_text, value_text
 from ts_wire.errors import DecodeError, UnknownTagError
 from ts_wire.frames import Abort
 from ts_wire.text import counted
+from ts_wire.wording import RID_WIDTH, printable, size_text, value_text
 
 _WIDTH = 44
 _REASONS_NAMED = 3

@@ -15,8 +15,8 @@ from ts_wire.capture.conversation.records import CallRecord, Record, RequestReco
 from ts_wire.capture.display.page.messages import message_json
 from ts_wire.capture.display.page.spool import Spool
 from ts_wire.capture.display.spans import span_of
-from ts_wire.capture.display.wording import clipped, printable
 from ts_wire.capture.findings import Finding
+from ts_wire.wording import clipped, printable
 
 Json = dict[str, Any]
 # With the series and the page's own code, these come to less than 10 MB.

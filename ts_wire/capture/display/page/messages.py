@@ -6,10 +6,10 @@ from typing import Any
 
 from ts_wire.capture.conversation.entry import Entry, tag_text
 from ts_wire.capture.dialects.fields import fields_of
-from ts_wire.capture.display.wording import clipped, printable, size_text, value_text
 from ts_wire.codec.structs import default_of
 from ts_wire.frames import Abort
 from ts_wire.wire import Wire
+from ts_wire.wording import clipped, printable, size_text, value_text
 
 _WIDTH = 240
 _MOST_LINES = 80

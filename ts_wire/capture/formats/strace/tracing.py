@@ -12,9 +12,9 @@ import tempfile
 from pathlib import Path
 from typing import cast
 
-from ts_wire.capture.display.wording import printable
 from ts_wire.capture.formats.strace.calls import RECEIVES, SENDS
 from ts_wire.capture.message import CaptureError
+from ts_wire.wording import printable
 
 # libzmq does all its socket I/O on these threads, so the others can run untraced.
 _ZMQ_THREAD = "ZMQbg/IO/"
