@@ -15,8 +15,8 @@ from ts_wire import EngineCoreReadyResponse, OutputRow
 from ts_wire.protocol import handshake
 from ts_wire.protocol.rows import full_batch, slim_batch
 from ts_wire.protocol.salvage import first_two
+from ts_wire.sockets.context import Socket
 from ts_wire.transport import Addresses
-from ts_wire.transport.sockets import Socket
 
 IDENTITY = handshake.identity_of(0)
 VOCABULARY = 150_000

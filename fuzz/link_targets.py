@@ -8,11 +8,11 @@ from typing import Any
 import ts_wire
 from fuzz.codec_targets import SEPARATOR, seed_messages
 from fuzz.differential import exact_buffer
-from ts_wire.protocol import submissions
-from ts_wire.protocol.gateway import GatewaySession
-from ts_wire.protocol.internal import InternalSession
-from ts_wire.protocol.pending import Frames
-from ts_wire.protocol.serving import Intake, Responder
+from ts_wire.client.session import submissions
+from ts_wire.client.session.gateway import GatewaySession
+from ts_wire.client.session.internal import InternalSession
+from ts_wire.protocol.multipart import Frames
+from ts_wire.server.serving import Intake, Responder
 from ts_wire.transport import InferenceJobBuilder
 
 _JOB = InferenceJobBuilder([1]).with_state(ts_wire.SamplingParams(), rid="r").build()

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 import pytest
 
 import ts_wire as w
-from tests.transport.http.mocks import Servers
+from tests.client.http.mocks import Servers
 from tests.transport.support import link_flags, simulate
 from ts_wire.cli.main import main
 from ts_wire.messages.control_families import Method

@@ -9,8 +9,8 @@ import ts_wire as w
 from tests.transport.support import PATIENCE, Ranks, job, load, loaded, simulate
 from ts_wire import transport as t
 from ts_wire.capture import Timeline
+from ts_wire.sockets.context import Sockets, events
 from ts_wire.transport import tap_poller
-from ts_wire.transport.sockets import Sockets, events
 from ts_wire.transport.tap import GatewayTap, InternalTap
 from ts_wire.transport.tap_poller import TapPoller
 

@@ -15,6 +15,8 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from ts_wire.cli import link_options, status
+from ts_wire.client.http import ABORT_ROUTE, VERSION_ROUTE, WORKERS_NAMED
+from ts_wire.client.http.secret import VARIABLE
 from ts_wire.codec import faults, plan
 from ts_wire.codec.formats import Format
 from ts_wire.codec.json_form import from_json, to_json
@@ -27,8 +29,6 @@ from ts_wire.protocol.errors import CallError
 from ts_wire.protocol.methods import METHODS, body_fields, request_named, respelled
 from ts_wire.text import quoted
 from ts_wire.transport import CallResult, Client, ExecutionHandle
-from ts_wire.transport.http import ABORT_ROUTE, VERSION_ROUTE, WORKERS_NAMED
-from ts_wire.transport.http.secret import VARIABLE
 
 _ROUTING = Routed.__dataclass_fields__
 _OPERATIONS = "\n".join(

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 
 from ts_wire.cli.status import UsageError
 from ts_wire.protocol.errors import AddressError, MisuseError
-from ts_wire.transport.sockets import gateway_handshake_address, is_local
+from ts_wire.sockets.addresses import gateway_handshake_address, is_local
 
 
 def add_link_arguments(parser: argparse.ArgumentParser, title: str) -> None:

@@ -10,8 +10,7 @@ import threading
 
 from ts_wire.capture import Timeline
 from ts_wire.cli import link_options, live, status
-from ts_wire.transport.links import Addresses
-from ts_wire.transport.sockets import LOOPBACK
+from ts_wire.sockets.addresses import LOOPBACK, Addresses
 from ts_wire.transport.tap import GatewayTap, InternalTap, Observer, Tap
 
 EXAMPLES = """\

@@ -1,1 +1,1 @@
-"""Handshakes and reply matching, with no sockets and no clock. `ts_wire.transport` drives it."""
+"""What every role needs to speak the protocol, with no sockets and no clock."""

@@ -2,8 +2,6 @@
 
 from ts_wire.messages.calls import ControlReplySlim
 from ts_wire.messages.handshake import EngineCoreReadyResponse
-from ts_wire.protocol.pending import Stream
-from ts_wire.rules.requests import STOP_STRINGS_REFUSED, objection_to_length
 from ts_wire.text import quoted
 
 
@@ -22,16 +20,6 @@ def takes_control(registration: EngineCoreReadyResponse, *, by_name: bool) -> bo
         return "control" in declared
     # This is all that the gateway asks for before it sends calls.
     return by_name and ControlReplySlim.tag() in registration.positional_layouts
-
-
-def objection_of(registration: EngineCoreReadyResponse, stream: Stream) -> str | None:
-    declared, capabilities = request_types(registration), registration.capabilities
-    if declared is not None:
-        if "add" not in declared:
-            return "it did not declare the request type 'add'"
-        if stream.has_stop_strings and (capabilities is None or capabilities.wire_revision >= 1):
-            return STOP_STRINGS_REFUSED
-    return objection_to_length(stream.prompt_tokens, registration.max_model_len)
 
 
 def foreign_engine(registration: EngineCoreReadyResponse) -> str | None:

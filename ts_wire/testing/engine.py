@@ -10,17 +10,17 @@ from typing import Any, final
 from ts_wire.codec.limits import DEFAULT_LIMITS
 from ts_wire.messages.control_families import ControlRequest
 from ts_wire.messages.handshake import EngineCoreReadyResponse
+from ts_wire.protocol.arguments import integer, seconds
 from ts_wire.protocol.errors import MisuseError
 from ts_wire.protocol.handshake import MOST_ENGINES, declared
 from ts_wire.protocol.methods import operation_named
-from ts_wire.protocol.scheduler import PAGE_TOKENS
-from ts_wire.protocol.serving import Intake
-from ts_wire.protocol.submissions import integer, seconds
 from ts_wire.rules.states import REVISION_1, REVISIONS
+from ts_wire.server.endpoint import EngineEndpoint
+from ts_wire.server.scheduler import PAGE_TOKENS
+from ts_wire.server.serving import Intake
 from ts_wire.testing.process import Journal, Mishap, Process, Target
 from ts_wire.testing.rank import MOST_RUNNING, RankSettings
 from ts_wire.text import quoted
-from ts_wire.transport.endpoint import EngineEndpoint
 
 
 @final

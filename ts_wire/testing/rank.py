@@ -7,12 +7,12 @@ from typing import Any
 
 from ts_wire.messages.control import GetInternalStateReq, GetInternalStateReqOutput
 from ts_wire.messages.control_families import ControlRequest
-from ts_wire.protocol.generation import Generation, Model
-from ts_wire.protocol.scheduler import OWN_OPERATIONS
 from ts_wire.rules import states
 from ts_wire.rules.requests import LARGEST_VOCABULARY
-from ts_wire.transport.endpoint import EngineEndpoint
-from ts_wire.transport.server import scheduler_on
+from ts_wire.server.endpoint import EngineEndpoint
+from ts_wire.server.engine_server import scheduler_on
+from ts_wire.server.generation import Generation, Model
+from ts_wire.server.scheduler import OWN_OPERATIONS
 
 MOST_RUNNING = 1 << 16
 # Tokenizers keep their lowest ids for special tokens, which would end or vanish from a text.

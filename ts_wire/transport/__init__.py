@@ -1,5 +1,11 @@
 """Both links over pyzmq: clients for frontends, and an endpoint for engines."""
 
+from ts_wire.client.clients import AsyncClient, Client
+from ts_wire.client.handles import ExecutionHandle, TokenStream
+from ts_wire.client.session.jobs import InferenceJob, InferenceJobBuilder, ReadyJobBuilder
+from ts_wire.client.session.results import CallResult
+from ts_wire.client.session.roster import EngineChange
+from ts_wire.client.swap_report import EngineStatus, SwapError
 from ts_wire.protocol.errors import (
     AddressError,
     BrokenReplyError,
@@ -18,18 +24,11 @@ from ts_wire.protocol.errors import (
     UnexpectedMessageError,
     UnsupportedError,
 )
-from ts_wire.protocol.generation import Generation
-from ts_wire.protocol.jobs import InferenceJob, InferenceJobBuilder, ReadyJobBuilder
-from ts_wire.protocol.results import CallResult
-from ts_wire.protocol.roster import EngineChange
-from ts_wire.protocol.serving import FrontendLost, Operation
-from ts_wire.transport.client import AsyncClient, Client
-from ts_wire.transport.endpoint import EngineEndpoint
-from ts_wire.transport.handles import ExecutionHandle, TokenStream
-from ts_wire.transport.links import Addresses
-from ts_wire.transport.server import EngineServer
-from ts_wire.transport.sockets import gateway_handshake_address
-from ts_wire.transport.swap_report import EngineStatus, SwapError
+from ts_wire.server.endpoint import EngineEndpoint
+from ts_wire.server.engine_server import EngineServer
+from ts_wire.server.generation import Generation
+from ts_wire.server.serving import FrontendLost, Operation
+from ts_wire.sockets.addresses import Addresses, gateway_handshake_address
 
 __all__ = [
     "AddressError",

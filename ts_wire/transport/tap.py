@@ -14,11 +14,11 @@ from ts_wire.capture.message import ConnectionChange
 from ts_wire.errors import WireError
 from ts_wire.messages.handshake import HandshakeInitMessage
 from ts_wire.protocol import handshake
-from ts_wire.protocol.pending import Frames
-from ts_wire.transport.links import Addresses
-from ts_wire.transport.monitor import Monitor
-from ts_wire.transport.problems import Problems
-from ts_wire.transport.sockets import Socket, Sockets, beside, check_address, receive, send
+from ts_wire.protocol.multipart import Frames
+from ts_wire.sockets.addresses import Addresses, beside, check_address
+from ts_wire.sockets.context import Socket, Sockets, receive, send
+from ts_wire.sockets.monitor import Monitor
+from ts_wire.sockets.problems import Problems
 from ts_wire.transport.tap_poller import TapPoller
 
 Observer: TypeAlias = Callable[[CapturedMessage], None]

@@ -10,7 +10,7 @@ from collections.abc import Callable
 
 import zmq
 
-from ts_wire.transport.sockets import POLLIN, Socket, events
+from ts_wire.sockets.context import POLLIN, Socket, events
 
 
 class TapPoller:

@@ -9,6 +9,7 @@ from typing import final
 
 from ts_wire.capture import Capture, RecordingWriter
 from ts_wire.protocol.errors import ClosedError, MisuseError
+from ts_wire.sockets.addresses import LOOPBACK, beside
 from ts_wire.testing.conformance import playback
 from ts_wire.testing.conformance.exchange import HaltError
 from ts_wire.testing.conformance.frontend import Frontend
@@ -20,7 +21,6 @@ from ts_wire.testing.conformance.scenarios import SCENARIOS, SkipError
 from ts_wire.testing.conformance.sequences import KINDS, Kind
 from ts_wire.text import counted
 from ts_wire.transport import Addresses
-from ts_wire.transport.sockets import LOOPBACK, beside
 
 TIMEOUT, CONNECT_TIMEOUT, SHRINK_SECONDS = 10.0, 120.0, 600.0
 _GONE = "the engine has died, or no longer runs jobs"

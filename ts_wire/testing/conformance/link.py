@@ -10,9 +10,9 @@ import zmq
 
 from ts_wire.errors import WireError
 from ts_wire.protocol import handshake
+from ts_wire.sockets.context import POLLIN, Socket, Sockets, receive, send
+from ts_wire.sockets.monitor import Monitor
 from ts_wire.transport import Addresses
-from ts_wire.transport.monitor import Monitor
-from ts_wire.transport.sockets import POLLIN, Socket, Sockets, receive, send
 
 # Last words travel on another connection than the one whose end gives a death away.
 _LAST_WORDS_SECONDS = 0.1

@@ -1,0 +1,101 @@
+"""What is particular to a swap over HTTP. tests/client/test_swap.py has the rest."""
+
+import asyncio
+import threading
+
+import pytest
+
+from tests.client.http.mocks import Frontend, Gateway
+from tests.transport.support import PATIENCE, load
+from ts_wire.transport import AsyncClient, Client, EngineStatus, MisuseError, SwapError
+
+LOAD = "update_weights_from_disk"
+
+
+def failure(client, *arguments, **options):
+    with pytest.raises(SwapError) as caught:
+        client.swap_weights(load("2"), *arguments, **options)
+    return caught.value
+
+
+def test_the_load_is_pending_even_if_the_broadcast_blocks_the_loop(servers):
+    engines = servers.frontends(2)
+    group = threading.Barrier(3, timeout=PATIENCE)
+    for engine in engines:
+        engine.script[LOAD] = lambda body: (group.wait(), None)[1]
+
+    async def broadcast(load):
+        group.wait()
+
+    async def swap():
+        async with AsyncClient.http(*[each.url for each in engines]) as client:
+            return await client.swap_weights(load("2"), broadcast)
+
+    assert asyncio.run(swap()).engines == [each.url for each in engines]
+    for engine in engines:
+        assert engine.routes == ["pause_generation", LOAD, "continue_generation"]
+        assert (engine.posts[0][1], engine.version) == ({"mode": "wait"}, "2")
+
+
+def test_a_pause_that_would_deadlock_the_frontend_is_refused(servers):
+    [engine] = servers.frontends(1)
+    with Client.http(engine.url) as client, pytest.raises(MisuseError, match="for ever"):
+        client.swap_weights(load("2"), pause="keep")
+    assert not engine.tokens
+
+
+@pytest.mark.parametrize(
+    ("route", "answer", "step", "weights", "is_paused"),
+    [
+        (LOAD, (400, {"success": False}), "load", "refused", True),
+        (LOAD, (501, {"success": False}), "load", "old", True),
+        (LOAD, b"", "load", "unknown", False),
+        (LOAD, (200, {"success": True}), "verify", "unknown", True),
+        ("get_weight_version", (500, b""), "verify", "unknown", True),
+        ("continue_generation", (500, {"success": False}), "resume", "new", True),
+    ],
+)
+def test_a_failure_leaves_the_fleet_paused(servers, route, answer, step, weights, is_paused):
+    good, bad = servers.frontends(2)
+    bad.script[route] = answer
+    with Client.http(good.url, bad.url) as client:
+        error = failure(client)
+        assert error.step == step and good.is_paused and bad.is_paused
+        first, second = error.fleet
+        assert first == EngineStatus(good.url, "new", True)
+        assert (second.engine, second.weights, second.is_paused) == (bad.url, weights, is_paused)
+        assert f"{good.url}: new weights, paused" in str(error)
+        bad.script.clear()
+        assert client.swap_weights(load("2"))
+    assert (bad.version, bad.is_paused, good.is_paused) == ("2", False, False)
+
+
+def test_nothing_is_loaded_unless_all_have_paused(servers):
+    [engine], dead = servers.frontends(1), servers.closed_port()
+    with Client.http(engine.url, dead) as client:
+        error = failure(client)
+    assert [(each.weights, each.is_paused) for each in error.fleet] == [
+        ("old", True),
+        ("old", False),
+    ]
+    assert engine.routes == ["pause_generation"]
+
+
+def test_a_worker_that_joins_a_gateway_meanwhile_stops_the_resume(servers):
+    gateway = servers.serve(Gateway(a=Frontend()))
+    with Client.http(gateway.url) as client:
+        error = failure(client, lambda load: gateway.workers.update(b=Frontend()))
+    assert [(each.engine, each.weights) for each in error.fleet] == [
+        ("http://a.invalid", "new"),
+        ("http://b.invalid", "unknown"),
+    ]
+    assert gateway.workers["a"].is_paused and not gateway.workers["b"].posts
+
+
+def test_a_worker_that_a_gateway_drops_meanwhile_stops_the_resume(servers):
+    gateway = servers.serve(Gateway(a=Frontend(), b=Frontend()))
+    gateway.workers["b"].script[LOAD] = lambda body: (gateway.workers.pop("b"), None)[1]
+    with Client.http(gateway.url) as client:
+        error = failure(client)
+    assert error.fleet[1] == EngineStatus("http://b.invalid", "unknown", False, "it is gone")
+    assert gateway.workers["a"].routes == ["pause_generation", LOAD]

@@ -1,0 +1,151 @@
+"""What each kind of call does at one worker. All checks come first, so a bad call sends nothing."""
+
+import json
+import re
+from collections.abc import Sequence
+from typing import Any, final
+
+from ts_wire.client.http import ABORT_ROUTE, VERSION_ROUTE
+from ts_wire.client.http.fleet import Errand, Visit
+from ts_wire.client.session.submissions import vetted
+from ts_wire.errors import EncodeError
+from ts_wire.messages.calls import ControlCall
+from ts_wire.messages.control import PauseSchedulerReqInput, ResumeSchedulerReqInput
+from ts_wire.messages.control_families import SHORT_TIMEOUT, ControlRequest
+from ts_wire.messages.conventions import Outcome
+from ts_wire.protocol import methods
+from ts_wire.protocol.errors import BrokenReplyError, UnsupportedError
+from ts_wire.text import counted, quoted
+
+
+@final
+class Errands:
+    """Makes errands, and remembers whom they have paused: no route tells that."""
+
+    def __init__(self) -> None:
+        self._paused: set[str] = set()
+
+    def operation(self, request: ControlRequest[Any], more: dict[str, Any] | None = None) -> Errand:
+        method = methods.method_of(request)
+        if not method.is_served:
+            raise UnsupportedError(f"{request.tag()} has no HTTP route: it needs a ZMQ link")
+        vetted(request)
+        post = _posting(method.name, (more or {}) | methods.body_of(request))
+        is_pause = isinstance(request, PauseSchedulerReqInput)
+        is_resume = isinstance(request, ResumeSchedulerReqInput)
+
+        async def errand(visit: Visit) -> Outcome:
+            if is_pause:
+                # Whatever the answer, some of its ranks may have paused.
+                self._paused.add(visit.worker.name)
+            outcome = await post(visit)
+            if is_resume and outcome.success:
+                self._paused.discard(visit.worker.name)
+            return outcome
+
+        return errand
+
+    def named(self, name: str, args: list[Any]) -> tuple[Errand, float]:
+        """Return the errand for a call by name, and its default timeout."""
+        ControlCall(call_id=0, method=name, args=args).encode()
+        body = args[0] if args else {}
+        if name == VERSION_ROUTE:
+            return _weight_version, SHORT_TIMEOUT
+        if name == ABORT_ROUTE:
+            return self._abort_by_body(body), SHORT_TIMEOUT
+        try:
+            request = methods.request_of(ControlCall(call_id=0, method=name, args=args))
+        except UnsupportedError:
+            # A method that we do not know may be a newer engine's.
+            return _posting(name, body), SHORT_TIMEOUT
+        return self.operation(request, _strays(name, body)), request.default_timeout()
+
+    def abort_all(self) -> Errand:
+        """A frontend's route is an `abort` pause and a resume. The resume must not end a pause."""
+        route = _posting(ABORT_ROUTE, {"abort_all": True})
+        pause = self.operation(PauseSchedulerReqInput(mode="abort"))
+        resume = self.operation(ResumeSchedulerReqInput())
+
+        async def errand(visit: Visit) -> Outcome:
+            if visit.worker.name in self._paused:
+                return await pause(visit)
+            if visit.worker.has_frontend:
+                return await route(visit)
+            outcome = await pause(visit)
+            return await resume(visit) if outcome.success else outcome
+
+        return errand
+
+    def _abort_by_body(self, body: object) -> Errand:
+        match body:
+            case {"abort_all": True}:
+                return self.abort_all()
+            case {"rid": str(rid)} if rid:
+                return aborting([rid])
+        # A frontend would do nothing, and report success.
+        raise EncodeError(f"{ABORT_ROUTE} needs a rid, or abort_all set to true")
+
+
+def aborting(rids: Sequence[str]) -> Errand:
+    posts = [_posting(ABORT_ROUTE, {"rid": rid}) for rid in rids]
+
+    async def errand(visit: Visit) -> Outcome:
+        if not visit.worker.has_frontend:
+            raise UnsupportedError(
+                "the gateway cannot abort by id here: close the request's own connection"
+            )
+        return min([await post(visit) for post in posts], default=Outcome(True, ""))
+
+    return errand
+
+
+def _strays(name: str, body: object) -> dict[str, Any]:
+    """Return the keys that name no field. They are passed on, for an engine that knows them."""
+    fields = methods.body_fields(name)
+    items = body.items() if isinstance(body, dict) else ()
+    return {key: value for key, value in items if key not in fields}
+
+
+def _posting(route: str, body: object) -> Errand:
+    if not re.fullmatch(r"\w+", route, re.ASCII):
+        raise UnsupportedError(f"{quoted(route)} is not a method's name")
+    if not isinstance(body, dict):
+        raise UnsupportedError(f"{route}: an HTTP body is one map of fields")
+    try:
+        content = json.dumps(body, allow_nan=False).encode()
+    except (TypeError, ValueError, RecursionError) as error:
+        raise EncodeError(f"{route}: the body cannot be written as JSON: {error}") from None
+    return lambda visit: visit.post(route, content)
+
+
+async def _weight_version(visit: Visit) -> Outcome:
+    version = await visit.get(VERSION_ROUTE, "weight_version")
+    if not isinstance(version, (str, int)):
+        raise UnsupportedError("it reports no weight version")
+    return Outcome(True, visit.secret.hide(str(version)))
+
+
+async def flush_if_idle(visit: Visit) -> Outcome:
+    """A stock frontend reports a refused flush as done, so ask for its load before and after."""
+    if busy := await _business(visit):
+        return Outcome(False, busy)
+    outcome = await visit.post("flush_cache", b"{}")
+    if outcome.success and (busy := await _business(visit)):
+        return Outcome(False, busy)
+    return outcome
+
+
+async def _business(visit: Visit) -> str:
+    """Return why the worker is not known to be idle, or "" if it is, or has no way to say."""
+    if not visit.worker.has_frontend:
+        return ""
+    try:
+        ranks = await visit.get("v1/loads", "loads")
+        requests = sum(int(rank["num_reqs"]) for rank in ranks)
+    except UnsupportedError:
+        return ""
+    except (TypeError, KeyError, ValueError, OverflowError):
+        raise BrokenReplyError("/v1/loads does not give num_reqs for each rank") from None
+    if requests:
+        return f"{visit.worker.name} has {counted(requests, 'request')}"
+    return "" if ranks else f"a rank of {visit.worker.name} has not reported its load lately"

@@ -1,0 +1,1 @@
+"""What a client knows and waits for on the ZMQ links, with no sockets and no clock."""

@@ -1,0 +1,116 @@
+"""What a frontend waits for: calls, token streams and the engines themselves.
+
+The I/O thread changes these objects, and one caller reads each, with no lock between them. So
+`is_done` is set last, and a row is never changed once it is in `rows`.
+"""
+
+import math
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol, final
+
+from ts_wire.client.session.results import CallResult
+from ts_wire.errors import WireError
+from ts_wire.messages.control_families import ControlOutput
+from ts_wire.messages.outputs import OutputRow
+from ts_wire.protocol.multipart import Frames
+
+
+class Waiter(Protocol):
+    """A thread or task that waits. Waking it when there is no news does no harm."""
+
+    def wake(self) -> None: ...
+
+
+@dataclass(slots=True, eq=False)
+class Pending:
+    """Something submitted. It ends once: with `result`, or with `error`.
+
+    Attributes:
+        frames: The request, until it is sent.
+        wanted: The engines that the caller named, if any.
+        lasting: A copy of the request, if it is one that a later engine would have missed.
+        give_up_at: When to stop waiting for a dead engine's replacement.
+        sent_to: The engines that got the request.
+        waiter: Whoever waits sets it.
+    """
+
+    name: str
+    timeout: float
+    frames: Frames
+    wanted: Sequence[int] | None = None
+    lasting: object = None
+    deadline: float = math.inf
+    give_up_at: float = math.inf
+    sent_to: Sequence[int] = ()
+    replies: list[Any] = field(default_factory=list)
+    result: CallResult[Any] | None = None
+    error: WireError | None = None
+    is_done: bool = False
+    waiter: Waiter | None = None
+
+    def notify(self) -> None:
+        waiter = self.waiter
+        if waiter is not None:
+            waiter.wake()
+
+
+@final
+class Readiness(Pending):
+    """Ends when every engine is connected."""
+
+    __slots__ = ()
+
+
+@final
+@dataclass(slots=True, eq=False, kw_only=True)
+class TaggedCall(Pending):
+    """A control request.
+
+    Attributes:
+        says_who: Ask one engine at a time, and give the replies as those of a call by name.
+        unasked: The engines whose turn is still to come.
+    """
+
+    reply_type: type[ControlOutput]
+    says_who: bool = False
+    unasked: Sequence[int] = ()
+
+
+@final
+@dataclass(slots=True, eq=False)
+class NamedCall(Pending):
+    """A `ControlCall`. `unanswered` maps each call id that is still open to its engine."""
+
+    unanswered: dict[int, int] = field(default_factory=dict)
+
+
+@final
+@dataclass(slots=True, eq=False, kw_only=True)
+class Stream(Pending):
+    """A job and its outputs.
+
+    Attributes:
+        wire_id: What the engine calls it. That is `rid`, unless `rid` was aborted lately.
+        received: How many tokens have come.
+        is_counted: False once a row has come without the engine's own count.
+        rows: Ready for the reader.
+        overflow: All later rows, joined into one, while the reader lags far behind.
+        sizes: The estimated bytes of the unread rows, the overflow included.
+    """
+
+    rid: str
+    prompt_tokens: int
+    has_stop_strings: bool
+    wire_id: str = ""
+    received: int = 0
+    is_counted: bool = True
+    rows: deque[OutputRow] = field(default_factory=deque)
+    overflow: OutputRow | None = None
+    sizes: list[int] = field(default_factory=list)
+
+    def release_overflow(self) -> None:
+        if self.overflow is not None:
+            self.rows.append(self.overflow)
+            self.overflow = None

@@ -1,0 +1,180 @@
+"""Which engines have come and gone, and whether a newcomer may have jobs.
+
+An engine that replaces another starts with its boot weights, awake and not paused. So the client
+remembers what its own calls have done to each engine. A newcomer gets no job while a member is
+paused or asleep, or holds weights that the newcomer has not loaded too. Once none of that is so,
+or the program admits it, or no member is left, it becomes a member itself.
+
+If a call's outcome is unknown, the cautious guess is made: a member has paused or loaded, and a
+newcomer has not.
+"""
+
+import itertools
+from collections import deque
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Literal, TypeAlias, final
+
+from ts_wire.client.session.pending import Pending
+from ts_wire.errors import WireError
+from ts_wire.protocol.errors import UnexpectedMessageError
+from ts_wire.rules import states
+from ts_wire.rules.states import REVISION_1, EngineState, Mode
+from ts_wire.text import quoted
+
+Engine: TypeAlias = int | None
+# The operations that a newcomer can miss.
+Lasting: TypeAlias = states.Pause | states.Resume | states.Release | states.Wake | states.WeightLoad
+
+_CHANGES_KEPT = 1000
+# Stands for every parameter, where a load names none.
+_WHOLE_MODEL = ""
+_SERVES_ANYWAY = "and gets jobs since no older engine is left"
+
+
+@final
+@dataclass(frozen=True, slots=True)
+class EngineChange:
+    """An engine joined or left, or a newcomer was admitted to jobs.
+
+    Attributes:
+        number: Counts up from 1, so a program can tell which changes it has seen.
+        engine: Its index. None on the internal link, where engines have no names.
+        missed: What the fleet did before it joined, or "".
+    """
+
+    number: int
+    kind: Literal["joined", "left", "admitted"]
+    engine: int | None
+    missed: str = ""
+
+
+@dataclass(slots=True)
+class _Record:
+    """What calls have done to one engine.
+
+    Attributes:
+        joined: The number of that change, as is `left`.
+        weights: For each parameter, the label of its last load.
+    """
+
+    joined: int
+    left: int = 0
+    state: EngineState = field(default_factory=EngineState)
+    weights: dict[str, str] = field(default_factory=dict)
+
+    def apply(self, request: object) -> None:
+        accepted = states.transition(REVISION_1, self.state, request).state
+        self.state = states.drained(REVISION_1, accepted)
+        if isinstance(request, states.WeightLoad):
+            source = getattr(request, "model_path", getattr(request, "version", ""))
+            label = states.version_of(request) or str(source)
+            names = getattr(request, "names", None)
+            if names is None:
+                self.weights = {_WHOLE_MODEL: label}
+            else:
+                self.weights.update(dict.fromkeys(names, label))
+
+    def missed_by(self, other: "_Record") -> list[str]:
+        missed = []
+        if self.state.mode is not Mode.OPEN:
+            missed.append("a release of memory" if self.state.is_asleep else "a pause")
+        whole = other.weights.get(_WHOLE_MODEL)
+        for name, label in reversed(self.weights.items()):
+            if other.weights.get(name, whole) != label:
+                return [*missed, f"the weights {quoted(label)}" if label else "a weight load"]
+        return missed
+
+
+class Roster:
+    """The engines that are present. The internal link's ranks are one engine here, named None.
+
+    Attributes:
+        newcomers: Those that get no jobs, and what each has missed. Other threads read this, so
+            it is replaced and never changed.
+    """
+
+    def __init__(self, report: Callable[[WireError], None]) -> None:
+        self.changes: deque[EngineChange] = deque(maxlen=_CHANGES_KEPT)
+        self.newcomers: dict[int, str] = {}
+        self._report = report
+        self._numbers = itertools.count(1)
+        self._present: dict[Engine, _Record] = {}
+        self._departed: dict[Engine, _Record] = {}
+        self._under_way: dict[Pending, dict[Engine, _Record]] = {}
+
+    def __contains__(self, engine: Engine) -> bool:
+        return engine in self._present
+
+    def join(self, engine: Engine) -> None:
+        record = _Record(next(self._numbers))
+        who = "the engine, if it is a new one," if engine is None else f"engine {engine}"
+        if (missed := self._missed_by(record)) and engine is not None:
+            self.newcomers = {**self.newcomers, engine: missed}
+            self._tell(f"{who} missed {missed}: it gets no job until it is level or admitted")
+        elif missed := self._missed_by_all(engine, record):
+            self._tell(f"{who} missed {missed}, {_SERVES_ANYWAY}")
+        self._departed.pop(engine, None)
+        self._present[engine] = record
+        self.changes.append(EngineChange(record.joined, "joined", engine, missed))
+
+    def leave(self, engine: Engine) -> None:
+        record = self._departed[engine] = self._present.pop(engine)
+        record.left = next(self._numbers)
+        self.changes.append(EngineChange(record.left, "left", engine))
+        self.newcomers = {index: text for index, text in self.newcomers.items() if index != engine}
+
+    def admit(self, engine: int) -> None:
+        newcomers = dict(self.newcomers)
+        missed = newcomers.pop(engine, None)
+        if missed is not None:
+            self.changes.append(EngineChange(next(self._numbers), "admitted", engine, missed))
+            self.newcomers = newcomers
+
+    def call_sent(self, call: Pending, engines: Iterable[int]) -> None:
+        names: Iterable[Engine] = [None] if None in self._present else engines
+        records = self._under_way.setdefault(call, {})
+        records.update({each: self._present[each] for each in names if each in self._present})
+
+    def call_ended(self, call: Pending, senders: Sequence[int | None]) -> None:
+        records = self._under_way.pop(call, {})
+        said = [reply.outcome().success for reply in call.replies]
+        if len(said) == len(call.sent_to) and len(set(said)) == 1:
+            outcomes = dict.fromkeys(records, said[0])
+        else:
+            outcomes = {who: yes for who, yes in zip(senders, said, strict=True) if who is not None}
+        is_undoing = isinstance(call.lasting, states.Resume | states.Wake)
+        for engine, record in records.items():
+            if outcomes.get(engine, not is_undoing and engine not in self.newcomers):
+                record.apply(call.lasting)
+        self.review()
+
+    def review(self) -> None:
+        """Admit the newcomers that no longer lack anything."""
+        missed = {engine: self._missed_by(self._present[engine]) for engine in self.newcomers}
+        is_orphaned = bool(missed) and not self._members()
+        for engine in [engine for engine, text in missed.items() if not text]:
+            if is_orphaned:
+                self._tell(f"engine {engine} missed {self.newcomers[engine]}, {_SERVES_ANYWAY}")
+            self.admit(engine)
+        self.newcomers = {engine: text for engine, text in missed.items() if text}
+
+    def _tell(self, news: str) -> None:
+        self._report(UnexpectedMessageError(news))
+
+    def _members(self) -> list[_Record]:
+        return [record for engine, record in self._present.items() if engine not in self.newcomers]
+
+    def _missed_by(self, newcomer: _Record) -> str:
+        members = self._members()
+        missed = [each for member in members for each in member.missed_by(newcomer)]
+        if members and not missed:
+            missed = [f"{call.name}, which is under way" for call in self._under_way]
+        return " and ".join(dict.fromkeys(missed))
+
+    def _missed_by_all(self, engine: Engine, newcomer: _Record) -> str:
+        """Compare with the engine that this one replaces, if no member has outlived that."""
+        former = self._departed.get(engine) or next(reversed(self._departed.values()), None)
+        if former is None or any(each.joined < former.left for each in self._members()):
+            return ""
+        return " and ".join(former.missed_by(newcomer))

@@ -1,0 +1,161 @@
+"""Turns what a caller submits into something pending. It is encoded here, so it cannot change.
+
+All of this runs in the caller's thread, and changes nothing in the session.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from typing import Any, TypeAlias
+
+from ts_wire.client.session.gateway import GatewaySession
+from ts_wire.client.session.internal import InternalSession
+from ts_wire.client.session.jobs import InferenceJob, checked_request
+from ts_wire.client.session.pending import NamedCall, Pending, Stream, TaggedCall
+from ts_wire.client.session.roster import Lasting
+from ts_wire.errors import EncodeError
+from ts_wire.messages.calls import ControlCall
+from ts_wire.messages.control import UpdateWeightsFromTensorReqInput
+from ts_wire.messages.control_families import (
+    LONG_TIMEOUT,
+    SHORT_TIMEOUT,
+    ControlRequest,
+    MemoryBound,
+)
+from ts_wire.protocol import methods
+from ts_wire.protocol.arguments import integer, seconds
+from ts_wire.protocol.errors import InvalidJobError, MisuseError, UnsupportedError
+from ts_wire.protocol.handshake import MOST_ENGINES
+from ts_wire.rules.requests import (
+    objection_of_sampler,
+    objection_to_operation,
+    objection_to_unpadded,
+)
+from ts_wire.text import quoted
+
+AnySession: TypeAlias = InternalSession | GatewaySession
+
+# Requests are held during a pause, which lasts as long as a weight load.
+STREAM_SECONDS = LONG_TIMEOUT
+
+
+def tagged_call(
+    session: AnySession,
+    request: ControlRequest[Any],
+    timeout: float | None,
+    engines: Iterable[Any] | None = None,
+) -> TaggedCall:
+    if engines is not None and isinstance(session, InternalSession):
+        raise UnsupportedError(f"{request.tag()}: on the internal link every rank gets every call")
+    frames, wanted = session.frames_of(request), _indexes(engines)
+    limit = seconds(timeout, request.default_timeout())
+    lasting = vetted(request)
+    return TaggedCall(
+        request.tag(), limit, frames, wanted, lasting, reply_type=request.reply_type()
+    )
+
+
+def raw_call(
+    session: AnySession,
+    method: str,
+    args: list[Any],
+    timeout: float | None,
+    engines: Iterable[Any] | None = None,
+) -> NamedCall:
+    """Send this method and these arguments as they are."""
+    name = f"call {quoted(method)}"
+    if isinstance(session, InternalSession):
+        raise UnsupportedError(
+            f"{name}: the internal link has no calls by name; submit a ControlRequest"
+        )
+    call = ControlCall(call_id=0, method=method, args=args)
+    frames, wanted = session.frames_of(call), _indexes(engines)
+    try:
+        request = methods.request_of(ControlCall.decode_frames(frames[1:]))
+    except (UnsupportedError, EncodeError):
+        # The engine says no to this itself, unless it is newer than we are.
+        is_slow = issubclass(methods.METHODS.get(method, object), MemoryBound)
+        limit = seconds(timeout, LONG_TIMEOUT if is_slow else SHORT_TIMEOUT)
+        return NamedCall(name, limit, frames, wanted)
+    limit = seconds(timeout, request.default_timeout())
+    return NamedCall(name, limit, frames, wanted, vetted(request))
+
+
+def named_call(
+    session: AnySession,
+    method: str,
+    args: list[Any],
+    timeout: float | None,
+    engines: Iterable[Any] | None = None,
+) -> Pending:
+    """Send the operation with this name or tag, in the form in which engines serve it."""
+    if isinstance(session, InternalSession) or not _is_unserved(method):
+        return raw_call(session, method, args, timeout, engines)
+    request = methods.request_of(ControlCall(call_id=0, method=method, args=args))
+    served = methods.method_of(request)
+    if served.is_served:
+        body = methods.body_of(request)
+        return raw_call(session, served.name, [body] if body else [], timeout, engines)
+    call = tagged_call(session, request, timeout, engines)
+    call.name, call.says_who = f"call {quoted(method)}", True
+    return call
+
+
+def stream(
+    session: AnySession,
+    job: InferenceJob,
+    timeout: float | None,
+    engines: Iterable[Any] | None = None,
+    place: Callable[[InternalSession, Sequence[int]], int] = InternalSession.place,
+) -> Stream:
+    """`place` picks a rank on the internal link. It reads how busy each one is."""
+    request = checked_request(job)
+    if (objection := objection_to_unpadded(request)) is not None:
+        raise InvalidJobError(objection)
+    wanted = job.devices if engines is None else _indexes(engines)
+    if wanted is None and request.data_parallel_rank is not None:
+        wanted = (request.data_parallel_rank,)
+    if isinstance(session, InternalSession):
+        # On this link nobody else verifies a job.
+        if (objection := objection_of_sampler(request.sampling_params)) is not None:
+            raise InvalidJobError(objection)
+        wanted = wanted and (place(session, wanted),)
+        if wanted and request.data_parallel_rank != wanted[0]:
+            request = replace(request, data_parallel_rank=wanted[0])
+    return Stream(
+        f"request {quoted(request.rid)}",
+        seconds(timeout, STREAM_SECONDS),
+        session.frames_of(request),
+        wanted,
+        rid=str(request.rid),
+        prompt_tokens=len(request.input_ids or ()),
+        has_stop_strings=bool(request.sampling_params.stop_strs),
+    )
+
+
+def _indexes(engines: Iterable[Any] | None) -> Sequence[int] | None:
+    if engines is None:
+        return None
+    given = list(engines) if isinstance(engines, Iterable) else []
+    wanted = sorted({integer("an engine's index", each, 0, MOST_ENGINES - 1) for each in given})
+    if not wanted:
+        raise MisuseError("engines takes a list of at least one index, or None for all")
+    return wanted
+
+
+def _is_unserved(method: str) -> bool:
+    try:
+        return isinstance(method, str) and not methods.method_named(method).is_served
+    except UnsupportedError:
+        return False
+
+
+def vetted(request: ControlRequest[Any]) -> object:
+    """Refuse a request that would hang someone. Return a copy if a later engine would miss it."""
+    if not isinstance(request, Lasting):
+        return None
+    if isinstance(request, UpdateWeightsFromTensorReqInput):
+        request = replace(request, serialized_named_tensors=[])
+    copy = request.decode(request.encode())
+    if (objection := objection_to_operation(copy)) is not None:
+        raise InvalidJobError(f"{request.tag()}: {objection}")
+    return copy

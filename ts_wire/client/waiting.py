@@ -1,0 +1,184 @@
+"""How a thread or a task waits for an item that another thread completes.
+
+No lock is shared with that thread, so an interrupt cannot leave one held. The waiter first puts
+itself on the item and then looks for news. The other thread first makes the news and then looks for
+a waiter. One of them is bound to see the other.
+"""
+
+import contextlib
+import threading
+from asyncio import AbstractEventLoop, CancelledError, get_running_loop
+from collections.abc import Callable, Iterable, Iterator
+from contextvars import Context
+from itertools import repeat
+from typing import Any, Protocol
+
+from ts_wire.client.session.pending import Pending, Stream
+from ts_wire.protocol.errors import MisuseError
+
+LIVENESS_SECONDS = 0.5
+
+
+class Owner(Protocol):
+    """Whatever completes the items that handles wait for."""
+
+    def cancel(self, item: Pending) -> bool: ...
+
+    def check_alive(self) -> None:
+        """Make sure that pending items will end, or raise."""
+
+    def check_may_block(self) -> None: ...
+
+    def warn(self) -> None: ...
+
+
+class ThreadWaiter:
+    __slots__ = ("signal", "thread")
+
+    def __init__(self) -> None:
+        self.signal = threading.Lock()
+        self.signal.acquire()
+        self.thread: int | None = None
+
+    def wake(self) -> None:
+        if self.signal.locked():
+            with contextlib.suppress(RuntimeError):
+                self.signal.release()
+
+
+class TaskWaiter:
+    """What a task awaits: as much of a future as `asyncio.Task` needs, and good for many uses.
+
+    A real future schedules a callback of its own on the loop, which costs more than all else that
+    happens to a token. With these, one callback resumes all the tasks that a batch concerns.
+    """
+
+    __slots__ = ("_asyncio_future_blocking", "_loop", "callback", "context")
+    context: Context
+
+    def __init__(self, loop: AbstractEventLoop) -> None:
+        self._loop = loop
+        self.callback: Callable[[Any], object] | None = None
+        self._asyncio_future_blocking = False
+
+    def __await__(self) -> Any:
+        self._asyncio_future_blocking = True
+        return repeat(self, 1)
+
+    def add_done_callback(self, callback: Callable[[Any], object], *, context: Context) -> None:
+        self.callback = callback
+        self.context = context
+
+    def result(self) -> None:
+        pass
+
+    def done(self) -> bool:
+        return self.callback is None
+
+    def cancelled(self) -> bool:
+        return False
+
+    def cancel(self, msg: object = None) -> bool:
+        """Say no, so that the task throws `CancelledError` in by itself when it is resumed."""
+        self.wake()
+        return False
+
+    def wake(self) -> None:
+        _resume_soon(self._loop, [self])
+
+
+def wake_all(items: Iterable[Pending]) -> None:
+    tasks: dict[AbstractEventLoop, list[TaskWaiter]] = {}
+    loop, on_loop = None, []
+    for item in items:
+        waiter = item.waiter
+        if type(waiter) is TaskWaiter:
+            if waiter._loop is not loop:
+                loop = waiter._loop
+                on_loop = tasks.setdefault(loop, [])
+            on_loop.append(waiter)
+        elif waiter is not None:
+            waiter.wake()
+    for loop, on_loop in tasks.items():
+        _resume_soon(loop, on_loop)
+
+
+def has_news(item: Pending) -> bool:
+    return item.is_done or (isinstance(item, Stream) and bool(item.rows))
+
+
+def block(owner: Owner, item: Pending) -> None:
+    """Wait in this thread until the item has news. An interruption cancels it."""
+    if has_news(item):
+        return
+    owner.check_alive()
+    waiter = item.waiter
+    _check_unwatched(item)
+    if type(waiter) is not ThreadWaiter:
+        waiter = item.waiter = ThreadWaiter()
+    try:
+        waiter.thread = threading.get_ident()
+        while not has_news(item):
+            if not waiter.signal.acquire(timeout=LIVENESS_SECONDS):
+                owner.check_alive()
+    except BaseException:
+        owner.cancel(item)
+        raise
+    finally:
+        waiter.thread = None
+
+
+async def suspend(owner: Owner, item: Pending) -> None:
+    """Wait in this task until the item has news. Cancelling the task cancels it."""
+    if has_news(item):
+        return
+    waiter = task_waiter(owner, item)
+    try:
+        while not has_news(item):
+            await waiter
+    except CancelledError:
+        owner.cancel(item)
+        raise
+
+
+def task_waiter(owner: Owner, item: Pending) -> TaskWaiter:
+    """Put a waiter for the running loop on the item, unless it has one."""
+    owner.check_alive()
+    _check_unwatched(item)
+    waiter, loop = item.waiter, get_running_loop()
+    if type(waiter) is not TaskWaiter or waiter._loop is not loop:
+        waiter = item.waiter = TaskWaiter(loop)
+    return waiter
+
+
+def conclude(owner: Owner, item: Pending) -> None:
+    owner.warn()
+    if item.error is not None:
+        raise item.error
+
+
+def _check_unwatched(item: Pending) -> None:
+    waiter = item.waiter
+    if (isinstance(waiter, TaskWaiter) and waiter.callback is not None) or (
+        isinstance(waiter, ThreadWaiter) and waiter.thread not in (None, threading.get_ident())
+    ):
+        raise MisuseError(f"another thread or task is waiting for {item.name}")
+
+
+def _resume_soon(loop: AbstractEventLoop, waiters: Iterable[TaskWaiter]) -> None:
+    # The waiters' loop may have been closed under them.
+    with contextlib.suppress(RuntimeError):
+        loop.call_soon_threadsafe(_resume, loop, iter(waiters))
+
+
+def _resume(loop: AbstractEventLoop, waiters: Iterator[TaskWaiter]) -> None:
+    try:
+        for waiter in waiters:
+            callback = waiter.callback
+            if callback is not None:
+                waiter.callback = None
+                waiter.context.run(callback, waiter)
+    except BaseException:
+        # A task has let KeyboardInterrupt or SystemExit through. The others still have news.
+        _resume_soon(loop, waiters)
+        raise

@@ -1,0 +1,200 @@
+"""The I/O thread, which alone touches a client's sockets and session.
+
+Python raises KeyboardInterrupt, or whatever a signal handler raises, between any two bytecodes of
+the main thread. Half a multipart message, or a session that is half updated, would harm every
+other call. So a caller does one thing only: it appends a task to the inbox, which cannot be done by
+halves. No signal handler runs in the I/O thread.
+"""
+
+import atexit
+import contextlib
+import math
+import os
+import select
+import socket
+import threading
+import weakref
+from collections import deque
+from collections.abc import Callable
+from time import monotonic
+from typing import Any, Generic, TypeVar
+
+from ts_wire.client.waiting import LIVENESS_SECONDS, wake_all
+from ts_wire.client.zmq.links import Link
+from ts_wire.errors import WireError
+from ts_wire.protocol.errors import ClosedError, MisuseError
+
+_Result = TypeVar("_Result")
+_TASKS_AT_ONCE = 256
+_FORKED = "a client does not survive a fork: make a new one in this process"
+
+_running: "weakref.WeakSet[Driver]" = weakref.WeakSet()
+
+
+class Driver:
+    """Runs a link on a thread of its own.
+
+    Attributes:
+        inbox: Tasks for that thread. Each gets the time. They run even after the end.
+        end: Why nothing works any more, or None.
+    """
+
+    def __init__(self, link: Link) -> None:
+        self.link, self.session = link, link.session
+        self.inbox: deque[Callable[[float], object]] = deque()
+        self.end: str | None = None
+        self.is_forked = False
+        self._bell, self._ear = socket.socketpair()
+        self._bell.setblocking(False)
+        self._is_asleep = False
+        self._has_ended = threading.Lock()
+        self._has_ended.acquire()
+        self._thread = threading.Thread(target=self._run, name="ts-wire", daemon=True)
+        _running.add(self)
+        self._thread.start()
+
+    def post(self, task: Callable[[float], object]) -> None:
+        """Have the task run soon. This is safe anywhere, even in a finaliser."""
+        try:
+            self.inbox.append(task)
+            if self._is_asleep:
+                self._is_asleep = False
+                self._ring()
+        except BaseException:
+            self._ring()
+            raise
+
+    def ask(self, action: Callable[[float], _Result]) -> _Result:
+        """Run the action on the I/O thread, and return or raise what it does."""
+        self.check_open()
+        if threading.get_ident() == self._thread.ident:
+            raise MisuseError(
+                "a client cannot be used from its own I/O thread, as in a log handler"
+            )
+        question = _Question(self, action)
+        self.post(question)
+        while not question.answered.acquire(timeout=LIVENESS_SECONDS):
+            self.check_open()
+        if question.error is not None:
+            raise question.error
+        return question.result
+
+    def check_open(self) -> None:
+        if self.end is not None:
+            raise ClosedError(self.end)
+
+    def close(self, reason: str = "the client is closed") -> None:
+        """Fail whatever is pending, and release the sockets and the thread."""
+        # A forked child must leave its parent's sockets and files alone.
+        if not self.is_forked:
+            self.post(lambda now: self._stop(reason))
+            if threading.get_ident() != self._thread.ident:
+                # After one interrupted join, Python takes the thread for ended.
+                while self in _running:
+                    self._has_ended.acquire(timeout=LIVENESS_SECONDS)
+                self._thread.join()
+
+    def _ring(self) -> None:
+        if not self.is_forked:
+            with contextlib.suppress(OSError):
+                self._bell.send(b"!")
+
+    def _stop(self, reason: str) -> None:
+        self.end = self.end or reason
+
+    def _run(self) -> None:
+        try:
+            self._serve()
+        except BaseException as error:
+            self._stop(f"the client's I/O worker died of {error!r}")
+            self.link.report(ClosedError(self.end))
+        finally:
+            try:
+                self.session.close(ClosedError, str(self.end))
+                while self.inbox:
+                    self.inbox.popleft()(monotonic())
+            finally:
+                wake_all(self.session.changed)
+                self._release()
+
+    def _release(self) -> None:
+        try:
+            with self._bell, self._ear:
+                self.link.close()
+        finally:
+            _running.discard(self)
+            self._has_ended.release()
+
+    def _serve(self) -> None:
+        link, session, inbox, unread = self.link, self.session, self.inbox, self.link.unread
+        readers = [(each, each.fileno(), read) for each, read in link.readers.items()]
+        poller, ear = select.poll(), self._ear.fileno()
+        for descriptor in ear, *(descriptor for _, descriptor, _ in readers):
+            poller.register(descriptor, select.POLLIN)
+        unread.update(link.readers)
+        wake_at = 0.0
+        while self.end is None:
+            self._is_asleep = True
+            seconds = 0 if inbox or unread else max(0, wake_at - monotonic())
+            signalled = dict(poller.poll(math.ceil(seconds * 1000)))
+            self._is_asleep = False
+            now = monotonic()
+            # A posted job counts as sent. But what has happened comes before what callers ask
+            # for, so that no old reply looks like the answer to a new call.
+            self._run_tasks(now, with_questions=False)
+            for each, descriptor, read in readers:
+                if descriptor in signalled or each in unread:
+                    unread.discard(each)
+                    read(now)
+            self._run_tasks(now, with_questions=True)
+            if ear in signalled:
+                self._ear.recv(4096)
+            session.advance(now)
+            wake_at = min(link.follow_up(now), session.wake_at)
+            if session.changed:
+                wake_all(session.changed)
+                session.changed.clear()
+
+    def _run_tasks(self, now: float, *, with_questions: bool) -> None:
+        inbox = self.inbox
+        for _ in range(min(len(inbox), _TASKS_AT_ONCE)):
+            if type(inbox[0]) is _Question and not with_questions:
+                return
+            # It stays in the inbox while it runs, so that it still counts, and is never lost.
+            inbox[0](now)
+            inbox.popleft()
+
+
+class _Question(Generic[_Result]):
+    __slots__ = ("_action", "_driver", "answered", "error", "result")
+    result: _Result
+
+    def __init__(self, driver: Driver, action: Callable[[float], _Result]) -> None:
+        self._driver, self._action = driver, action
+        self.error: Any = None
+        self.answered = threading.Lock()
+        self.answered.acquire()
+
+    def __call__(self, now: float) -> None:
+        try:
+            self._driver.check_open()
+            self.result = self._action(now)
+        except WireError as error:
+            self.error = error
+        self.answered.release()
+
+
+def _close_all() -> None:
+    for driver in list(_running):
+        driver.close()
+
+
+def _disown_all() -> None:
+    for driver in list(_running):
+        driver.is_forked, driver.end = True, _FORKED
+        driver.link.let_go()
+    _running.clear()
+
+
+atexit.register(_close_all)
+os.register_at_fork(after_in_child=_disown_all)

@@ -1,0 +1,57 @@
+"""The requests that an engine has not read yet.
+
+ZMQ bounds its queues by the number of messages, whatever their size. So it gets only a few, and the
+rest wait here, where their bytes are counted.
+"""
+
+from collections import deque
+from dataclasses import dataclass, field
+
+from ts_wire.client.session.agenda import fits
+from ts_wire.protocol.multipart import Frames, size_of
+from ts_wire.sockets.context import Socket, send
+
+MESSAGES_IN_ZMQ = 16
+
+
+@dataclass(slots=True)
+class _Queue:
+    messages: deque[Frames] = field(default_factory=deque)
+    size: int = 0
+
+
+class Outbox:
+    """A queue for each engine that is behind. It is true while there is one."""
+
+    def __init__(self, socket: Socket, most_messages: int) -> None:
+        self._socket, self._most_messages = socket, most_messages
+        self._queues: dict[int, _Queue] = {}
+
+    def __bool__(self) -> bool:
+        return bool(self._queues)
+
+    def has_room(self, engine: int, size: int) -> bool:
+        queue = self._queues.get(engine)
+        if queue is None:
+            return True
+        return len(queue.messages) < self._most_messages and fits(queue.size, size)
+
+    def put(self, engine: int, frames: Frames) -> None:
+        queue = self._queues.get(engine)
+        if queue is None:
+            if send(self._socket, frames):
+                return
+            queue = self._queues[engine] = _Queue()
+        queue.messages.append(frames)
+        queue.size += size_of(frames)
+
+    def flush(self) -> None:
+        for engine, queue in list(self._queues.items()):
+            while queue.messages and send(self._socket, queue.messages[0]):
+                queue.size -= size_of(queue.messages.popleft())
+            if not queue.messages:
+                del self._queues[engine]
+
+    def discard(self, engine: int) -> None:
+        """Forget what was meant for an engine that left, so that its successor gets none of it."""
+        self._queues.pop(engine, None)

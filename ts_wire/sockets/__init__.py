@@ -1,0 +1,1 @@
+"""The ZMQ sockets and addresses that the client, the server and the tap share."""
