@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from tests.capture.builders import FLUSH, FLUSHED, rules
 from tests.support import CAPTURES
 from ts_wire.capture import Capture, CapturedMessage, CaptureError, RecordingWriter
-from ts_wire.capture.findings import Coverage
+from ts_wire.capture.coverage import Coverage
 from ts_wire.capture.formats.recording import write_coverage
 from ts_wire.capture.formats.recording.flight import SMALLEST_LIMIT, FlightRecorder
 from ts_wire.capture.message import ConnectionChange

@@ -6,7 +6,7 @@ from tests.peers import engines
 from ts_wire import TokenizedGenerateReqInput
 from ts_wire.capture import Capture
 from ts_wire.testing import EngineCheck
-from ts_wire.testing.conformance.reading import request_in
+from ts_wire.testing.check.reading import request_in
 
 PATIENCE = {"timeout": 60, "connect_timeout": engines.STARTUP_SECONDS}
 

@@ -15,12 +15,12 @@ from typing import Any
 from ts_wire.cli import link_options, status
 from ts_wire.cli.terminal import FAULT, REMARK, Terminal
 from ts_wire.rules.states import REVISIONS
-from ts_wire.testing.conformance import checker
-from ts_wire.testing.conformance.checker import EngineCheck
-from ts_wire.testing.conformance.report import CheckReport, Verdict, summary_of
-from ts_wire.testing.conformance.rig import Settings
-from ts_wire.testing.conformance.scenarios import SCENARIOS
-from ts_wire.testing.conformance.sequences import KINDS
+from ts_wire.testing.check import checker
+from ts_wire.testing.check.checker import EngineCheck
+from ts_wire.testing.check.report import CheckReport, Verdict, summary_of
+from ts_wire.testing.check.rig import Settings
+from ts_wire.testing.check.scenarios import SCENARIOS
+from ts_wire.testing.check.sequences import KINDS
 
 EXAMPLES = f"""\
 examples:

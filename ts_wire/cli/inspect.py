@@ -11,10 +11,10 @@ import sys
 from collections.abc import Iterable, Iterator, Mapping
 
 from ts_wire.capture import Capture, CapturedMessage, CaptureError, Entry, Finding, Timeline
-from ts_wire.capture.conversation.records import Observer
 from ts_wire.capture.dialects.decoding import Catalog
 from ts_wire.cli import inputs, reports, status, views
 from ts_wire.cli.terminal import FAINT, STRONG, Terminal
+from ts_wire.observer.records import Observer
 from ts_wire.wire import Wire
 from ts_wire.wording import printable
 

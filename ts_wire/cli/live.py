@@ -9,7 +9,7 @@ import sys
 from collections.abc import Callable, Iterator
 
 from ts_wire.capture import CapturedMessage, Timeline
-from ts_wire.capture.findings import Coverage
+from ts_wire.capture.coverage import Coverage
 from ts_wire.capture.formats.recording.flight import FlightRecorder
 from ts_wire.cli import status
 from ts_wire.cli.link_options import note

@@ -10,11 +10,11 @@ from pathlib import Path
 from typing import Protocol, TextIO
 
 from ts_wire.capture import Entry, Finding
-from ts_wire.capture.conversation.records import Observer, Record
 from ts_wire.capture.dialects.decoding import Catalog
 from ts_wire.cli.inputs import Input
 from ts_wire.cli.output_file import replacing
 from ts_wire.cli.status import UsageError
+from ts_wire.observer.records import Observer, Record
 from ts_wire.wire import Wire
 from ts_wire.wording import printable
 

@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator
 
-from ts_wire.capture.conversation.entry import tag_text
-from ts_wire.capture.conversation.stats import Latencies, Stats
+from ts_wire.capture.frontends.entry import tag_text
+from ts_wire.capture.frontends.stats import Stats
 from ts_wire.cli.terminal import STRONG, Line
+from ts_wire.observer.latencies import Latencies
 from ts_wire.wording import duration_text
 
 _HEADINGS = ["type", "count", "bytes", "answers", "median", "p99", "max"]

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, TextIO, TypeAlias
 
 from ts_wire.capture import Entry, Finding
-from ts_wire.capture.conversation.entry import line_parts
+from ts_wire.capture.frontends.entry import line_parts
 from ts_wire.cli import status
 from ts_wire.wording import printable
 

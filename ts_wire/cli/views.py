@@ -7,15 +7,15 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 
 from ts_wire.capture import Entry, RequestRecord, RequestStats, Timeline
-from ts_wire.capture.conversation.records import Record
-from ts_wire.capture.conversation.selection import RequestFilter, matches, matches_rid
-from ts_wire.capture.conversation.stats import Stats
 from ts_wire.capture.dialects.decoding import Catalog
 from ts_wire.capture.display.notation import entry_to_json
+from ts_wire.capture.frontends.selection import RequestFilter, matches, matches_rid
+from ts_wire.capture.frontends.stats import Stats
 from ts_wire.cli import reports, requests_table
 from ts_wire.cli.stats_table import stats_lines
 from ts_wire.cli.terminal import FAINT, Terminal
 from ts_wire.cli.tree import message_lines
+from ts_wire.observer.records import Record
 
 _MOST_HELD_BACK = 1024
 _REQUESTS_SUMMED_UP = 20

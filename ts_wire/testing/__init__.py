@@ -4,9 +4,9 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from ts_wire.rules.referee import Breach
-    from ts_wire.testing.conformance.checker import EngineCheck
-    from ts_wire.testing.conformance.report import CheckReport, Verdict
+    from ts_wire.observer.referee import Breach
+    from ts_wire.testing.check.checker import EngineCheck
+    from ts_wire.testing.check.report import CheckReport, Verdict
     from ts_wire.testing.engine import SimulatedEngine
 else:
 
@@ -18,10 +18,10 @@ else:
 
 
 _MODULES = {
-    "Breach": "ts_wire.rules.referee",
-    "CheckReport": "ts_wire.testing.conformance.report",
-    "EngineCheck": "ts_wire.testing.conformance.checker",
+    "Breach": "ts_wire.observer.referee",
+    "CheckReport": "ts_wire.testing.check.report",
+    "EngineCheck": "ts_wire.testing.check.checker",
     "SimulatedEngine": "ts_wire.testing.engine",
-    "Verdict": "ts_wire.testing.conformance.report",
+    "Verdict": "ts_wire.testing.check.report",
 }
 __all__ = ["Breach", "CheckReport", "EngineCheck", "SimulatedEngine", "Verdict"]

@@ -9,11 +9,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple, TypeAlias
 
-from ts_wire.capture.dialects import meanings, shapes
+from ts_wire.capture.dialects import shapes
 from ts_wire.capture.dialects.fields import list_in
-from ts_wire.capture.dialects.meanings import Meaning
 from ts_wire.capture.message import CapturedMessage, Sender, Socket
 from ts_wire.codec.plan import Node
+from ts_wire.observer import meanings
+from ts_wire.observer.meanings import Meaning
 from ts_wire.wire import Wire
 
 Role: TypeAlias = tuple[Socket, Sender]

@@ -11,7 +11,7 @@ from enum import Enum
 from functools import partial
 from typing import Any
 
-from ts_wire.capture.dialects import meanings, shapes, tokenspeed_checks
+from ts_wire.capture.dialects import shapes, tokenspeed_checks
 from ts_wire.capture.dialects.dialect import (
     FROM_ENGINE,
     HANDSHAKE_ROLES,
@@ -23,7 +23,6 @@ from ts_wire.capture.dialects.dialect import (
     handshake_step,
 )
 from ts_wire.capture.dialects.fields import fields_of, is_batch, list_in, weights_text
-from ts_wire.capture.dialects.meanings import Meaning
 from ts_wire.capture.dialects.shapes import ARRAY, STR, UINT
 from ts_wire.capture.message import CapturedMessage
 from ts_wire.codec.formats import Format, is_pickle
@@ -37,6 +36,8 @@ from ts_wire.messages.control_families import ControlRequest
 from ts_wire.messages.generate import SamplingParams, TokenizedGenerateReqInput
 from ts_wire.messages.internal import BatchTokenIDOut, LoadSnapshot
 from ts_wire.messages.outputs import BatchTokenIDOutSlim
+from ts_wire.observer import meanings
+from ts_wire.observer.meanings import Meaning
 from ts_wire.protocol.methods import request_of
 from ts_wire.wire import Message, Wire
 from ts_wire.wording import RID_WIDTH, array_in, call_text, value_text
@@ -127,7 +128,7 @@ class TokenSpeed(Dialect):
         if reply_tag is None:
             return super().translator(tag, cls)
         if issubclass(cls, ControlRequest):
-            return lambda request: meanings.Question(tag, reply_tag, False, request, request)
+            return lambda request: meanings.CallSent(tag, reply_tag, False, request, request)
         return partial(_question, tag, reply_tag)
 
     def check(self, tag: str, cls: type) -> Check | None:
@@ -137,12 +138,12 @@ class TokenSpeed(Dialect):
         if not shapes.is_class_name(tag):
             return None
         if conventions.is_reply(tag):
-            return meanings.Answer(tag, False, True, "")
+            return meanings.CallAnswered(tag, False, True, "")
         cls = self.find(tag)
         reply_tag = None if tag in _UNTAGGED else self._reply_tag(tag, cls)
         if reply_tag is None:
             return None
-        return meanings.Question(tag, reply_tag, False, payload, None, is_known=cls is not None)
+        return meanings.CallSent(tag, reply_tag, False, payload, None, is_known=cls is not None)
 
     def summary(self, tag: str, value: Any) -> str | None:
         weights = weights_text(tag, value)
@@ -234,12 +235,12 @@ def _call(call: Any) -> Meaning:
     with contextlib.suppress(WireError):
         operation = request_of(ControlCall(call_id=0, method=method, args=list_in(call, "args")))
     name, content = f"ControlCall {value_text(method)[1:-1]}", (method, list_in(call, "args"))
-    return meanings.Question(name, _call_id(call), True, content, operation)
+    return meanings.CallSent(name, _call_id(call), True, content, operation)
 
 
 def _call_reply(reply: Any) -> Meaning:
     success, message = conventions.outcome_of(reply)
-    return meanings.Answer(_call_id(reply), True, success, message)
+    return meanings.CallAnswered(_call_id(reply), True, success, message)
 
 
 def _call_id(value: Any) -> int | str | None:
@@ -250,13 +251,13 @@ def _call_id(value: Any) -> int | str | None:
 def _question(tag: str, reply_tag: str, request: Any) -> Meaning:
     operation = _as_ours(request)
     is_operation = isinstance(operation, ControlRequest)
-    return meanings.Question(tag, reply_tag, False, request, operation if is_operation else None)
+    return meanings.CallSent(tag, reply_tag, False, request, operation if is_operation else None)
 
 
 def _answer(tag: str, reply: Any) -> Meaning:
     success, message = conventions.outcome_of(reply)
     state = getattr(reply, "is_paused", getattr(reply, "is_sleeping", None))
-    return meanings.Answer(tag, False, success, message, state)
+    return meanings.CallAnswered(tag, False, success, message, state)
 
 
 _BY_TAG: dict[str, Translator] = {

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from ts_wire.capture.dialects import meanings, shapes
+from ts_wire.capture.dialects import shapes
 from ts_wire.capture.dialects.dialect import (
     FROM_ENGINE,
     HANDSHAKE_ROLES,
@@ -23,7 +23,6 @@ from ts_wire.capture.dialects.dialect import (
     handshake_step,
 )
 from ts_wire.capture.dialects.fields import list_in
-from ts_wire.capture.dialects.meanings import Meaning
 from ts_wire.capture.dialects.shapes import ARRAY, STR, UINT
 from ts_wire.capture.message import CapturedMessage
 from ts_wire.codec.formats import Format
@@ -32,6 +31,8 @@ from ts_wire.messages import control
 from ts_wire.messages.control_families import ControlRequest
 from ts_wire.messages.generate import SamplingParams, TokenizedGenerateReqInput
 from ts_wire.messages.handshake import HandshakeInitMessage, ReadyMessage
+from ts_wire.observer import meanings
+from ts_wire.observer.meanings import Meaning
 from ts_wire.tensor.handle import TensorHandle
 from ts_wire.text import counted
 from ts_wire.wire import Wire
@@ -188,9 +189,15 @@ def _job(request: Any) -> Meaning:
 def _question(call: UtilityCall) -> Meaning:
     name = f"UtilityCall {value_text(call.method)[1:-1]}"
     content, operation = (call.method, call.args), _operation(call.method, call.args)
-    question = meanings.Question(name, call.call_id, True, content, operation, is_translated=True)
-    question.false_refuses = isinstance(operation, control.FlushCacheReqInput)
+    question = meanings.CallSent(name, call.call_id, True, content, operation, is_translated=True)
+    if isinstance(operation, control.FlushCacheReqInput):
+        question.read_reply = _false_refuses
     return question
+
+
+def _false_refuses(answer: meanings.CallAnswered) -> None:
+    if answer.state is False:
+        answer.success, answer.state = False, None
 
 
 def _operation(method: str, args: list[Any]) -> ControlRequest[Any] | None:
@@ -248,7 +255,7 @@ def _answer(output: Any) -> Meaning | None:
     success, message = failure is None, "" if failure is None else str(failure)
     state = result if isinstance(result := _result(output), bool) else None
     word = "refused" if success else "failed"
-    return meanings.Answer(call_id, True, success, message, state, word, is_translated=True)
+    return meanings.CallAnswered(call_id, True, success, message, state, word, is_translated=True)
 
 
 def _result(output: Any) -> Any:

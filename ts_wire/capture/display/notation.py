@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from typing import Any
 
-from ts_wire.capture.conversation.entry import Entry
 from ts_wire.capture.dialects.decoding import PICKLE, UNREADABLE, Catalog
 from ts_wire.capture.dialects.fields import fields_of
 from ts_wire.capture.dialects.shapes import payload_frames, sequence_of, type_byte_of
 from ts_wire.capture.dialects.tokenspeed import TokenSpeed
+from ts_wire.capture.frontends.entry import Entry
 from ts_wire.codec import backends, faults, json_form, payloads
 from ts_wire.codec.limits import DEFAULT_LIMITS
 from ts_wire.errors import EncodeError

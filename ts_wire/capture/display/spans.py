@@ -1,6 +1,6 @@
 """Where a record lies on a timeline, for the page and the trace file."""
 
-from ts_wire.capture.conversation.records import CallRecord, Record, RequestRecord
+from ts_wire.observer.records import CallRecord, Record, RequestRecord
 
 
 def span_of(record: Record, is_timed: bool, message_count: int) -> tuple[float, float]:

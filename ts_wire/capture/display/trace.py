@@ -10,10 +10,10 @@ import math
 from collections.abc import Sequence
 from typing import Any, TextIO
 
-from ts_wire.capture.conversation.entry import Entry
-from ts_wire.capture.conversation.records import CallRecord, Record, RequestRecord
 from ts_wire.capture.display.spans import span_of
-from ts_wire.capture.findings import Finding
+from ts_wire.capture.frontends.entry import Entry
+from ts_wire.observer.findings import Finding
+from ts_wire.observer.records import CallRecord, Record, RequestRecord
 
 _FINDINGS_PROCESS = 1
 _MOST_PROCESSES = 4096

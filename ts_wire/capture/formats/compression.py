@@ -11,7 +11,7 @@ import sys
 from collections import deque
 from typing import Any, BinaryIO, NamedTuple, cast
 
-from ts_wire.capture.findings import Coverage
+from ts_wire.capture.coverage import Coverage
 from ts_wire.capture.formats import limits
 from ts_wire.capture.formats.binary import CHUNK, read_some, read_up_to, rewound
 from ts_wire.capture.message import CaptureError

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping
 
-from ts_wire.capture.findings import Coverage
+from ts_wire.capture.coverage import Coverage
 from ts_wire.capture.formats import limits
 from ts_wire.capture.formats.flow import Flow
 from ts_wire.capture.formats.zmtp import State

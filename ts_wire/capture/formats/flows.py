@@ -11,8 +11,8 @@ from collections.abc import Hashable, Sequence
 from itertools import count
 from typing import Generic, Literal, NamedTuple, TypeVar
 
+from ts_wire.capture.coverage import Coverage
 from ts_wire.capture.dialects import recognition, shapes
-from ts_wire.capture.findings import Coverage
 from ts_wire.capture.formats.flow import UNNAMED, Flow
 from ts_wire.capture.formats.flow_reports import FlowReports
 from ts_wire.capture.message import CapturedMessage, ConnectionChange, Sender, Socket

@@ -10,8 +10,8 @@ from collections.abc import Callable, Iterator
 from enum import IntEnum, auto
 from typing import BinaryIO, NamedTuple
 
+from ts_wire.capture.coverage import Coverage
 from ts_wire.capture.dialects.decoding import Catalog
-from ts_wire.capture.findings import Coverage
 from ts_wire.capture.formats.binary import text_lines
 from ts_wire.capture.message import CapturedMessage
 from ts_wire.text import encoding_of

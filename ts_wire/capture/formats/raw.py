@@ -10,9 +10,9 @@ from itertools import chain
 
 import msgpack
 
+from ts_wire.capture.coverage import Coverage
 from ts_wire.capture.dialects import recognition
 from ts_wire.capture.dialects.recognition import TYPE_BYTES
-from ts_wire.capture.findings import Coverage
 from ts_wire.capture.formats import limits
 from ts_wire.capture.formats.binary import read_some
 from ts_wire.capture.formats.format import Fit, InputFormat, Sample, Source

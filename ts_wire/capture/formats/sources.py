@@ -5,8 +5,8 @@ import os
 from collections.abc import Iterator, Mapping
 from typing import BinaryIO, final
 
+from ts_wire.capture.coverage import Coverage
 from ts_wire.capture.dialects.decoding import Catalog
-from ts_wire.capture.findings import Coverage, Finding
 from ts_wire.capture.formats import binary
 from ts_wire.capture.formats.compression import expanded
 from ts_wire.capture.formats.format import Fit, InputFormat, Sample, Source
@@ -20,6 +20,7 @@ from ts_wire.capture.formats.text.digits import BASE64, HEX
 from ts_wire.capture.formats.text.dumps import DUMP
 from ts_wire.capture.formats.text.logs import LIST, LOG, PYTHON
 from ts_wire.capture.message import CapturedMessage, CaptureError
+from ts_wire.observer.findings import Finding
 from ts_wire.text import quoted
 from ts_wire.wire import Wire
 

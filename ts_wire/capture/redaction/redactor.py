@@ -4,9 +4,9 @@ import dataclasses
 import re
 from collections.abc import Mapping, Sequence
 
+from ts_wire.capture.coverage import Coverage
 from ts_wire.capture.dialects import recognition, shapes
 from ts_wire.capture.dialects.decoding import Catalog
-from ts_wire.capture.findings import Coverage, Finding, Findings
 from ts_wire.capture.message import CapturedMessage, ConnectionChange
 from ts_wire.capture.redaction.policy import Treatment, public_words
 from ts_wire.capture.redaction.pseudonyms import Pseudonyms
@@ -17,6 +17,7 @@ from ts_wire.codec.limits import DEFAULT_LIMITS
 from ts_wire.codec.plan import Kind, Node
 from ts_wire.errors import WireError
 from ts_wire.frames import ABORT_RIDS, ENGINE_CORE_DEAD
+from ts_wire.observer.findings import Finding, Findings
 from ts_wire.wire import Wire
 
 # No msgpack value starts with this byte.

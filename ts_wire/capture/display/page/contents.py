@@ -11,11 +11,11 @@ from collections.abc import Iterable, Sequence
 from itertools import zip_longest
 from typing import Any
 
-from ts_wire.capture.conversation.records import CallRecord, Record, RequestRecord, StateRecord
 from ts_wire.capture.display.page.messages import message_json
 from ts_wire.capture.display.page.spool import Spool
 from ts_wire.capture.display.spans import span_of
-from ts_wire.capture.findings import Finding
+from ts_wire.observer.findings import Finding
+from ts_wire.observer.records import CallRecord, Record, RequestRecord, StateRecord
 from ts_wire.wording import clipped, printable
 
 Json = dict[str, Any]

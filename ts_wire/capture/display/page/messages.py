@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
-from ts_wire.capture.conversation.entry import Entry, tag_text
 from ts_wire.capture.dialects.fields import fields_of
+from ts_wire.capture.frontends.entry import Entry, tag_text
 from ts_wire.codec.structs import default_of
 from ts_wire.frames import Abort
 from ts_wire.wire import Wire

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from itertools import zip_longest
 from typing import Generic, TypeVar
 
-from ts_wire.capture.conversation.records import CallRecord, RequestRecord, StateRecord
+from ts_wire.observer.records import CallRecord, RequestRecord, StateRecord
 
 _Record = TypeVar("_Record")
 # A record's claim to one of a contest's places. The highest win, and None does not compete.

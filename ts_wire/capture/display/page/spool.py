@@ -10,8 +10,8 @@ from pathlib import Path
 
 import msgpack
 
-from ts_wire.capture.conversation.entry import Entry
 from ts_wire.capture.dialects.decoding import Catalog
+from ts_wire.capture.frontends.entry import Entry
 from ts_wire.capture.message import CapturedMessage
 
 # Where a message starts in the spool, and its size.

@@ -12,15 +12,15 @@ from importlib import resources
 from string import Template
 from typing import TextIO
 
-from ts_wire.capture.conversation.entry import Entry
-from ts_wire.capture.conversation.records import CallRecord, Record, RequestRecord
-from ts_wire.capture.conversation.stats import RequestStats
 from ts_wire.capture.dialects.decoding import PICKLE, UNREADABLE
 from ts_wire.capture.display.page import selection
 from ts_wire.capture.display.page.contents import Contents, Json, script_text
 from ts_wire.capture.display.page.selection import Series
 from ts_wire.capture.display.page.spool import Spool
-from ts_wire.capture.findings import Finding
+from ts_wire.capture.frontends.entry import Entry
+from ts_wire.capture.frontends.stats import RequestStats
+from ts_wire.observer.findings import Finding
+from ts_wire.observer.records import CallRecord, Record, RequestRecord
 
 _SCRIPTS = "common items drawing lanes plots details table navigation main"
 _DIALECT_NAMES = {"tokenspeed": "TokenSpeed", "vllm": "vLLM"}

@@ -8,7 +8,7 @@ import struct
 from collections.abc import Iterator
 from typing import Any, BinaryIO, NamedTuple, TypeAlias
 
-from ts_wire.capture.findings import Coverage
+from ts_wire.capture.coverage import Coverage
 from ts_wire.capture.formats.binary import read_up_to, refilled
 from ts_wire.capture.formats.pcap.segments import PARSING_ERRORS
 from ts_wire.capture.formats.pcap.skimming import Skimmer

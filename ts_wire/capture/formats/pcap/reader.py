@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import BinaryIO
 
-from ts_wire.capture.findings import Coverage
+from ts_wire.capture.coverage import Coverage
 from ts_wire.capture.formats.flows import Flows
 from ts_wire.capture.formats.pcap.nat import Translations
 from ts_wire.capture.formats.pcap.packet_files import SKIMMED, read_packets

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from itertools import islice
 from typing import Any, BinaryIO, NamedTuple
 
-from ts_wire.capture.findings import Coverage
+from ts_wire.capture.coverage import Coverage
 from ts_wire.capture.formats.binary import read_some
 from ts_wire.capture.formats.compression import expanded
 from ts_wire.capture.formats.pcap.packet_files import Packet, read_packets

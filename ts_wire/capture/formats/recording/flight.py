@@ -11,7 +11,7 @@ import tempfile
 from collections import deque
 from typing import BinaryIO, NamedTuple
 
-from ts_wire.capture.findings import Coverage
+from ts_wire.capture.coverage import Coverage
 from ts_wire.capture.formats.recording import notes
 from ts_wire.capture.formats.recording.layout import HEADER
 from ts_wire.capture.formats.recording.writer import note_record, open_private, records_of

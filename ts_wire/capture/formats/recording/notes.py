@@ -7,8 +7,9 @@ import re
 from collections.abc import Sequence
 from typing import Any, get_args, get_type_hints
 
-from ts_wire.capture.findings import Coverage, Finding
+from ts_wire.capture.coverage import Coverage
 from ts_wire.capture.message import ConnectionChange, Socket
+from ts_wire.observer.findings import Finding
 from ts_wire.wording import printable
 
 _KINDS = get_args(get_type_hints(ConnectionChange)["kind"])

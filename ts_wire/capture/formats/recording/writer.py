@@ -8,7 +8,7 @@ import struct
 import zlib
 from typing import BinaryIO, final
 
-from ts_wire.capture.findings import Coverage
+from ts_wire.capture.coverage import Coverage
 from ts_wire.capture.formats.recording import layout, notes
 from ts_wire.capture.formats.recording.layout import CONTEXT, HEADER, PREFIX, SENDERS, SOCKETS
 from ts_wire.capture.message import CapturedMessage, CaptureError

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from ts_wire.capture.findings import Coverage
+from ts_wire.capture.coverage import Coverage
 from ts_wire.capture.formats.flow import UNNAMED, Flow
 from ts_wire.capture.formats.flows import MOST_FLOWS, Flows
 from ts_wire.capture.formats.strace.calls import SENDS, Mark, SystemCall, read_calls, unescaped

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import msgpack
 
+from ts_wire.capture.coverage import Coverage
 from ts_wire.capture.dialects import recognition
 from ts_wire.capture.dialects.recognition import TYPE_BYTES, starts_like_message
-from ts_wire.capture.findings import Coverage
 from ts_wire.capture.formats.format import Fit, InputFormat, Sample, Source, plain
 from ts_wire.capture.formats.limits import Extent
 from ts_wire.capture.formats.pcap import PCAP

@@ -2,7 +2,7 @@
 
 import re
 
-from ts_wire.capture.findings import Coverage
+from ts_wire.capture.coverage import Coverage
 
 # An array's first byte is no UTF-8, so a decoder replaces it with U+FFFD. One that takes it for
 # Latin-1 gives a control character or a letter, which is then saved as two bytes.

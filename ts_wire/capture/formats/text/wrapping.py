@@ -10,8 +10,8 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
+from ts_wire.capture.coverage import Coverage
 from ts_wire.capture.dialects import recognition
-from ts_wire.capture.findings import Coverage
 from ts_wire.capture.formats.text import literals
 
 Finder = Callable[[str], list[list[bytes]]]

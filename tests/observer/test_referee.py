@@ -1,0 +1,356 @@
+import itertools
+import math
+
+import pytest
+
+import ts_wire
+from tests.support import ROOT
+from ts_wire import OutputRow, SamplingParams, TokenizedGenerateReqInput
+from ts_wire.observer.referee import RULES, Referee
+from ts_wire.protocol.rows import full_batch, slim_batch
+from ts_wire.rules.states import RELEASE, REVISION_1, Pause, Release, Resume, Wake
+
+
+class Traffic:
+    """Numbers the messages for a referee, and keeps what it says."""
+
+    def __init__(self, join=slim_batch, ranks=1, **options):
+        self.breaches, self.join, self.ranks = [], join, ranks
+        self.referee = Referee(self.breaches.append, **{"from_start": True} | options)
+        self.numbers, self.counts, self.requests = itertools.count(1), {}, {}
+
+    @property
+    def rules(self):
+        assert {breach.rule for breach in self.breaches} <= RULES.keys()
+        return [breach.rule for breach in self.breaches]
+
+    def job(self, rid="a", logprobs=False, **sampling):
+        params = SamplingParams(**sampling)
+        request = TokenizedGenerateReqInput(
+            rid=rid, input_ids=[1, 2, 3], sampling_params=params, return_logprob=logprobs
+        )
+        self.counts[rid] = 0
+        self.referee.job(index := next(self.numbers), request)
+        return index
+
+    def row(self, tokens=(7,), reason="", rid="a", time=None, **changes):
+        self.counts[rid] = self.counts.get(rid, 0) + len(tokens)
+        row = OutputRow(rid, list(tokens), reason, 3, self.counts[rid], 0, [], [])
+        for name, value in changes.items():
+            setattr(row, name, value)
+        self.referee.batch(index := next(self.numbers), self.join([row]), time=time)
+        return index
+
+    def rows(self, count, **options):
+        for _ in range(count):
+            self.row(**options)
+
+    def abort(self, rid="a"):
+        self.referee.abort(next(self.numbers), [rid])
+
+    def ask(self, request):
+        self.referee.control(index := next(self.numbers), request, replies=self.ranks)
+        self.requests[index] = request
+        return index
+
+    def reply(self, asked_at, **fields):
+        reply = self.requests[asked_at].reply_type()(**fields or {"success": True})
+        self.referee.reply(next(self.numbers), asked_at, reply)
+
+    def call(self, request, **fields):
+        asked_at = self.ask(request)
+        for _ in range(self.ranks or 1):
+            self.reply(asked_at, **fields)
+        return asked_at
+
+    def is_paused(self, answer):
+        self.call(ts_wire.IsSchedulerPausedReqInput(), is_paused=answer)
+
+
+@pytest.fixture(params=[slim_batch, full_batch])
+def traffic(request):
+    return Traffic(request.param)
+
+
+def scores(values, ids):
+    return {"output_token_logprobs_val": values, "output_token_logprobs_idx": ids}
+
+
+@pytest.mark.parametrize("healthy_rows", [0, 2])
+@pytest.mark.parametrize(
+    ("job", "row", "rule"),
+    [
+        ({}, {"completion_tokens": 9}, "lost-tokens"),
+        ({}, {"tokens": [7, 7, 7, 7], "completion_tokens": 3}, "repeated-tokens"),
+        ({}, {"tokens": [-1]}, "negative-token"),
+        ({}, {"prompt_tokens": 4}, "wrong-count"),
+        ({}, {"cached_tokens": -1}, "wrong-count"),
+        ({"max_new_tokens": 3}, {"tokens": [7] * 4}, "too-many-tokens"),
+        ({"stop_token_ids": [9]}, {"tokens": [9, 7]}, "past-stop-token"),
+        ({}, {"reason": "done"}, "unknown-finish-reason"),
+        ({"ignore_eos": True}, {"reason": "stop"}, "wrong-finish"),
+        ({"logprobs": True}, {}, "missing-logprobs"),
+        ({"logprobs": True}, scores([-1.0, -1.0], [7, 7]), "logprob-mismatch"),
+        ({"logprobs": True}, scores([-1.0], [8]), "logprob-mismatch"),
+        ({"logprobs": True}, scores([math.nan], [7]), "nan-logprobs"),
+    ],
+)
+def test_a_wrong_row_is_named_with_its_job(traffic, job, row, rule, healthy_rows):
+    sent_at = traffic.job(**job)
+    traffic.rows(healthy_rows, **(scores([-1.0], [7]) if job.get("logprobs") else {}))
+    assert traffic.rules == []
+    index = traffic.row(**row)
+    assert traffic.rules == [rule]
+    [breach] = traffic.breaches
+    assert (breach.index, breach.evidence[0], breach.rid) == (index, sent_at, "a")
+
+
+def test_one_lost_row_is_named_once(traffic):
+    traffic.job(max_new_tokens=5)
+    traffic.row()
+    traffic.counts["a"] += 1
+    traffic.rows(2)
+    traffic.row(reason="length")
+    assert traffic.rules == ["lost-tokens"]
+
+
+def test_a_count_that_is_always_off_turns_out_wrong_at_the_end(traffic):
+    traffic.job(max_new_tokens=2)
+    traffic.row(completion_tokens=4)
+    traffic.row(completion_tokens=5, reason="length")
+    assert traffic.rules == ["lost-tokens", "wrong-count"]
+
+
+def test_a_stop_token_counts_across_rows_and_as_the_revision_says():
+    for revision, rules in (RELEASE, ["past-stop-token"]), (REVISION_1, []), (None, []):
+        traffic = Traffic(revision=revision)
+        traffic.job(stop_token_ids=[9], min_new_tokens=2)
+        traffic.row([9])
+        traffic.row()
+        assert traffic.rules == rules
+
+
+def test_rows_after_the_end_and_of_unknown_requests(traffic):
+    traffic.job()
+    traffic.row(reason="stop")
+    traffic.rows(2)
+    traffic.rows(2, rid="b")
+    assert traffic.rules == ["output-after-end", "unknown-request"]
+
+
+def test_an_id_may_be_used_again_once_it_has_ended_but_not_before(traffic):
+    for _ in range(2):
+        traffic.job()
+        traffic.row(reason="length")
+    assert traffic.rules == []
+    traffic.job()
+    traffic.row()
+    traffic.job()
+    traffic.rows(2, reason="length")
+    assert [(each.rule, each.by_frontend) for each in traffic.breaches] == [("duplicate-id", True)]
+
+
+def test_any_number_of_rows_may_cross_an_abort_until_it_was_read(traffic):
+    traffic.job()
+    traffic.abort()
+    traffic.rows(100)
+    traffic.is_paused(False)
+    traffic.rows(2)
+    assert traffic.rules == []
+    traffic.rows(20)
+    assert traffic.rules == ["output-after-abort"]
+
+
+def test_without_a_sign_that_an_abort_was_read_only_time_tells(traffic):
+    traffic.job()
+    traffic.abort()
+    traffic.rows(100, time=1.0)
+    assert traffic.rules == []
+    traffic.row(time=60.0)
+    assert traffic.rules == ["output-after-abort"]
+
+
+def test_another_ranks_row_is_no_sign_that_an_abort_was_read():
+    traffic = Traffic(ranks=2)
+    traffic.is_paused(False)
+    traffic.job()
+    traffic.abort()
+    traffic.job("b")
+    traffic.row(rid="b")
+    traffic.rows(100)
+    assert traffic.rules == []
+
+
+def test_a_keep_pause_binds_from_its_last_reply_but_for_a_step_under_way():
+    traffic = Traffic(ranks=2)
+    traffic.job()
+    pause = traffic.ask(Pause(mode="keep"))
+    traffic.reply(pause)
+    traffic.rows(50)
+    traffic.reply(pause)
+    traffic.row()
+    assert traffic.rules == []
+    traffic.rows(5)
+    assert traffic.rules == ["tokens-while-paused"]
+    assert pause in traffic.breaches[0].evidence
+
+
+@pytest.mark.parametrize("opener", [Resume(), Pause(mode="wait"), Release()])
+def test_tokens_may_come_as_soon_as_something_that_unfreezes_was_sent(traffic, opener):
+    traffic.job()
+    traffic.call(Pause(mode="keep"))
+    traffic.ask(opener)
+    traffic.rows(10)
+    assert traffic.rules == []
+
+
+def test_a_sleeping_engine_stays_silent_until_its_last_region_wakes(traffic):
+    release = traffic.call(Release())
+    traffic.job()
+    traffic.call(Resume(), success=False)
+    traffic.call(Wake(tags=["weights"]))
+    assert traffic.referee.holder("a") == ("kv_cache is still released", release)
+    traffic.row()
+    assert traffic.rules == ["tokens-while-asleep"]
+
+
+@pytest.mark.parametrize("request_", [Pause(mode="wait"), Pause(mode="abort"), Release()])
+def test_a_drain_waits_for_running_requests_and_holds_later_ones(traffic, request_):
+    traffic.job()
+    traffic.row()
+    drain = traffic.ask(request_)
+    traffic.job("later")
+    assert traffic.referee.waits_for(drain) == ["a"]
+    assert traffic.referee.state().phase == "draining"
+    assert (traffic.referee.holder("a"), traffic.referee.holder("later").since) == (None, drain)
+    traffic.reply(drain)
+    assert traffic.rules == ["early-pause-reply"]
+
+
+def test_a_job_that_runs_during_a_drain_was_not_held(traffic):
+    pause = traffic.ask(Pause(mode="wait"))
+    traffic.job()
+    traffic.row(reason="length")
+    traffic.reply(pause)
+    assert traffic.rules == ["tokens-while-paused"]
+
+
+def test_a_job_that_was_sent_just_before_a_pause_may_be_held(traffic):
+    traffic.job()
+    traffic.call(Pause(mode="abort"))
+    traffic.call(Resume())
+    traffic.row(reason="length")
+    assert traffic.rules == []
+
+
+def test_replies_that_the_state_rules_out(traffic):
+    traffic.is_paused(True)
+    traffic.call(Release())
+    traffic.call(Resume())
+    traffic.call(Pause(mode="keep"), success=False)
+    assert traffic.rules == ["wrong-reply", "wrong-reply", "wrong-refusal"]
+
+
+def test_where_the_revisions_differ_only_a_known_one_is_held_to():
+    for revision, rules in (RELEASE, ["wrong-reply"]), (REVISION_1, []), (None, []):
+        traffic = Traffic(revision=revision)
+        traffic.call(Pause(mode="keep"))
+        traffic.call(Wake())
+        traffic.is_paused(True)
+        assert traffic.rules == rules
+
+
+def test_replies_out_of_order_and_ranks_that_disagree_lead_to_no_claims():
+    traffic = Traffic()
+    pause, resume = traffic.ask(Pause(mode="keep")), traffic.ask(Resume())
+    traffic.reply(resume)
+    traffic.reply(pause)
+    traffic.job()
+    traffic.rows(10)
+    assert (traffic.rules, traffic.referee.state().phase) == ([], "running")
+    traffic = Traffic(ranks=2)
+    release = traffic.ask(Release())
+    traffic.reply(release)
+    traffic.reply(release, success=False)
+    traffic.job()
+    traffic.rows(10)
+    traffic.is_paused(False)
+    assert traffic.rules == []
+
+
+def test_a_late_join_claims_only_what_it_goes_on_to_see():
+    traffic = Traffic(from_start=False)
+    traffic.counts["a"] = 40
+    traffic.rows(2)
+    traffic.is_paused(True)
+    traffic.call(Pause(mode="keep"), success=False)
+    assert traffic.rules == []
+    traffic.call(Pause(mode="keep"))
+    traffic.job("b")
+    traffic.row(rid="b")
+    traffic.row(completion_tokens=50)
+    assert traffic.rules == ["tokens-while-paused", "lost-tokens"]
+
+
+def test_a_gap_excuses_what_may_have_been_in_it(traffic):
+    traffic.job()
+    traffic.job("b")
+    traffic.row()
+    traffic.row(rid="b")
+    traffic.call(Pause(mode="keep"))
+    traffic.referee.gap()
+    traffic.counts["a"] += 5
+    traffic.rows(10)
+    traffic.row(rid="unseen", reason="stop")
+    traffic.row(reason="stop")
+    traffic.call(Pause(mode="wait"))
+    assert traffic.rules == []
+
+
+def test_an_unknown_number_of_ranks_gives_causes_and_no_claims():
+    traffic = Traffic(ranks=None)
+    traffic.job()
+    pause = traffic.call(Pause(mode="keep"))
+    traffic.rows(10)
+    assert (traffic.rules, traffic.referee.holder("a").since) == ([], pause)
+
+
+def test_a_restarted_engine_is_running_and_owes_nothing(traffic):
+    traffic.job()
+    traffic.row()
+    traffic.call(Pause(mode="keep"))
+    traffic.referee.restarted(None)
+    traffic.is_paused(False)
+    traffic.call(Pause(mode="wait"))
+    assert traffic.rules == []
+
+
+def test_refusals_are_explained(traffic):
+    why = traffic.referee.why_refused
+    traffic.job()
+    traffic.row()
+    keep = traffic.call(Pause(mode="keep"))
+    flush = traffic.ask(ts_wire.FlushCacheReqInput())
+    assert why(flush) == ("1 request is frozen by a keep pause", keep)
+    first, second = traffic.ask(Pause(mode="wait")), traffic.ask(Pause(mode="wait"))
+    assert why(second) == ("another pause or release is still draining", first)
+    resume = traffic.ask(Resume())
+    assert why(first).since == resume
+
+
+def test_the_standing_follows_a_weight_swap(traffic):
+    state = traffic.referee.state
+    pause = traffic.call(Pause(mode="wait"))
+    assert (state().phase, state().since, state().mode) == ("paused", pause, "wait")
+    request = ts_wire.UpdateWeightFromDiskReqInput(model_path="/new", weight_version="2")
+    load = traffic.call(request, success=True, message="")
+    assert (state().weight_version, state().weights_since) == ("2", load)
+    traffic.call(Resume())
+    traffic.call(Release(tags=["nothing"]), success=False)
+    assert (state().phase, traffic.rules) == ("running", [])
+
+
+def test_the_docs_list_every_rule_for_engines():
+    page = (ROOT / "docs" / "check.md").read_text("utf-8")
+    missing = [name for name, text in RULES.items() if f"| `{name}` | {text} |" not in page]
+    assert missing == ["duplicate-id"]

@@ -1,1 +1,0 @@
-"""Pairs calls, follows requests, and finds what went wrong."""

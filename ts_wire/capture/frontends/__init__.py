@@ -1,0 +1,1 @@
+"""Decodes a capture's messages, and hands each to the observer of its frontend."""

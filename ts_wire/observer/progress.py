@@ -1,0 +1,86 @@
+"""One request's timings, tokens and stalls. They are kept only if somebody asks for records."""
+
+from array import array
+from collections.abc import Iterable, Sequence
+
+from ts_wire.observer.holds import hold_text, overlap
+from ts_wire.observer.latencies import Latencies
+from ts_wire.observer.records import Stall, StateRecord
+
+# A stall is a wait this long for one token, or a shorter one under a pause.
+LONG_WAIT = 1.0
+_LONG_HOLD = 0.1
+_MOST_GAPS, _MOST_STALLS, _MOST_VERSIONS = 512, 16, 16
+
+
+class Progress:
+    """`index` and `elapsed` are those of the request's latest message.
+
+    Attributes:
+        gaps: Between outputs, for each token: an output that is not streamed holds many.
+        prompt_ids: Kept, like `output_ids`, only for a tokenizer.
+    """
+
+    def __init__(self, index: int, elapsed: float | None, keeps_tokens: bool) -> None:
+        self.first_index = self.index = index
+        self.elapsed = elapsed
+        self.tokens = 0
+        self.prompt_tokens: int | None = None
+        self.first_token_at: float | None = None
+        self.longest_gap: float | None = None
+        self.paused = 0.0
+        self.gaps = Latencies(_MOST_GAPS)
+        self.stalls: list[Stall] = []
+        self.versions: list[str | None] = []
+        self.prompt_ids: Sequence[int] = ()
+        self.output_ids = array("q") if keeps_tokens else None
+
+    def add(
+        self,
+        index: int,
+        now: float | None,
+        tokens: Sequence[int],
+        version: str | None,
+        holds: Iterable[StateRecord],
+    ) -> None:
+        before = self.elapsed
+        self.wait(now, len(tokens), holds)
+        self.index = index
+        if not tokens:
+            return
+        if not self.tokens:
+            self.first_token_at = now
+        elif now is not None and before is not None:
+            self.gaps.add((now - before) / len(tokens))
+            self.longest_gap = max(self.longest_gap or 0.0, now - before)
+        self.tokens += len(tokens)
+        if self.versions[-1:] != [version] and len(self.versions) < _MOST_VERSIONS:
+            self.versions.append(version)
+        if self.output_ids is not None:
+            self.output_ids.extend(token for token in tokens if 0 <= token < 1 << 32)
+
+    def wait(self, now: float | None, tokens: int, holds: Iterable[StateRecord]) -> None:
+        """Account for the time since the latest message."""
+        before, self.elapsed = self.elapsed, now
+        if now is None or before is None:
+            return
+        longest, holder, paused_before = _LONG_HOLD, None, self.paused
+        for hold in holds:
+            # A drain holds only what came after it.
+            if hold.state == "draining" and (self.tokens or self.first_index < hold.index):
+                continue
+            held = overlap(hold, before, now)
+            if hold.state != "loading":
+                self.paused += held
+            if held >= longest:
+                longest, holder = held, hold
+        if holder is not None:
+            # If the hold is the lesser part of the wait, it does not explain the rest.
+            if max(self.paused - paused_before, longest) < (now - before) / 2:
+                before = max(before, holder.start or before)
+                now = before + longest
+            self.stalls.append(Stall(before, now, hold_text(holder), holder.index))
+        elif now - before >= LONG_WAIT * max(1, tokens):
+            self.stalls.append(Stall(before, now, None, None))
+        if len(self.stalls) > _MOST_STALLS:
+            self.stalls.remove(min(self.stalls, key=lambda stall: stall.end - stall.start))

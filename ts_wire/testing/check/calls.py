@@ -1,0 +1,96 @@
+"""Pairs a live engine's replies with the control requests that wait for them."""
+
+import contextlib
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+from ts_wire.errors import WireError
+from ts_wire.messages.calls import ControlCall, ControlReplySlim
+from ts_wire.messages.control_families import SHORT_TIMEOUT, ControlOutput, ControlRequest
+from ts_wire.observer.referee.operations import starts_drain
+from ts_wire.protocol.methods import method_named, request_of, timeout_in
+from ts_wire.rules.states import SHORTEST_FLUSH_SECONDS
+from ts_wire.text import quoted
+
+Reply: TypeAlias = ControlOutput | ControlReplySlim
+
+
+@dataclass(slots=True, eq=False)
+class Call:
+    """One control message, to one engine of the gateway link or to all ranks of the internal link.
+
+    Attributes:
+        key: What marks its replies: their class, or the call id.
+        request: What it asks for, if that is an operation which engines serve.
+        ranks: How many replies it gets, or None while that is being found out.
+        replies: By the numbers of their messages.
+        retry_seconds: How long the engine may go on trying before it refuses.
+    """
+
+    index: int
+    engine: int | None
+    name: str
+    key: type | int
+    request: ControlRequest[Any] | None
+    ranks: int | None
+    replies: dict[int, Reply] = field(default_factory=dict)
+    retry_seconds: float = 0.0
+    is_given_up: bool = False
+
+    @property
+    def is_answered(self) -> bool:
+        return self.ranks is not None and len(self.replies) >= self.ranks
+
+    @property
+    def drains(self) -> bool:
+        return starts_drain(self.request)
+
+    @property
+    def refusals(self) -> list[str]:
+        outcomes = [reply.outcome() for reply in self.replies.values()]
+        return [outcome.message for outcome in outcomes if not outcome.success]
+
+
+def named_call(index: int, engine: int | None, message: ControlCall) -> Call:
+    call = Call(index, engine, f"the call {quoted(message.method)}", message.call_id, None, 1)
+    with contextlib.suppress(WireError):
+        method = method_named(message.method)
+        if method.takes_timeout:
+            seconds = max(SHORTEST_FLUSH_SECONDS, timeout_in(message))
+            call.retry_seconds = min(seconds, SHORT_TIMEOUT)
+        if method.is_served:
+            call.request = request_of(message)
+    return call
+
+
+class Calls:
+    """The calls that still lack a reply. `answered` has the latest to get one, by its key."""
+
+    def __init__(self) -> None:
+        self.answered: dict[type | int, Call] = {}
+        self._open: list[Call] = []
+
+    def add(self, call: Call) -> None:
+        self._open.append(call)
+
+    def waiting(self) -> list[Call]:
+        return [call for call in self._open if not call.is_answered and not call.is_given_up]
+
+    def pair(self, index: int, reply: Reply, engine: int | None) -> Call | None:
+        """Give the reply to its call. `engine` is its sender, where that is known."""
+        key = reply.call_id if isinstance(reply, ControlReplySlim) else type(reply)
+        self._open = [call for call in self._open if not call.is_answered]
+        fitting = [call for call in self._open if call.key == key]
+        if engine is not None and isinstance(key, type):
+            fitting = [call for call in fitting if call.engine in (None, engine)]
+        # A reply that was given up is more likely lost than late.
+        fitting = [call for call in fitting if not call.is_given_up] or fitting
+        if not fitting:
+            return None
+        first = fitting[0]
+        later = [call for call in fitting[1:] if call.engine == first.engine]
+        # The refusal of a second pause overtakes the answer to the one that drains.
+        call = later[0] if later and first.drains and not reply.outcome().success else first
+        call.replies[index] = reply
+        self.answered[key] = call
+        return call
