@@ -12,7 +12,7 @@ from ts_wire.client.session import submissions
 from ts_wire.client.session.gateway import GatewaySession
 from ts_wire.client.session.internal import InternalSession
 from ts_wire.protocol.multipart import Frames
-from ts_wire.server.serving import Intake, Responder
+from ts_wire.server.responder import Intake, Responder
 from ts_wire.transport import InferenceJobBuilder
 
 _JOB = InferenceJobBuilder([1]).with_state(ts_wire.SamplingParams(), rid="r").build()

@@ -11,7 +11,7 @@ from ts_wire.cli import link_options, status
 from ts_wire.protocol.errors import UnsupportedError
 from ts_wire.protocol.methods import operation_named
 from ts_wire.rules.states import REVISION_1, REVISIONS
-from ts_wire.testing.engine import SimulatedEngine
+from ts_wire.testing.simulator.engine import SimulatedEngine
 from ts_wire.text import counted
 
 EXAMPLES = """\

@@ -15,7 +15,7 @@ from ts_wire.messages.outputs import BatchTokenIDOutSlim
 from ts_wire.protocol import handshake
 from ts_wire.protocol.errors import QueueFullError
 from ts_wire.protocol.multipart import Frames
-from ts_wire.server.serving import Incoming, Intake, Responder
+from ts_wire.server.responder import Incoming, Intake, Responder
 from ts_wire.sockets.context import POLLOUT, Socket, Sockets, receive, send
 from ts_wire.sockets.monitor import Monitor
 from ts_wire.sockets.problems import Problems

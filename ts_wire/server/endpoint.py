@@ -22,7 +22,7 @@ from ts_wire.protocol.handshake import MOST_ENGINES, declared
 from ts_wire.protocol.multipart import snapshot
 from ts_wire.protocol.rows import encode_rows
 from ts_wire.server.attachment import Attachment, GatewayAttachment, InternalAttachment
-from ts_wire.server.serving import FrontendLost, Incoming, Intake, Operation, Responder
+from ts_wire.server.responder import FrontendLost, Incoming, Intake, Operation, Responder
 from ts_wire.sockets.context import POLLIN, Sockets
 from ts_wire.sockets.problems import Problems
 from ts_wire.wire import Message

@@ -17,8 +17,8 @@ from ts_wire.rules.requests import LARGEST_VOCABULARY
 from ts_wire.rules.states import REVISION_1, Revision
 from ts_wire.server.endpoint import EngineEndpoint
 from ts_wire.server.generation import Generation, Model
+from ts_wire.server.responder import FrontendLost, Incoming, Operation
 from ts_wire.server.scheduler import OWN_OPERATIONS, PAGE_TOKENS, Scheduler, total_pages
-from ts_wire.server.serving import FrontendLost, Incoming, Operation
 
 Request = TypeVar("Request", bound=ControlRequest[Any])
 

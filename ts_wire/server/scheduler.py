@@ -19,7 +19,7 @@ from ts_wire.protocol.methods import method_named
 from ts_wire.rules import states
 from ts_wire.rules.states import Mode, Pause, Release, Resume, Revision, Wake
 from ts_wire.server.generation import Generation, Model, objection_to_job
-from ts_wire.server.serving import aborted_row
+from ts_wire.server.responder import aborted_row
 from ts_wire.text import quoted
 
 Emit: TypeAlias = Callable[[list[OutputRow], dict[str, int]], None]

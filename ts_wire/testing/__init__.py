@@ -7,7 +7,7 @@ if TYPE_CHECKING:
     from ts_wire.observer.referee import Breach
     from ts_wire.testing.check.checker import EngineCheck
     from ts_wire.testing.check.report import CheckReport, Verdict
-    from ts_wire.testing.engine import SimulatedEngine
+    from ts_wire.testing.simulator.engine import SimulatedEngine
 else:
 
     def __getattr__(name: str) -> object:
@@ -21,7 +21,7 @@ _MODULES = {
     "Breach": "ts_wire.observer.referee",
     "CheckReport": "ts_wire.testing.check.report",
     "EngineCheck": "ts_wire.testing.check.checker",
-    "SimulatedEngine": "ts_wire.testing.engine",
+    "SimulatedEngine": "ts_wire.testing.simulator.engine",
     "Verdict": "ts_wire.testing.check.report",
 }
 __all__ = ["Breach", "CheckReport", "EngineCheck", "SimulatedEngine", "Verdict"]

@@ -27,7 +27,7 @@ from ts_wire.protocol.errors import (
 from ts_wire.server.endpoint import EngineEndpoint
 from ts_wire.server.engine_server import EngineServer
 from ts_wire.server.generation import Generation
-from ts_wire.server.serving import FrontendLost, Operation
+from ts_wire.server.responder import FrontendLost, Operation
 from ts_wire.sockets.addresses import Addresses, gateway_handshake_address
 
 __all__ = [

@@ -15,8 +15,8 @@ from ts_wire.messages.generate import TokenizedGenerateReqInput
 from ts_wire.protocol.methods import is_named
 from ts_wire.server.endpoint import EngineEndpoint
 from ts_wire.server.engine_server import REQUESTS_BETWEEN_STEPS, hand_over
-from ts_wire.server.serving import FrontendLost, Incoming, Operation
-from ts_wire.testing.rank import Rank, RankSettings
+from ts_wire.server.responder import FrontendLost, Incoming, Operation
+from ts_wire.testing.simulator.rank import Rank, RankSettings
 
 Target: TypeAlias = type[ControlRequest[Any]] | str
 _REQUESTS_KEPT = 10_000

@@ -16,10 +16,10 @@ from ts_wire.protocol.handshake import MOST_ENGINES, declared
 from ts_wire.protocol.methods import operation_named
 from ts_wire.rules.states import REVISION_1, REVISIONS
 from ts_wire.server.endpoint import EngineEndpoint
+from ts_wire.server.responder import Intake
 from ts_wire.server.scheduler import PAGE_TOKENS
-from ts_wire.server.serving import Intake
-from ts_wire.testing.process import Journal, Mishap, Process, Target
-from ts_wire.testing.rank import MOST_RUNNING, RankSettings
+from ts_wire.testing.simulator.process import Journal, Mishap, Process, Target
+from ts_wire.testing.simulator.rank import MOST_RUNNING, RankSettings
 from ts_wire.text import quoted
 
 

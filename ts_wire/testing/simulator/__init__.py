@@ -1,0 +1,1 @@
+"""Simulated engines: the server on real sockets, with a toy model and faults on demand."""
