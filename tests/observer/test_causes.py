@@ -275,3 +275,22 @@ def disturbed(message, rng):
         if rng.random() < 0.15:
             setattr(message, name, value)
     return message
+
+
+def test_a_refusal_overtakes_only_a_call_that_drains():
+    refused = w.FlushCacheReqOutput(success=False)
+    entries, _ = analyse([sent(FLUSH), sent(FLUSH), received(refused), received(FLUSHED)])
+    assert [entry.reply_to for entry in entries[2:]] == [1, 2]
+
+
+def test_a_request_with_no_token_after_a_load_has_no_mixed_weights():
+    messages = [sent(request("a"), 0), row("a"), sent(load("2"), 0), received(loaded(), 0)]
+    assert analyse([*messages, sent(w.Abort(["a"]), 0)])[1] == []
+
+
+def test_an_engine_that_dies_loses_its_weights():
+    messages = [sent(load("2"), 0), received(loaded(), 0), received(DEAD, 0)]
+    timeline = Timeline(observe=(records := []).append)
+    for message in [*messages, sent(request("a"), 0), row("a", "length")]:
+        timeline.feed(message)
+    assert [each.weight_versions for each in records if hasattr(each, "rid")] == [[None]]
