@@ -100,3 +100,15 @@ def test_a_count_tells_holes_from_repeats():
     assert rows.miscount(3, 3) is rows.miscount(3, 0) is None
     assert rows.miscount(3, 5).startswith("2 tokens missing")
     assert rows.miscount(5, 4).startswith("1 token repeated")
+
+
+def test_what_drains():
+    calls = [*(states.Pause(mode=m) for m in ("wait", "abort", "keep")), states.Release()]
+    assert [states.drains(each) for each in [*calls, states.Wake()]] == [1, 1, 0, 1, 0]
+
+
+def test_a_release_lacks_an_operation_that_is_added_later():
+    class Later:
+        pass
+
+    assert (states.RELEASE.supports(Later), states.REVISION_1.supports(Later)) == (False, True)

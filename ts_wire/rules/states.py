@@ -33,7 +33,7 @@ runs.
 import enum
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, get_args
 
 from ts_wire.messages import control
 from ts_wire.messages.control_families import ControlOutput, ControlRequest
@@ -44,6 +44,10 @@ Pause: TypeAlias = control.PauseSchedulerReqInput
 Resume: TypeAlias = control.ResumeSchedulerReqInput
 Release: TypeAlias = control.ReleaseMemoryOccupationReqInput
 Wake: TypeAlias = control.ResumeMemoryOccupationReqInput
+# The operations that change whether an engine admits and steps requests.
+Switch: TypeAlias = Pause | Resume | Release | Wake
+# Those that stop it. Their replies may come only after a drain: see `drains`.
+Stopper: TypeAlias = Pause | Release
 WeightLoad: TypeAlias = (
     control.UpdateWeightFromDiskReqInput
     | control.UpdateWeightsFromDistributedReqInput
@@ -118,7 +122,7 @@ class Revision:
 
     Attributes:
         refusals: For each operation, the reasons to refuse it, in the order in which they count.
-        unsupported: The operations that it always refuses.
+        supports: Whether it carries an operation out. It refuses the others.
         takes_gateway_control: Control operations travel on the gateway link too.
         takes_gateway_stop_strings: Jobs on the gateway link may have stop strings.
         takes_sessions: A job may name a session.
@@ -136,7 +140,7 @@ class Revision:
     name: str
     regions: frozenset[str]
     refusals: Mapping[type, tuple[Refusal, ...]]
-    unsupported: frozenset[type]
+    supports: Callable[[type], bool]
     takes_gateway_control: bool
     takes_gateway_stop_strings: bool
     takes_sessions: bool
@@ -161,7 +165,7 @@ def decide(
     Args:
         is_cache_pinned: A request that runs, or is frozen, has filled a page of the cache.
     """
-    if type(request) in revision.unsupported:
+    if not revision.supports(type(request)):
         return Decision(state, f"{revision.name} does not support {request.tag()}")
     case = Case(revision, state, request, is_cache_pinned)
     for refusal in revision.refusals.get(type(request), ()):
@@ -225,6 +229,11 @@ def version_of(load: WeightLoad) -> str | None:
     if is_unnamed and isinstance(load, control.UpdateWeightsFromMooncakeReqInput):
         return str(load.version)
     return load.weight_version
+
+
+def drains(request: object) -> bool:
+    """Return whether a call is answered only once no request runs."""
+    return isinstance(request, Stopper) and getattr(request, "mode", None) != "keep"
 
 
 def flushes(request: object) -> bool:
@@ -302,6 +311,19 @@ def _profiler_is_so(case: Case) -> str | None:
     return "a profile is running already" if case.state.is_profiling else "no profile is running"
 
 
+# A release is finished, so it lists what it has. The current revision has whatever is declared.
+_RELEASE_OPERATIONS = frozenset(
+    [
+        *get_args(Switch),
+        *(control.IsSchedulerPausedReqInput, control.IsSleepingReqInput),
+        *(control.InitWeightsUpdateGroupReqInput, control.DestroyWeightsUpdateGroupReqInput),
+        *(control.UpdateWeightsFromDistributedReqInput, control.UpdateWeightsFromMooncakeReqInput),
+        *(control.FlushCacheReqInput, control.RebalanceExpertsReqInput),
+        *(control.GetInternalStateReq, control.ProfileReq),
+    ]
+)
+_NEVER_IMPLEMENTED = (control.UpdateWeightsFromTensorReqInput, control.SetInternalStateReq)
+
 # Proven against the released scheduler, by tests/peers/test_rulebook.py.
 RELEASE = Revision(
     name="release-0.1.1",
@@ -316,13 +338,7 @@ RELEASE = Revision(
         control.UpdateWeightsFromMooncakeReqInput: (_cache_pinned,),
         control.ProfileReq: (_profiler_is_so,),
     },
-    unsupported=frozenset(
-        {
-            control.UpdateWeightFromDiskReqInput,
-            control.UpdateWeightsFromTensorReqInput,
-            control.SetInternalStateReq,
-        }
-    ),
+    supports=_RELEASE_OPERATIONS.__contains__,
     takes_gateway_control=False,
     takes_gateway_stop_strings=True,
     takes_sessions=False,
@@ -351,7 +367,7 @@ REVISION_1 = Revision(
         control.UpdateWeightFromDiskReqInput: (_weights_released, _cache_pinned),
         control.UpdateWeightsFromTensorReqInput: (_weights_released, _cache_pinned),
     },
-    unsupported=RELEASE.unsupported - {control.UpdateWeightFromDiskReqInput},
+    supports=lambda operation: operation not in _NEVER_IMPLEMENTED,
     takes_gateway_control=True,
     takes_gateway_stop_strings=False,
     takes_sessions=True,

@@ -65,7 +65,7 @@ class Scheduler:
         self.fleet: Sequence[Scheduler] = [self]
         self._model, self._is_gateway = model, is_gateway
         # What a server supports follows from its handlers.
-        self._revision = replace(revision, unsupported=frozenset())
+        self._revision = replace(revision, supports=lambda _: True)
         self._emit, self._report = emit, report
         self._drain: tuple[Asked, Mode] | None = None
         self._flushes: list[tuple[float, Asked]] = []

@@ -31,7 +31,7 @@ class Rank:
     def __init__(self, index: int, settings: RankSettings, endpoint: EngineEndpoint) -> None:
         self.index, self._vocab_size = index, settings.vocab_size
         operations = {each.cls for each in ControlRequest.__wire__.variants.values()}
-        supported = operations - settings.revision.unsupported - set(OWN_OPERATIONS)
+        supported = set(filter(settings.revision.supports, operations)) - set(OWN_OPERATIONS)
         handlers: dict[type, Callable[[Any], object]] = dict.fromkeys(supported, _succeed)
         handlers[GetInternalStateReq] = lambda _: GetInternalStateReqOutput(
             internal_state=self.state()
