@@ -29,7 +29,8 @@ def copy_sources(folder: Path) -> None:
 
 
 def build(folder: Path) -> None:
-    compiler = {"CC": "clang", "LDSHARED": "clang -shared", "CFLAGS": f"{_SANITIZE} -O1 -g -fwrapv"}
+    compiler = {"CC": "clang", "LDSHARED": "clang -shared", "CFLAGS": f"{_SANITIZE} -fwrapv"}
+    compiler["TS_WIRE_CFLAGS"] = "-O1 -gline-tables-only"
     command = [sys.executable, "setup.py", "--quiet", "build_ext", "--inplace"]
     subprocess.run(command, cwd=folder, env=os.environ | compiler, check=True)
     if not list(folder.glob("ts_wire/codec/native/core*.so")):

@@ -1,3 +1,6 @@
+import gc
+import os
+
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -13,6 +16,25 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.too_slow, HealthCheck.differing_executors],
 )
 settings.load_profile("seeded")
+
+# Many tests start Python afresh, which is far quicker with cached bytecode.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_auto_num_workers():
+    """A test waits for a socket or a child for a quarter of its time."""
+    return min(os.cpu_count() or 1, 8) + 1
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_collection():
+    """What collecting makes lives to the end, so the garbage collector need not look at it."""
+    gc.disable()
+    yield
+    gc.collect()
+    gc.freeze()
+    gc.enable()
 
 
 @pytest.fixture(scope="module", params=["native", "python"])

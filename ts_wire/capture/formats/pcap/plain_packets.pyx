@@ -3,8 +3,10 @@
 
 Nearly every packet of a capture is plain: whole, TCP straight over IP, neither opening nor closing,
 and either empty or the very next of a flow whose role is settled. This does for those what
-`read_pcap` does, and stops at the first that is anything else. Cython checks every index.
+`read_pcap` does, and stops at the first that is anything else. `byte` checks every index.
 """
+
+cimport cython
 
 cdef enum:
     # So that the messages are still in the processor's cache when they are decoded.
@@ -16,10 +18,10 @@ cdef enum:
     LONG = 2
     ENHANCED_BLOCK = 6
 
-ctypedef const unsigned char[::1] Bytes
 ctypedef unsigned long long Number
 
 
+@cython.final
 cdef class PlainPackets:
     """Adds to `messages`. `flows` are the capture's by key, and `message_type` makes a message."""
 
@@ -27,7 +29,8 @@ cdef class PlainPackets:
     cdef list messages
     cdef object message_type
     cdef bytes data
-    cdef Bytes view
+    cdef const unsigned char* start
+    cdef size_t size
 
     def __init__(self, dict flows not None, list messages not None, message_type):
         self.flows, self.messages, self.message_type = flows, messages, message_type
@@ -73,20 +76,25 @@ cdef class PlainPackets:
 
     cdef look_at(self, bytes data):
         if data is not self.data:
-            self.data, self.view = data, data
+            self.data, self.start, self.size = data, data, len(data)
+
+    cdef inline int byte(self, Py_ssize_t at) except -1:
+        if <size_t>at >= self.size:
+            raise IndexError(at)
+        return self.start[at]
 
     cdef inline Number little(self, Py_ssize_t at) except? 0xFFFFFFFFFFFFFFFF:
         cdef Number value = 0
         cdef Py_ssize_t index
         for index in range(4):
-            value |= <Number>self.view[at + index] << 8 * index
+            value |= <Number>self.byte(at + index) << 8 * index
         return value
 
     cdef inline Number big(self, Py_ssize_t at, Py_ssize_t size) except? 0xFFFFFFFFFFFFFFFF:
         cdef Number value = 0
         cdef Py_ssize_t index
         for index in range(size):
-            value = value << 8 | self.view[at + index]
+            value = value << 8 | self.byte(at + index)
         return value
 
     cdef bint take(
@@ -97,17 +105,17 @@ cdef class PlainPackets:
         cdef Number ether_type, seq
         if ip + 40 > end:
             return False
-        if self.view[ip] == 0x45 and self.view[ip + 9] == TCP and not self.big(ip + 6, 2) & 0x3FFF:
+        if self.byte(ip) == 0x45 and self.byte(ip + 9) == TCP and not self.big(ip + 6, 2) & 0x3FFF:
             ether_type, addresses, tcp, stop = 0x0800, ip + 12, ip + 20, ip + self.big(ip + 2, 2)
-        elif self.view[ip] >> 4 == 6 and self.view[ip + 6] == TCP and ip + 60 <= end:
+        elif self.byte(ip) >> 4 == 6 and self.byte(ip + 6) == TCP and ip + 60 <= end:
             ether_type, addresses, tcp = 0x86DD, ip + 8, ip + 40
             stop = tcp + self.big(ip + 4, 2)
         else:
             return False
         if type_at >= 0 and self.big(start + type_at, 2) != ether_type:
             return False
-        body = tcp + (self.view[tcp + 12] >> 4 << 2)
-        if not tcp < body <= stop <= end or self.view[tcp + 13] & STATE_FLAGS != ACK:
+        body = tcp + (self.byte(tcp + 12) >> 4 << 2)
+        if not tcp < body <= stop <= end or self.byte(tcp + 13) & STATE_FLAGS != ACK:
             return False
         flow = self.flows.get(self.data[addresses : tcp + 4])
         if flow is None:
@@ -136,7 +144,7 @@ cdef class PlainPackets:
         cdef unsigned char flags
         cdef list frames = []
         while at + 2 <= stop:
-            flags = self.view[at]
+            flags = self.byte(at)
             body = at + 9 if flags & LONG else at + 2
             if flags > MORE | LONG or body > stop:
                 break
