@@ -1,8 +1,10 @@
 """A server with a toy model, seen through a client on both links."""
 
 import contextlib
+import itertools
 import threading
 
+import numpy
 import pytest
 
 import ts_wire as w
@@ -98,6 +100,51 @@ def test_a_token_that_breaks_the_rules_is_never_sent(token, logprob, reason):
     with serving(server, "gateway") as (client, _):
         got, detail = ending(client.submit(job(logprobs=0)))
         assert got == [] and reason in detail["message"]
+
+
+def failing(times, function):
+    """Raises on these calls, counted from 1."""
+    calls = itertools.count(1)
+    return lambda argument: 1 / 0 if next(calls) in times else function(argument)
+
+
+@pytest.mark.parametrize("part", ["step", "decode"])
+@pytest.mark.parametrize("others", [0, 1])
+@pytest.mark.parametrize("is_lasting", [False, True])
+def test_what_raises_is_tried_once_more(part, others, is_lasting):
+    parts = {"step": count_up, "decode": str}
+    parts[part] = failing(range(3, 1000 if is_lasting else 4), parts[part])
+    server = t.EngineServer(**parts, vocab_size=100, max_model_len=64)
+    with serving(server, "internal") as (client, ask):
+        assert ask(w.PauseSchedulerReqInput(mode="keep"))
+        jobs = [job([1], max_new_tokens=4, stop=["x"], logprobs=0) for _ in range(1 + others)]
+        streams = list(map(client.submit, jobs))
+        assert ask(w.ResumeSchedulerReqInput())
+        for got, detail in map(ending, streams):
+            if is_lasting:
+                assert got in ([2], [2, 3]) and "ZeroDivisionError" in detail["message"]
+            else:
+                assert (got, detail["type"]) == ([2, 3, 4, 5], "length")
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [("cached_tokens", each) for each in (None, -1, 1 << 70, 1.5)]
+    + [("tokens", None), ("tokens", [1, 2, 3, 4])],
+)
+def test_a_spoiled_attribute_fails_only_its_request(name, value):
+    def step(running):
+        for each in running:
+            each.add(7)
+            each.cached_tokens, each.prompt_tokens = numpy.int64(1), None
+            if each.tokens[0] == POISON:
+                setattr(each, name, value)
+
+    server = t.EngineServer(step, vocab_size=100, max_model_len=64)
+    with serving(server, "gateway") as (client, _):
+        assert name in ending(client.submit(job([POISON])))[1]["message"]
+        *_, last = client.submit(job([1], max_new_tokens=2))
+        assert (last.finished_reason, last.cached_tokens, last.prompt_tokens) == ("length", 1, 1)
 
 
 def test_a_step_that_returns_its_tokens_does_not_hang():

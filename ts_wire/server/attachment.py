@@ -1,7 +1,7 @@
 """An engine's sockets to one frontend, from the first greeting until either side leaves."""
 
+import math
 import threading
-from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from time import monotonic
 from typing import Any
@@ -15,51 +15,70 @@ from ts_wire.messages.outputs import BatchTokenIDOutSlim
 from ts_wire.protocol import handshake
 from ts_wire.protocol.errors import QueueFullError
 from ts_wire.protocol.multipart import Frames
+from ts_wire.server.connection import Connection
 from ts_wire.server.responder import Incoming, Intake, Responder
-from ts_wire.sockets.context import POLLOUT, Socket, Sockets, receive, send
-from ts_wire.sockets.monitor import Monitor
+from ts_wire.sockets.context import POLLOUT, Sockets, receive
 from ts_wire.sockets.problems import Problems
 from ts_wire.wire import Message
 
-_QUEUED_OUTPUTS = 10_000
 _SEND_SECONDS = 30.0
+_INVITATION_SECONDS = 30.0
 
 
-class Attachment(ABC):
-    """Listens on one socket at a time, and sends on another.
+class Attachment:
+    """Receives on one connection, and sends on another. Any thread may send.
 
     Attributes:
         is_lost: The frontend has left.
-        descriptors: They turn readable when `take` may have something new.
         has_served: A request has been handed over.
+        is_patient: Sending waits for a slow frontend for as long as that is there.
     """
 
-    def __init__(self, sockets: Sockets, problems: Problems, address: str, intake: Intake) -> None:
+    _input: Connection
+    _output: Connection | None = None
+
+    def __init__(self, problems: Problems, address: str, intake: Intake) -> None:
         self.address = address
         self.responder = Responder(intake, self.send, problems.report)
-        self.is_lost = self.has_served = False
-        self._sockets = sockets
-        self._output: Socket | None = None
+        self.is_lost = self.has_served = self.is_patient = self._is_closing = False
         self._output_lock = threading.Lock()
-        self._is_closing = False
-        self.descriptors: Sequence[int] = ()
-
-    @abstractmethod
-    def encode(self, output: Any) -> Sequence[bytes | memoryview]: ...
 
     @property
     def is_connected(self) -> bool:
-        return self._output is not None and self._monitor.peers > 0 and not self.is_lost
+        has_output = self._output is not None and self._output.has_connected
+        return has_output and self._input.has_connected and not self.is_lost
+
+    @property
+    def descriptors(self) -> list[int]:
+        """They turn readable when `take` may have something new."""
+        connections = filter(None, (self._input, self._output))
+        return [self._input.socket.fileno(), *(each.descriptor for each in connections)]
+
+    def encode(self, output: Any) -> Sequence[bytes | memoryview]:
+        if self.responder.index is not None:
+            return encode_output(output)
+        is_slim = isinstance(output, (BatchTokenIDOutSlim, ControlReplySlim))
+        if is_slim or not isinstance(output, Message):
+            raise EncodeError(f"{type(output).__name__}: not one of the internal link's outputs")
+        return output.encode_frames()
 
     def advance(self) -> None:
-        self.is_lost |= self._monitor.saw_departure()
+        """Go on connecting, and find out whether the frontend has left."""
+        self._input.advance()
+        self.is_lost |= self._input.has_ended
+        # A sender that holds the lock for long watches the output itself.
+        if self._output_lock.acquire(blocking=False):
+            try:
+                self._advance_output()
+            finally:
+                self._output_lock.release()
 
     def take(self) -> Incoming | None:
         """Return the next request. What a frontend sent before it left still counts."""
-        if self._output is None:
+        if not self.is_connected:
             self.advance()
         while self._output is not None:
-            frames = receive(self._listener)
+            frames = receive(self._input.socket)
             if frames is None:
                 was_lost = self.is_lost
                 self.advance()
@@ -71,69 +90,52 @@ class Attachment(ABC):
         return None
 
     def send(self, frames: Frames) -> None:
+        """Queue an output. It is dropped if the frontend has left."""
         deadline = monotonic() + _SEND_SECONDS
         with self._output_lock:
-            while self._output is not None and not self._is_closing:
-                if send(self._output, frames):
+            while self._output is not None and not (self._is_closing or self.is_lost):
+                if self._output.send(frames):
                     return
                 if monotonic() > deadline:
-                    raise QueueFullError(f"the frontend at {self.address} has stopped reading")
-                self._output.poll(100, POLLOUT)
+                    error = QueueFullError(f"the frontend at {self.address} has stopped reading")
+                    if not self.is_patient:
+                        raise error
+                    self.responder.report(WireError(f"{error}; still waiting for it"))
+                    deadline += _SEND_SECONDS
+                self._output.socket.poll(100, POLLOUT)
+                self._advance_output()
 
     def close(self, *, announce: bool, flush: bool) -> None:
         self._is_closing = True
-        self.is_lost |= self._monitor.saw_departure()
+        self.advance()
+        # With nobody to hear them, the last messages are not worth waiting for.
+        flush = flush and not self.is_lost and self._input.has_connected
         with self._output_lock:
             output, self._output = self._output, None
-        # With nobody to hear them, the last messages are not worth waiting for.
-        flush = flush and not self.is_lost and self._monitor.peers > 0
         if output is not None:
             if announce and self.responder.index is not None:
-                send(output, [ENGINE_CORE_DEAD])
-            self._sockets.discard(output, flush=flush)
-        self._stop_listening(flush=flush)
+                output.send([ENGINE_CORE_DEAD])
+            output.close(flush=flush)
+        self._input.close(flush=flush)
 
-    def _listen(self, kind: int, address: str, identity: bytes | None = None) -> None:
-        self._listener = self._sockets.open(kind, identity=identity)
-        self._monitor = Monitor(self._sockets, self._listener)
-        try:
-            self._sockets.connect(self._listener, address)
-        except WireError:
-            self._stop_listening(flush=False)
-            raise
-        self.descriptors = self._listener.fileno(), self._monitor.socket.fileno()
-
-    def _stop_listening(self, *, flush: bool) -> None:
-        self._monitor.close()
-        self._sockets.discard(self._listener, flush=flush)
-
-    def _open_output(self, address: str) -> Socket:
-        output = self._sockets.open(zmq.PUSH, queue=_QUEUED_OUTPUTS)
-        try:
-            self._sockets.connect(output, address)
-        except WireError:
-            self._sockets.discard(output)
-            raise
-        return output
+    def _advance_output(self) -> None:
+        if self._output is not None and not self.is_lost:
+            self._output.advance()
+            self.is_lost |= self._output.has_ended
 
 
 class InternalAttachment(Attachment):
     def __init__(
         self, sockets: Sockets, problems: Problems, input: str, output: str, intake: Intake
     ) -> None:
-        super().__init__(sockets, problems, input, intake)
-        self._output = self._open_output(output)
-        self._listen(zmq.PULL, input)
-
-    def encode(self, output: Any) -> Sequence[bytes | memoryview]:
-        if isinstance(output, Message) and not isinstance(
-            output, (BatchTokenIDOutSlim, ControlReplySlim)
-        ):
-            return output.encode_frames()
-        raise EncodeError(f"{type(output).__name__}: not one of the internal link's outputs")
+        super().__init__(problems, input, intake)
+        self._output = Connection(sockets, zmq.PUSH, output)
+        self._input = Connection(sockets, zmq.PULL, input)
 
 
 class GatewayAttachment(Attachment):
+    """Its input is the handshake socket, until the frontend has said where the other two are."""
+
     def __init__(
         self,
         sockets: Sockets,
@@ -142,33 +144,33 @@ class GatewayAttachment(Attachment):
         intake: Intake,
         registration: bytes,
     ) -> None:
-        super().__init__(sockets, problems, address, intake)
-        self._identity, self._registration = handshake.identity_of(intake.index or 0), registration
-        self._listen(zmq.DEALER, address, self._identity)
-        send(self._listener, [handshake.step("HELLO")])
-
-    def encode(self, output: Any) -> Sequence[bytes | memoryview]:
-        return encode_output(output)
+        super().__init__(problems, address, intake)
+        self._sockets, self._registration = sockets, registration
+        self._give_up_at = math.inf
+        self._identity = handshake.identity_of(intake.index or 0)
+        self._input = Connection(sockets, zmq.DEALER, address, self._identity)
+        self._input.send([handshake.step("HELLO")])
 
     def advance(self) -> None:
-        while self._output is None and (frames := receive(self._listener)) is not None:
+        super().advance()
+        while self._output is None and not (self.is_lost or self._is_closing):
+            if (frames := receive(self._input.socket)) is None:
+                break
             try:
                 self._accept(*handshake.invited_to(frames))
             except WireError as error:
                 self.responder.report(error)
-        super().advance()
+        # A frontend that died just after its invitation leaves addresses that nobody answers at.
+        self.is_lost |= not self._input.has_connected and monotonic() > self._give_up_at
 
     def _accept(self, input: str, output: str) -> None:
-        greeter = self._listener, self._monitor
-        pusher = self._open_output(output)
+        greeter, pusher = self._input, Connection(self._sockets, zmq.PUSH, output)
         try:
-            self._listen(zmq.DEALER, input, self._identity)
+            self._input = Connection(self._sockets, zmq.DEALER, input, self._identity)
         except WireError:
-            self._sockets.discard(pusher)
-            self._listener, self._monitor = greeter
+            pusher.close()
             raise
-        send(greeter[0], [handshake.step("READY")])
-        greeter[1].close()
-        self._sockets.discard(greeter[0])
-        send(self._listener, [self._registration])
-        self._output = pusher
+        greeter.send([handshake.step("READY")])
+        greeter.close(flush=True)
+        self._input.send([self._registration])
+        self._output, self._give_up_at = pusher, monotonic() + _INVITATION_SECONDS

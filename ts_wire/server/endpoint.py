@@ -19,9 +19,10 @@ from ts_wire.messages.outputs import BatchTokenIDOutSlim, OutputRow
 from ts_wire.protocol.arguments import STARTUP_SECONDS, integer, seconds
 from ts_wire.protocol.errors import CallTimeoutError, ClosedError, UnsupportedError
 from ts_wire.protocol.handshake import MOST_ENGINES, declared
-from ts_wire.protocol.multipart import snapshot
+from ts_wire.protocol.multipart import Frames, snapshot
 from ts_wire.protocol.rows import encode_rows
 from ts_wire.server.attachment import Attachment, GatewayAttachment, InternalAttachment
+from ts_wire.server.connection import RETRY_SECONDS
 from ts_wire.server.responder import FrontendLost, Incoming, Intake, Operation, Responder
 from ts_wire.sockets.context import POLLIN, Sockets
 from ts_wire.sockets.problems import Problems
@@ -43,6 +44,9 @@ class EngineEndpoint:
         self._sockets, self._problems = Sockets(), Problems()
         self._lock = threading.RLock()
         self._is_closed = False
+        # After a frontend has left: whether `FrontendLost` is still to be handed over, and whether
+        # outputs are dropped, because they may be for its requests.
+        self._is_loss_untold = self._is_muted = False
         try:
             self._attachment = attach(self._sockets, self._problems)
         except BaseException:
@@ -123,7 +127,7 @@ class EngineEndpoint:
             descriptors = self._attachment.descriptors
             for descriptor in descriptors:
                 loop.add_reader(descriptor, news.set)
-            timer = loop.call_later(_SLICE_SECONDS, news.set)
+            timer = loop.call_later(self._slice, news.set)
             try:
                 await news.wait()
             finally:
@@ -182,7 +186,7 @@ class EngineEndpoint:
                 kv_active_pages=kv_active_pages,
                 kv_total_pages=kv_total_pages,
             )
-            attachment.send(frames)
+            self._send(attachment, frames)
 
     def send(self, output: Message) -> None:
         """Send any output as it is. It is dropped if there is no frontend.
@@ -195,7 +199,7 @@ class EngineEndpoint:
         attachment = self._current()
         if isinstance(output, BatchTokenIDOutSlim):
             output.rows()
-        attachment.send(snapshot(attachment.encode(output)))
+        self._send(attachment, snapshot(attachment.encode(output)))
 
     def close(self, *, announce: bool = True) -> None:
         """Disconnect. On the gateway link, first say that the engine exits."""
@@ -215,10 +219,13 @@ class EngineEndpoint:
     def _responder(self) -> Responder:
         return self._attachment.responder
 
-    def _has_frontend(self) -> bool:
-        with self._lock:
-            self._current().advance()
-            return self._attachment.is_connected
+    @property
+    def _slice(self) -> float:
+        return _SLICE_SECONDS if self._attachment.is_connected else RETRY_SECONDS
+
+    def _send(self, attachment: Attachment, frames: Frames) -> None:
+        if not self._is_muted:
+            attachment.send(frames)
 
     def _current(self) -> Attachment:
         if self._is_closed:
@@ -228,16 +235,24 @@ class EngineEndpoint:
     def _take(self) -> Incoming | None:
         with self._lock:
             attachment = self._current()
+            if self._is_loss_untold:
+                self._is_loss_untold = False
+                return FrontendLost()
+            self._is_muted = False
             incoming = attachment.take()
             if incoming is None and attachment.is_lost:
                 self._reattach()
-                return FrontendLost() if attachment.has_served else self._take()
+                return self._take()
             return incoming
 
     def _reattach(self) -> None:
         """Start afresh, so that no answer to the old frontend can reach the next one."""
-        self._attachment.close(announce=False, flush=False)
+        lost = self._attachment
+        lost.close(announce=False, flush=False)
+        if lost.has_served:
+            self._is_loss_untold = self._is_muted = True
         self._attachment = self._attach(self._sockets, self._problems)
+        self._attachment.is_patient = lost.is_patient
 
     def _block(self, deadline: float) -> bool:
         remaining = deadline - monotonic()
@@ -246,7 +261,7 @@ class EngineEndpoint:
         with self._lock:
             watched = [(descriptor, POLLIN) for descriptor in self._current().descriptors]
         with contextlib.suppress(zmq.ZMQError):
-            zmq.zmq_poll(watched, math.ceil(min(remaining, _SLICE_SECONDS) * 1000))
+            zmq.zmq_poll(watched, math.ceil(min(remaining, self._slice) * 1000))
         return True
 
     def _turn_down(self, incoming: Incoming, problem: WireError) -> None:

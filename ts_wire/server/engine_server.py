@@ -5,14 +5,12 @@ from collections.abc import Callable, Iterable, Sequence
 from time import monotonic
 from typing import Any, TypeVar, final
 
-from ts_wire.errors import WireError
 from ts_wire.frames import Abort
 from ts_wire.messages.control_families import ControlOutput, ControlRequest
 from ts_wire.messages.generate import TokenizedGenerateReqInput
 from ts_wire.messages.handshake import EngineCoreReadyResponse
-from ts_wire.messages.outputs import OutputRow
 from ts_wire.protocol.arguments import integer
-from ts_wire.protocol.errors import ClosedError, MisuseError, QueueFullError
+from ts_wire.protocol.errors import ClosedError, MisuseError
 from ts_wire.rules.requests import LARGEST_VOCABULARY
 from ts_wire.rules.states import REVISION_1, Revision
 from ts_wire.server.endpoint import EngineEndpoint
@@ -32,7 +30,7 @@ class EngineServer:
 
     Args:
         step: Gets the running requests, and calls `add` on each that has a new token. If it raises,
-            the request that is to blame fails.
+            each request is tried again alone, and fails if that raises too.
         eos_token_ids: They end a request unless it has `ignore_eos`.
         max_running: The most requests in one step. Others wait their turn.
         decode: Turns token ids into text. Without it, jobs with stop strings are refused.
@@ -94,10 +92,7 @@ class EngineServer:
                 raise MisuseError("a server is one rank, so its endpoint must have ranks=1")
             scheduler = scheduler_on(endpoint, self._model, REVISION_1)
             while True:
-                try:
-                    _serve_one_step(endpoint, scheduler)
-                except QueueFullError as error:
-                    endpoint._problems.report(error)
+                _serve_one_step(endpoint, scheduler)
 
 
 def _serve_one_step(endpoint: EngineEndpoint, scheduler: Scheduler) -> None:
@@ -120,21 +115,12 @@ def hand_over(scheduler: Scheduler, incoming: Incoming) -> None:
         case Operation():
             scheduler.operate(incoming, monotonic())
         case FrontendLost():
-            scheduler.abort(None, monotonic())
+            scheduler.drop_all(monotonic())
 
 
 def scheduler_on(endpoint: EngineEndpoint, model: Model, revision: Revision) -> Scheduler:
     """Return a scheduler that sends through the endpoint."""
-
-    def emit(rows: list[OutputRow], load: dict[str, int]) -> None:
-        # Dropped rows would be holes in streams, so wait for as long as the frontend is there.
-        while True:
-            try:
-                return endpoint.send_rows(rows, **load)
-            except QueueFullError as error:
-                endpoint._problems.report(WireError(f"{error}; still waiting for it"))
-                if not endpoint._has_frontend():
-                    return
-
+    # A dropped row would be a hole in a stream, and a dropped reply a call that never ends.
+    endpoint._attachment.is_patient = True
     is_gateway = endpoint._responder.index is not None
-    return Scheduler(model, revision, is_gateway, emit, endpoint._problems.report)
+    return Scheduler(model, revision, is_gateway, endpoint.send_rows, endpoint._problems.report)

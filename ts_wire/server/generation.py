@@ -1,5 +1,6 @@
 """One request inside a server: what the model sees of it, and the rows that its tokens become."""
 
+import contextlib
 import math
 import operator
 from collections.abc import Callable, Sequence
@@ -11,6 +12,7 @@ from ts_wire.messages.outputs import OutputRow
 from ts_wire.protocol.errors import MisuseError
 from ts_wire.rules import requests, rows
 from ts_wire.rules.states import Revision
+from ts_wire.text import quoted
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,7 +44,7 @@ class Generation:
         prompt_tokens: How many of them are the prompt.
         cached_tokens: Set this to report how much of the prompt came from a cache.
         state: Yours, such as a KV cache. When it is None, rebuild it from `tokens`: the server
-            drops it when the request ends, and before it tries a step that raised again.
+            drops it when the request ends, and after a step that raised.
     """
 
     request: TokenizedGenerateReqInput
@@ -55,11 +57,14 @@ class Generation:
     def __init__(self, request: TokenizedGenerateReqInput, model: Model, revision: Revision):
         self.request, self.params = request, request.sampling_params
         self.tokens = list(request.input_ids or ())
-        self.prompt_tokens = self._sent = len(self.tokens)
-        self.cached_tokens, self.state = 0, None
+        self.prompt_tokens, self.cached_tokens, self.state = len(self.tokens), 0, None
         self._model, self._revision = model, revision
-        self._budget = rows.budget_of(revision, self.params, self._sent, model.max_model_len)
+        # The model can overwrite the attributes above, so rows are made from these.
+        self._rid, self._prompt_length = str(request.rid), len(self.tokens)
+        self._length = self._prompt_length
+        self._unsent: list[int] = []
         self._logprobs: list[float] | None = [] if requests.wants_logprobs(request) else None
+        self._budget = rows.budget_of(revision, self.params, self._length, model.max_model_len)
         self._is_row_due = False
         self._ending: dict[str, Any] | None = None
         if max(self._budget, revision.fewest_tokens) == 0:
@@ -68,59 +73,74 @@ class Generation:
     def add(self, token: SupportsIndex, logprob: SupportsFloat | None = None) -> None:
         """Give the request its next token. One that comes after its end is left out.
 
+        If this raises, the token was not added.
+
         Raises:
             MisuseError: It is no token id, or its log probability is wanted but missing or NaN.
         """
         if self._ending is not None:
             return
-        token = operator.index(token)
+        token, produced = operator.index(token), self._length + 1 - self._prompt_length
         if not 0 <= token < self._model.vocab_size:
             raise MisuseError(f"{token} is no token id: vocab_size is {self._model.vocab_size:,}")
-        if self._logprobs is not None:
-            if logprob is None or math.isnan(logprob):
-                raise MisuseError(f"the request wants log probabilities, and got {logprob}")
-            self._logprobs.append(float(logprob))
+        if self._logprobs is not None and (logprob is None or math.isnan(logprob)):
+            raise MisuseError(f"the request wants log probabilities, and got {logprob}")
+        # Nothing changes until the author's `decode` has run, since that may raise.
+        stop, is_row_due = self._stop(token, produced), rows.is_row_due(self.request, produced)
         self.tokens.append(token)
-        produced = len(self.tokens) - self.prompt_tokens
-        self._is_row_due |= rows.is_row_due(self.request, produced)
-        self._ending = rows.ending(self._revision, produced, self._budget, self._stop(produced))
+        self._unsent.append(token)
+        if self._logprobs is not None and logprob is not None:
+            self._logprobs.append(float(logprob))
+        self._length += 1
+        self._is_row_due |= is_row_due
+        self._ending = rows.ending(self._revision, produced, self._budget, stop)
 
     def fail(self, message: str) -> None:
         """End the request with an `abort` row that gives this reason."""
         self._ending = {"type": "abort", "message": encodable(message)}
 
-    def _stop(self, produced: int) -> int | str | None:
-        """Return the stop token or stop string that the last token has completed."""
-        token, params, decode = self.tokens[-1], self.params, self._model.decode
+    def _stop(self, token: int, produced: int) -> int | str | None:
+        """Return the stop token or stop string that this token completes."""
+        params, decode = self.params, self._model.decode
         is_stop = token in self._model.eos_token_ids or token in (params.stop_token_ids or ())
         if is_stop and rows.may_stop(self._revision, params, produced):
             return token
         if not params.stop_strs or decode is None:
             return None
         # A character takes at most four tokens of one byte each.
-        tail = decode(self.tokens[-min(produced, 4 * params.stop_str_max_len + 1) :])
+        earlier = min(produced - 1, 4 * params.stop_str_max_len)
+        tail = decode([*self.tokens[self._length - earlier :], token])
         return next((text for text in params.stop_strs if text in tail), None)
 
     def _take_row(self) -> OutputRow | None:
         """Return what has not been sent yet, if it is time to."""
-        ending = self._ending
-        if ending is None and not self._is_row_due:
+        if not isinstance(self.tokens, list) or len(self.tokens) != self._length:
+            self.fail("the step changed `tokens`, which only add() may do")
+        if self._ending is None and not self._is_row_due:
             return None
-        new, logprobs = self.tokens[self._sent :], self._logprobs
-        self._sent, self._is_row_due = len(self.tokens), False
+        cached_tokens = self._checked_cached_tokens()
+        new, logprobs = self._unsent, self._logprobs
+        self._unsent, self._is_row_due = [], False
         if logprobs is not None:
             self._logprobs = []
         return OutputRow(
-            str(self.request.rid),
+            self._rid,
             new,
-            "" if ending is None else ending["type"],
-            self.prompt_tokens,
-            self._sent - self.prompt_tokens,
-            self.cached_tokens,
+            "" if self._ending is None else self._ending["type"],
+            self._prompt_length,
+            self._length - self._prompt_length,
+            cached_tokens,
             logprobs or [],
             [] if logprobs is None else new,
-            ending,
+            self._ending,
         )
+
+    def _checked_cached_tokens(self) -> int:
+        with contextlib.suppress(TypeError):
+            if 0 <= (count := operator.index(self.cached_tokens)) < 1 << 32:
+                return count
+        self.fail(f"cached_tokens must be a count, not {quoted(self.cached_tokens)}")
+        return 0
 
 
 def objection_to_job(

@@ -1,8 +1,10 @@
 """The engine's side of either link: typed requests in, and an answer to all that can have one."""
 
+import copy
 import json
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Generic, TypeAlias, final
 
 import msgpack
@@ -53,6 +55,7 @@ class Operation(Generic[Reply_co]):
         self._timeout = 0.0 if call is None else timeout_in(call)
         self._responder = responder
         self._owed = responder.ranks
+        self._postpone: Callable[[Callable[[], None]], None] | None = None
 
     def reply(self, reply: ControlOutput) -> None:
         """Send the answer: as it is, or as a `ControlReplySlim` if the request was a call."""
@@ -81,11 +84,19 @@ class Operation(Generic[Reply_co]):
             reason = f"{reply_type.tag()} has no way to say no, so nothing was sent: {message}"
             self._responder.report(UnsupportedError(reason))
 
+    def _delayed(self, postpone: Callable[[Callable[[], None]], None]) -> "Operation[Reply_co]":
+        """Return a twin that sends no reply, but gives `postpone` a function that would."""
+        twin = copy.copy(self)
+        twin._postpone = postpone
+        return twin
+
     def _send(self, frames: Frames | None) -> None:
         if not self._owed:
             raise MisuseError(f"this {self.request.tag()} has been answered already")
         self._owed -= 1
-        if frames is not None:
+        if frames is not None and self._postpone is not None:
+            self._postpone(partial(self._responder.send, frames))
+        elif frames is not None:
             self._responder.send(frames)
 
 

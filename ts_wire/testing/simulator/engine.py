@@ -10,7 +10,8 @@ from typing import Any, final
 from ts_wire.codec.limits import DEFAULT_LIMITS
 from ts_wire.messages.control_families import ControlRequest
 from ts_wire.messages.handshake import EngineCoreReadyResponse
-from ts_wire.protocol.arguments import integer, seconds
+from ts_wire.protocol.arguments import integer
+from ts_wire.protocol.arguments import seconds as checked_seconds
 from ts_wire.protocol.errors import MisuseError
 from ts_wire.protocol.handshake import MOST_ENGINES, declared
 from ts_wire.protocol.methods import operation_named
@@ -18,7 +19,7 @@ from ts_wire.rules.states import REVISION_1, REVISIONS
 from ts_wire.server.endpoint import EngineEndpoint
 from ts_wire.server.responder import Intake
 from ts_wire.server.scheduler import PAGE_TOKENS
-from ts_wire.testing.simulator.process import Journal, Mishap, Process, Target
+from ts_wire.testing.simulator.process import Journal, PlannedFault, Process, Target
 from ts_wire.testing.simulator.rank import MOST_RUNNING, RankSettings
 from ts_wire.text import quoted
 
@@ -104,7 +105,9 @@ class SimulatedEngine:
         self, operation: Target, seconds: float, *, rank: int | None = None, times: int | None = 1
     ) -> None:
         """Carry the operation out, but answer late: after `seconds`, or on `send_delayed()`."""
-        self._inject(rank, times, "delay", operation, seconds=_delay(seconds))
+        self._inject(
+            rank, times, "delay", operation, seconds=checked_seconds(seconds, 0, "seconds")
+        )
 
     def refuse(
         self,
@@ -164,7 +167,7 @@ class SimulatedEngine:
 
     def wait_until(self, condition: Callable[[], object], timeout: float = 60) -> bool:
         """Block until a condition on `state`, `received` or `is_alive` holds; False on timeout."""
-        limit = min(seconds(timeout, 0), threading.TIMEOUT_MAX)
+        limit = min(checked_seconds(timeout, 0), threading.TIMEOUT_MAX)
         with self._changed:
             return bool(self._changed.wait_for(condition, limit))
 
@@ -193,15 +196,13 @@ class SimulatedEngine:
         count = math.inf if times is None else integer("times", times, 1, 1 << 62)
         with self._changed:
             for each in self._ranks(rank):
-                self._process_of[each].mishaps[each].append(Mishap(kind, target, count, **details))
+                self._process_of[each].faults[each].append(
+                    PlannedFault(kind, target, count, **details)
+                )
 
     def _work(self, tasks: "list[asyncio.Task[None]]") -> None:
         with contextlib.closing(self._loop):
             self._loop.run_until_complete(asyncio.wait(tasks))
-
-
-def _delay(given: float) -> float:
-    return seconds(given, 0, "seconds")
 
 
 def _settings(
@@ -214,7 +215,7 @@ def _settings(
         REVISIONS[revision],
         integer("vocab_size", vocab_size, 1, 1 << 31),
         integer("max_model_len", max_model_len, 2, 1 << 31),
-        seconds(step_seconds, 0, "step_seconds"),
+        checked_seconds(step_seconds, 0, "step_seconds"),
     )
 
 

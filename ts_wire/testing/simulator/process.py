@@ -1,4 +1,8 @@
-"""What dies together: one engine of the gateway link, or all ranks of the internal link."""
+"""A simulated process: the ranks that share an endpoint, and so die together.
+
+That is one engine of the gateway link, or all ranks of the internal link. It is a task on the
+simulator's event loop.
+"""
 
 import asyncio
 import math
@@ -10,7 +14,7 @@ from functools import partial
 from time import monotonic
 from typing import Any, Literal, TypeAlias
 
-from ts_wire.messages.control_families import ControlOutput, ControlRequest
+from ts_wire.messages.control_families import ControlRequest
 from ts_wire.messages.generate import TokenizedGenerateReqInput
 from ts_wire.protocol.methods import is_named
 from ts_wire.server.endpoint import EngineEndpoint
@@ -23,7 +27,7 @@ _REQUESTS_KEPT = 10_000
 
 
 @dataclass(slots=True)
-class Mishap:
+class PlannedFault:
     """A fault that a test has asked for, and how many more times it strikes."""
 
     kind: Literal["delay", "refuse", "drop", "die", "exit"]
@@ -52,21 +56,6 @@ class Journal:
                 self.delayed.pop(key)()
 
 
-class _LateOperation:
-    """Stands in for an operation whose answer is delayed or dropped."""
-
-    def __init__(self, operation: Operation[Any], put_off: Callable[[Callable[[], None]], None]):
-        self.request, self.method = operation.request, operation.method
-        self._timeout = operation._timeout
-        self._operation, self._put_off = operation, put_off
-
-    def reply(self, reply: ControlOutput) -> None:
-        self._put_off(partial(self._operation.reply, reply))
-
-    def refuse(self, message: str) -> None:
-        self._put_off(partial(self._operation.refuse, message))
-
-
 class Process:
     def __init__(
         self,
@@ -76,7 +65,7 @@ class Process:
         journal: Journal,
     ) -> None:
         self.ranks = {index: Rank(index, settings, endpoint) for index in indexes}
-        self.mishaps: dict[int, list[Mishap]] = {index: [] for index in indexes}
+        self.faults: dict[int, list[PlannedFault]] = {index: [] for index in indexes}
         self.is_alive = True
         self._schedulers = [rank.scheduler for rank in self.ranks.values()]
         for scheduler in self._schedulers:
@@ -84,13 +73,14 @@ class Process:
         self._endpoint, self._indexes, self._journal = endpoint, indexes, journal
         self._step_seconds = settings.step_seconds
         self._turn = 0
+        # None while it lives. Then whether it tells the frontend that it exits.
         self._announces_end: bool | None = None
         self._stepper: asyncio.TimerHandle | None = None
         self._settler: asyncio.TimerHandle | None = None
 
     def start(self, loop: asyncio.AbstractEventLoop) -> "asyncio.Task[None]":
         self._loop, self._task = loop, loop.create_task(self._serve())
-        self._task.add_done_callback(self._bury)
+        self._task.add_done_callback(self._clean_up)
         return self._task
 
     def end(self, announce: bool) -> None:
@@ -129,31 +119,29 @@ class Process:
         self._turn += 1
         return (self._turn - 1) % len(self._indexes)
 
-    def _operate(self, index: int, operation: Operation[Any]) -> None:
-        mishap, scheduler = self._take_mishap(index, operation.request), self.ranks[index].scheduler
-        if mishap is None:
-            scheduler.operate(operation, monotonic())
-        elif mishap.kind in ("die", "exit"):
-            self._announces_end = mishap.kind == "exit"
-        elif mishap.kind == "refuse":
-            operation.refuse(mishap.message)
+    def _operate(self, index: int, call: Operation[Any]) -> None:
+        fault, scheduler = self._take_fault(index, call.request), self.ranks[index].scheduler
+        if fault is None:
+            scheduler.operate(call, monotonic())
+        elif fault.kind in ("die", "exit"):
+            self._announces_end = fault.kind == "exit"
+        elif fault.kind == "refuse":
+            call.refuse(fault.message)
         else:
-            scheduler.operate(
-                _LateOperation(operation, partial(self._put_off, mishap)), monotonic()
-            )
+            scheduler.operate(call._delayed(partial(self._postpone, fault)), monotonic())
 
-    def _put_off(self, mishap: Mishap, answer: Callable[[], None]) -> None:
-        if mishap.kind == "delay":
+    def _postpone(self, fault: PlannedFault, answer: Callable[[], None]) -> None:
+        if fault.kind == "delay":
             key = object()
             self._journal.delayed[key] = answer
-            if mishap.seconds < math.inf:
-                self._loop.call_later(mishap.seconds, self._journal.send_delayed, key)
+            if fault.seconds < math.inf:
+                self._loop.call_later(fault.seconds, self._journal.send_delayed, key)
 
-    def _take_mishap(self, index: int, request: object) -> Mishap | None:
-        for position, mishap in enumerate(self.mishaps[index]):
-            if mishap.hits(request):
-                mishap.times -= 1
-                return mishap if mishap.times else self.mishaps[index].pop(position)
+    def _take_fault(self, index: int, request: object) -> PlannedFault | None:
+        for position, fault in enumerate(self.faults[index]):
+            if fault.hits(request):
+                fault.times -= 1
+                return fault if fault.times else self.faults[index].pop(position)
         return None
 
     def _keep_stepping(self) -> None:
@@ -179,7 +167,7 @@ class Process:
                 scheduler.settle(monotonic())
             self._keep_stepping()
 
-    def _bury(self, task: "asyncio.Task[None]") -> None:
+    def _clean_up(self, task: "asyncio.Task[None]") -> None:
         for timer in self._stepper, self._settler:
             if timer is not None:
                 timer.cancel()
