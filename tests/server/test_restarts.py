@@ -2,6 +2,7 @@
 
 import contextlib
 import threading
+from dataclasses import replace
 
 import msgpack
 import pytest
@@ -63,6 +64,8 @@ def test_a_restart_while_the_model_is_busy(frontend, endpoint, busy_with):
         if request.weight_version != "old":
             raise FileNotFoundError(request.model_path)
 
+    # A flush would be refused once the job has filled a page.
+    old_load = replace(load("old"), flush_cache=False)
     server = t.EngineServer(step, vocab_size=9, max_model_len=1 << 20)
     server.on(w.UpdateWeightFromDiskReqInput, from_disk)
     thread = threading.Thread(target=server.serve, args=[endpoint])
@@ -72,7 +75,7 @@ def test_a_restart_while_the_model_is_busy(frontend, endpoint, busy_with):
             stack.callback(undo)
         with frontend() as first:
             first.wait_ready(PATIENCE)
-            _kept = first.submit(job([1], rid="same")), first.submit(load("old"))
+            _kept = first.submit(job([1], rid="same")), first.submit(old_load)
             assert is_busy.wait(PATIENCE)
         second = stack.enter_context(frontend())
         missing = second.submit(load("missing"))
