@@ -14,7 +14,8 @@ from tests.cli.running import run
 from tests.support import CAPTURES
 from ts_wire import schema
 from ts_wire.capture import Capture, CapturedMessage, RecordingWriter, Timeline
-from ts_wire.capture.redaction.policy import Treatment, treatment_of
+from ts_wire.capture.dialects.privacy import Treatment
+from ts_wire.capture.redaction.policy import treatment_of
 from ts_wire.codec.annotations import struct_of
 from ts_wire.codec.plan import Kind
 from ts_wire.messages.catalog import STRUCTS
@@ -34,7 +35,7 @@ CONTENT = ("token_id", "_ids", "_idx", "_val", "hash", "embed", "hidden", "seed"
 
 def planted(node, name=""):
     """Return a wire value of this type with a secret in each of its parts."""
-    keeps_numbers = treatment_of(name) in (Treatment.NUMBER, Treatment.VERSION)
+    keeps_numbers = treatment_of(name) in (Treatment.NUMBER, Treatment.SHAPE, Treatment.VERSION)
     match node.kind:
         case Kind.STRUCT | Kind.TAGGED:
             (declaration, *_) = node.declarations

@@ -2,9 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple, TypeAlias, final
+from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias, final
 
 from ts_wire.errors import WireError
+
+if TYPE_CHECKING:
+    from ts_wire.schema import Schema
 
 Socket: TypeAlias = Literal["handshake", "input", "output", "events"]
 Sender: TypeAlias = Literal["frontend", "engine"]
@@ -46,6 +49,7 @@ class CapturedMessage:
         type_name: The struct to decode the payload as, where the source names one.
         address: The frontend's end of the connection, or for events the publisher's.
         changes: What happened to the capture's connections since the message before.
+        schema: That of the sender's installed source, where a recording has it.
     """
 
     frames: Sequence[bytes]
@@ -57,3 +61,4 @@ class CapturedMessage:
     type_name: str | None = None
     address: str | None = field(default=None, repr=False, compare=False)
     changes: Sequence[ConnectionChange] = field(default=(), repr=False, compare=False)
+    schema: "Schema | None" = field(default=None, repr=False, compare=False)

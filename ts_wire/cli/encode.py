@@ -11,9 +11,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from ts_wire.capture.dialects.decoding import Catalog
-from ts_wire.capture.display.notation import frames_from_json
 from ts_wire.capture.formats import binary
 from ts_wire.capture.formats.json_lines import json_values
+from ts_wire.capture.formats.json_messages import frames_from_json
 from ts_wire.cli import inputs, status
 from ts_wire.errors import WireError
 from ts_wire.wording import printable

@@ -5,8 +5,8 @@ from dataclasses import MISSING
 
 from ts_wire.capture import Entry
 from ts_wire.capture.dialects.decoding import PICKLE, Catalog
-from ts_wire.capture.dialects.fields import weights_text
-from ts_wire.capture.dialects.shapes import payload_frames, sequence_of, type_byte_of
+from ts_wire.capture.dialects.shapes import envelope_of, payload_frames
+from ts_wire.capture.dialects.signals import Signal
 from ts_wire.cli.terminal import FAINT, FAULT, NAME, REMARK, STRONG, Line
 from ts_wire.codec import plan
 from ts_wire.codec.faults import Key
@@ -22,6 +22,9 @@ _BYTES_A_ROW, _ROWS_A_SPAN = 12, 4
 
 def message_lines(entry: Entry, catalog: Catalog, full: bool, with_hex: bool) -> Iterator[Line]:
     given = entry.message.frames
+    if isinstance(entry.value, Signal):
+        yield [(entry.tag, STRONG), (f" ({entry.value.SAYS})", FAINT)]
+        return
     frames = payload_frames(given) or [b""]
     for frame, text in zip(given, _envelope(entry, catalog), strict=False):
         label: Line = [(text, FAINT)]
@@ -40,14 +43,14 @@ def message_lines(entry: Entry, catalog: Catalog, full: bool, with_hex: bool) ->
 
 def _envelope(entry: Entry, catalog: Catalog) -> list[str]:
     """Return a label for each frame before the payload."""
-    frames = entry.message.frames
-    if (type_byte := type_byte_of(frames)) is not None:
-        name = (entry._dialect or catalog.tokenspeed).TYPE_BYTES.get(type_byte, "unknown")
-        return [f"type byte {type_byte.hex()} ({name})"]
-    if (sequence := sequence_of(frames)) is not None:
-        topic = frames[0].decode(errors="backslashreplace")
-        return [f"topic {value_text(topic)}", f"sequence number {sequence}"]
-    return []
+    _, has_delimiter, type_byte, topic, sequence = envelope_of(entry.message.frames)
+    labels = ["empty delimiter"] if has_delimiter else []
+    if type_byte is not None:
+        name = (entry._dialect or catalog.fallback).TYPE_BYTES.get(type_byte, "unknown")
+        labels.append(f"type byte {type_byte.hex()} ({name})")
+    if topic is not None:
+        labels.append(f"topic {value_text(topic.decode(errors='backslashreplace'))}")
+    return labels if sequence is None else [*labels, f"sequence number {sequence}"]
 
 
 def _labelled_spans(
@@ -82,8 +85,8 @@ def _heading(entry: Entry, span: Span, label: list[tuple[str, str]]) -> list[tup
         label = [("Abort", STRONG), (" of the requests", "")]
     elif span.role is not Role.STRUCT and isinstance(entry.error, UnknownTagError):
         label = [("unknown message: ", STRONG), *label]
-    weights = weights_text(entry.tag, entry.value, is_exact=True) if entry.error is None else ""
-    return [*label, (f" ({size})", FAINT), (f": {weights}" if weights else "", "")]
+    said = entry._dialect.heading(entry.tag, entry.value) if entry._dialect and entry.value else ""
+    return [*label, (f" ({size})", FAINT), (f": {said}" if said else "", "")]
 
 
 def _fault_in(span: Span, entry: Entry) -> int | None:

@@ -1,18 +1,22 @@
 """What a dialect is, and the part that all share: the handshake, aborts and the exit sentinel.
 
-A dialect is one module with a subclass of `Dialect`, listed in `recognition.DIALECTS`. It tells its
+A dialect is one folder with a subclass of `Dialect`, listed in `recognition.DIALECTS`. It tells its
 engine's messages by their bytes, chooses the class to decode each with, and translates the result
 into `meanings`. Pairing, findings and display then work as for any other engine.
 """
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, ClassVar, NamedTuple, TypeAlias
+from typing import Any, ClassVar, Literal, NamedTuple, TypeAlias
 
 from ts_wire.capture.dialects import shapes
 from ts_wire.capture.dialects.fields import list_in
+from ts_wire.capture.dialects.privacy import Treatment
+from ts_wire.capture.dialects.signals import Signal
 from ts_wire.capture.message import CapturedMessage, Sender, Socket
+from ts_wire.codec import plan
 from ts_wire.codec.plan import Node
+from ts_wire.errors import DecodeError
 from ts_wire.observer import meanings
 from ts_wire.observer.meanings import Meaning
 from ts_wire.wire import Wire
@@ -20,6 +24,9 @@ from ts_wire.wire import Wire
 Role: TypeAlias = tuple[Socket, Sender]
 TO_ENGINE: Role = "input", "frontend"
 FROM_ENGINE: Role = "output", "engine"
+PUBLISHED: Role = "events", "engine"
+# The engine that sent an output: its index, or "connection" if only that tells engines apart.
+Origin: TypeAlias = int | Literal["connection"] | None
 HANDSHAKE = rb"(?:[\x81-\x8f]|\xde\0.)(?:\xa6status|\xa9addresses|\xadmax_model_len)"
 HANDSHAKE_ROLES: dict[str, Role] = {
     "ReadyMessage": ("handshake", "engine"),
@@ -50,22 +57,67 @@ class Dialect(ABC):
 
     Attributes:
         STARTS: A pattern for the first bytes of its payloads, to find them in a stream or a paste.
+        SURE_STARTS: A stricter one, to find the next message after a broken one in bare bytes.
         TYPE_BYTES: What each announces.
         TELLING_CLASS: A schema that has this class is of this engine.
+        IS_NAMED_IN_JSON: The JSON form of its messages has the key `_dialect`.
+        PUBLIC_FIELDS: The names of the fields that redaction treats in each way, between spaces.
+        PUBLIC_WORDS: Values that belong to the protocol, and so tell nothing about its user.
+        given_classes: A schema's, or None for those that come with ts_wire.
+        is_exact: The user vouches for those, so a message that does not fit them is broken.
+        tagged: The plan that reads any of its tagged messages.
     """
 
     name: ClassVar[str]
     STARTS: ClassVar[bytes]
-    TYPE_BYTES: ClassVar[Mapping[bytes, str]]
+    SURE_STARTS: ClassVar[bytes] = b"(?!)"
+    TYPE_BYTES: ClassVar[Mapping[bytes, str]] = {}
     TELLING_CLASS: ClassVar[str]
+    IS_NAMED_IN_JSON: ClassVar[bool] = True
+    PUBLIC_FIELDS: ClassVar[Mapping[Treatment, str]] = {}
+    PUBLIC_WORDS: ClassVar[str] = ""
 
-    def __init__(self, classes: Mapping[str, type[Wire]] | None) -> None:
-        self.given_classes = classes
+    def __init__(self, classes: Mapping[str, type[Wire]] | None, is_exact: bool = False) -> None:
+        self.given_classes, self.is_exact, self.tagged = classes, is_exact, plan.ANY
+
+    # What a capture's reader asks, before any message is decoded.
 
     @staticmethod
-    @abstractmethod
-    def role_of(frames: Sequence[bytes]) -> Role | None:
-        """Return the socket and sender of a message that is surely this engine's, or None."""
+    def role_of(frames: Sequence[bytes], socket_type: str = "") -> Role | None:
+        """Return the socket and sender of a message that looks like this engine's, or None."""
+        return None
+
+    @staticmethod
+    def origin_of(output: Sequence[bytes]) -> Origin:
+        """Return the engine that all outputs of this one's connection come from, if it shows."""
+        return None
+
+    @staticmethod
+    def is_relayed(frames: Sequence[bytes]) -> bool:
+        """Return whether engines send this to a socket of its own, and frontends pass it on."""
+        return False
+
+    @staticmethod
+    def is_broken(payload: bytes) -> bool:
+        """Return whether a payload is surely this engine's, and does not decode."""
+        return False
+
+    # Decoding.
+
+    def claims(self, message: CapturedMessage) -> bool:
+        """Return whether a message looks like this engine's."""
+        return self.role_of(message.frames) is not None
+
+    def is_sure_of(self, payload: bytes) -> bool:
+        """Return whether a step of the handshake, which engines share, names this one."""
+        return False
+
+    def signal_in(self, message: CapturedMessage) -> Signal | None:
+        return None
+
+    def decode_quickly(self, frames: Sequence[bytes]) -> Any:
+        """Return the value of a usual message of this engine, or None to take the long way."""
+        return None
 
     @property
     @abstractmethod
@@ -82,6 +134,28 @@ class Dialect(ABC):
     def choose(self, message: CapturedMessage) -> tuple[str, Node] | None:
         """Return the name of a message's type and the plan to read it with, if it has the look."""
 
+    def outlines(self, tag: str) -> Sequence[type[Wire]]:
+        """Return classes that read the essentials of a message that its own class does not fit."""
+        return ()
+
+    def is_known_by_tag(self, value: Wire) -> bool:
+        """Return whether another run would find this value's class, given its tag."""
+        is_recorded = self.given_classes is not None and not self.is_exact
+        return not is_recorded and type(value) not in self.outlines(value.tag())
+
+    def objection_to_type_byte(self, type_byte: bytes, tag: str) -> str | None:
+        return None
+
+    def advise(self, error: DecodeError, payload: bytes) -> None:
+        """Add to an error's text what this engine's user can do about it."""
+        return
+
+    # What a decoded message means.
+
+    def remark_on_unknown_fields(self, value: Wire) -> Flaw | None:
+        """Return one remark for the whole capture, if one for each struct would not help."""
+        return None
+
     def translator(self, tag: str, cls: type) -> Translator | None:
         """Return what translates the messages of a class. It is asked once for each."""
         return _SHARED.get(tag)
@@ -97,6 +171,10 @@ class Dialect(ABC):
     def summary(self, tag: str, value: Any) -> str | None:
         """Return a message's few words, where its meaning does not give them."""
         return None
+
+    def heading(self, tag: str, value: Any) -> str:
+        """Return what the first line of a message's tree says after its name and size."""
+        return ""
 
 
 def handshake_name(payload: bytes) -> str | None:
@@ -118,25 +196,28 @@ def _invitation(value: Any) -> Meaning:
     return meanings.Invitation(inputs, outputs)
 
 
-def _registration(value: Any) -> Meaning:
+def registration(value: Any) -> Meaning:
     identity = (str(getattr(value, name, None)) for name in ("data_parallel_rank", "instance_id"))
     return meanings.Registration(tuple(identity))
 
 
-def _cache_events(value: Any) -> Meaning:
-    names = [
-        str(event.get("type")) if isinstance(event, dict) else type(event).__name__
-        for event in list_in(value, "events")
-    ]
-    rank = getattr(value, "attn_dp_rank", getattr(value, "data_parallel_rank", None))
+def cache_events(batch: Any, rank_field: str) -> Meaning:
+    rank = getattr(batch, rank_field, None)
+    names = list(map(_event_name, list_in(batch, "events")))
     return meanings.CacheEvents(names, rank if isinstance(rank, int) else None)
 
 
+def _event_name(event: object) -> str:
+    match event:
+        case {"type": str(name)} | [str(name), *_]:
+            return name
+    return type(event).__name__
+
+
 _SHARED: dict[str, Translator] = {
-    "ReadyMessage": lambda _: meanings.Greeting(),
+    "ReadyMessage": lambda step: meanings.Greeting(getattr(step, "status", None) == "READY"),
     "HandshakeInitMessage": _invitation,
-    "EngineCoreReadyResponse": _registration,
+    "EngineCoreReadyResponse": registration,
     "Abort": lambda abort: meanings.Cancellation(abort.rids),
     "EngineDead": lambda _: meanings.Exit(),
-    "KVEventBatch": _cache_events,
 }

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import msgpack
 
@@ -15,16 +16,57 @@ UINT = rb"(?:[\x00-\x7f]|\xcc.|\xcd..|\xce.{4}|\xcf.{8})"
 _CLASS_NAME = re.compile(r"[A-Z]+[a-z]+[0-9]*[A-Z][A-Za-z0-9]*")
 _LONGEST_TAG = 200
 _EVENT_BATCH = re.compile(rb"[\x92-\x9f]\xcb.{8}(?:\x90|%b)" % ARRAY, re.DOTALL)
-_SEQUENCE_BYTES = 8
+_TOPIC = re.compile(rb"[ -~]{2,255}")
+SEQUENCE_BYTES = 8
 
 
-def has_topic(frames: Sequence[bytes]) -> bool:
-    """Return whether the frames are `[topic, sequence number, batch]`, as KV events are."""
-    return len(frames) == 3 and len(frames[1]) == _SEQUENCE_BYTES and is_event_batch(frames[2])
+class Envelope(NamedTuple):
+    """The frames that stand before a payload. Each kind may be absent.
+
+    Attributes:
+        size: How many they are.
+        has_delimiter: The first is the empty one that a REQ or DEALER socket puts there.
+        sequence: The number of a batch of KV events, which follows its topic.
+    """
+
+    size: int = 0
+    has_delimiter: bool = False
+    type_byte: bytes | None = None
+    topic: bytes | None = None
+    sequence: int | None = None
+
+    def frames(self) -> list[bytes]:
+        number = None if self.sequence is None else self.sequence.to_bytes(SEQUENCE_BYTES, "big")
+        parts = b"" if self.has_delimiter else None, self.type_byte, self.topic, number
+        return [part for part in parts if part is not None]
+
+
+_NO_ENVELOPE = Envelope()
+
+
+def envelope_of(frames: Sequence[bytes]) -> Envelope:
+    """A payload that has frames after it is never empty, one byte long, or plain text."""
+    if len(frames) < 2 or (len(frames[0]) > 1 and is_container(frames[0])):
+        return _NO_ENVELOPE
+    is_numbered = len(frames) == 3 or (len(frames) == 4 and not frames[0])
+    if is_numbered and len(frames[-2]) == SEQUENCE_BYTES and is_event_batch(frames[-1]):
+        sequence = int.from_bytes(frames[-2], "big")
+        return Envelope(len(frames) - 1, len(frames) == 4, None, frames[-3], sequence)
+    has_delimiter = not frames[0]
+    first, *others = frames[has_delimiter : has_delimiter + 2]
+    if others and len(first) == 1:
+        return Envelope(has_delimiter + 1, has_delimiter, type_byte=first)
+    if others and (not first or (_TOPIC.fullmatch(first) and is_container(others[0]))):
+        return Envelope(has_delimiter + 1, has_delimiter, topic=first)
+    return Envelope(int(has_delimiter), has_delimiter)
 
 
 def sequence_of(frames: Sequence[bytes]) -> int | None:
-    return int.from_bytes(frames[1], "big") if has_topic(frames) else None
+    return envelope_of(frames).sequence
+
+
+def type_byte_of(frames: Sequence[bytes]) -> bytes | None:
+    return envelope_of(frames).type_byte
 
 
 def is_event_batch(payload: bytes) -> bool:
@@ -32,21 +74,13 @@ def is_event_batch(payload: bytes) -> bool:
     return _EVENT_BATCH.match(payload) is not None
 
 
-def type_byte_of(frames: Sequence[bytes]) -> bytes | None:
-    """No payload is one byte long and has frames."""
-    is_typed = len(frames) > 1 and len(frames[0]) == 1 and not has_topic(frames)
-    return frames[0] if is_typed else None
-
-
 def payload_frames(frames: Sequence[bytes]) -> Sequence[bytes]:
-    """Return the frames without a type byte, or without a topic and a sequence number."""
-    if has_topic(frames):
-        return frames[2:]
-    return frames if type_byte_of(frames) is None else frames[1:]
+    """Return the payload and its tensors' frames."""
+    return frames[envelope_of(frames).size :]
 
 
 def payload_of(frames: Sequence[bytes]) -> bytes:
-    return payload_frames(frames)[0] if frames else b""
+    return frames[envelope_of(frames).size] if frames else b""
 
 
 def is_container(data: bytes, at: int = 0) -> bool:

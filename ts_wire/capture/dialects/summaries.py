@@ -6,6 +6,7 @@ from typing import Any
 
 from ts_wire.capture.dialects import fields, shapes
 from ts_wire.capture.dialects.fields import list_in
+from ts_wire.capture.dialects.signals import Signal
 from ts_wire.errors import DecodeError, UnknownTagError
 from ts_wire.frames import Abort
 from ts_wire.observer import meanings
@@ -33,8 +34,13 @@ def summary(value: Any, meaning: meanings.Meaning | None, frames: Sequence[bytes
             return _answer(value, meaning)
         case meanings.Invitation(inputs):
             return value_text(inputs, _WIDTH)
+        case meanings.LoadReport(rank, running, waiting):
+            whose = "" if rank is None else f"rank {rank}: "
+            return f"{whose}{counted(running, 'request')} running, {waiting:,} waiting"
         case meanings.CacheEvents(names):
             return _cache_events(names, shapes.sequence_of(frames))
+    if isinstance(value, Signal):
+        return value.SAYS
     if isinstance(value, Abort):
         return value_text(value.rids, _WIDTH)
     return _set_fields(value)

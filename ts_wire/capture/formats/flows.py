@@ -7,18 +7,16 @@ back. If it never is, they are counted and reported.
 """
 
 from collections import defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable
 from itertools import count
 from typing import Generic, Literal, NamedTuple, TypeVar
 
 from ts_wire.capture.coverage import Coverage
 from ts_wire.capture.dialects import recognition, shapes
+from ts_wire.capture.dialects.decoding import Catalog
 from ts_wire.capture.formats.flow import UNNAMED, Flow
 from ts_wire.capture.formats.flow_reports import FlowReports
 from ts_wire.capture.message import CapturedMessage, ConnectionChange, Sender, Socket
-from ts_wire.errors import DecodeError
-from ts_wire.messages.bases import GatewayOutput
-from ts_wire.messages.internal import BatchTokenIDOut, LoadSnapshot
 
 MOST_FLOWS = 20_000
 _MOST_DOUBTFUL = 16
@@ -42,10 +40,10 @@ class Flows(Generic[_FlowT]):
         reports: What is said about flows that are done.
     """
 
-    def __init__(self, coverage: Coverage) -> None:
+    def __init__(self, coverage: Coverage, catalog: Catalog | None = None) -> None:
         self.by_key: dict[Hashable, _FlowT] = {}
         self.changes: list[ConnectionChange] = []
-        self._coverage = coverage
+        self._coverage, self._catalog = coverage, catalog
         self._sockets: dict[str, Socket] = {}
         self.reports = FlowReports(coverage, self._sockets)
         # For each PULL socket, the numbers of its open connections, and the most that it had.
@@ -53,9 +51,11 @@ class Flows(Generic[_FlowT]):
         self._most_connections: dict[str | None, int] = {}
         # Greeted flows by their target, until that address has a role.
         self._silent: defaultdict[str, dict[Flow, None]] = defaultdict(dict)
-        # On the internal link, and only there, an engine is known by the number of its connection.
-        self._has_gateway_link = False
-        self._internal_outputs: set[str] = set()
+        # Where no message names an engine, engines are known by the numbers of their connections.
+        self._names_engines = False
+        self._numbered_outputs: set[str] = set()
+        # The addresses of a user's own protocol, whose peers are no engines and may come and go.
+        self._own_protocol: set[str] = set()
         self._doubtful_bytes = 0
 
     def add(self, key: Hashable, flow: _FlowT, reverse_key: Hashable) -> None:
@@ -87,7 +87,8 @@ class Flows(Generic[_FlowT]):
     def close(self, flow: Flow, time: float | None) -> None:
         """The flow's source has hung up."""
         role = self._role(flow)
-        if role is not None and role.sender == "engine" and not flow.is_closed:
+        is_engine = role is not None and role.sender == "engine"
+        if is_engine and not flow.is_closed and flow.target not in self._own_protocol:
             if flow.is_announced:
                 self._tell("closed", flow, time)
             if flow.socket == "output":
@@ -128,10 +129,12 @@ class Flows(Generic[_FlowT]):
         self._coverage.last_changes = self.changes
 
     def _label(self, flow: Flow, frames: list[bytes], time: float | None) -> list[CapturedMessage]:
+        if flow.socket_type in ("SUB", "XSUB") and frames[0][:1] in (b"\0", b"\1"):
+            return []  # A subscription.
         if flow.socket is None and not self._recognise(flow, frames):
             return self._doubt(flow, CapturedMessage(frames, time))
         if (flow.socket, flow.sender) == ("events", "frontend"):
-            return []  # A subscription.
+            return []  # What a subscriber asks for.
         if not flow.is_settled:
             self._find_engine(flow, frames)
         if not flow.is_announced:
@@ -153,19 +156,22 @@ class Flows(Generic[_FlowT]):
             self._announce(flow, time)
 
     def _recognise(self, flow: Flow, frames: list[bytes]) -> bool:
-        told = recognition.role_of(frames)
+        told = recognition.role_of(frames, flow.socket_type)
         role = self._role(flow) if told is None else _Role(*told)
-        if role is None and flow.is_from_listener and _is_load_report(frames):
+        if role is None and flow.is_from_listener and recognition.is_relayed(frames):
             role = _Role("input", "frontend")
+        is_own = role is None and self._catalog and self._catalog.is_own_protocol(frames)
+        role = _role_by_sockets(flow) if is_own else role
         if role is None:
             return False
         flow.socket, flow.sender = role
         address, flow.peer = _ends(flow, role)
         flow.address = _named(address)
         if role.socket == "handshake" or role == ("input", "engine") or len(frames[0]) == 1:
-            self._has_gateway_link |= role.socket != "events"
+            self._names_engines |= role.socket != "events"
         if len(self._sockets) < MOST_FLOWS:
             self._sockets[address] = role.socket
+            self._own_protocol.update([address] if is_own else [])
         for other in self._silent.pop(address, ()):
             if flow not in (other, other.reverse) and not (other.is_announced or other.is_closed):
                 self._announce(other, None)
@@ -188,23 +194,20 @@ class Flows(Generic[_FlowT]):
             flow.engine = _index_in_identity(flow if flow.sender == "engine" else flow.reverse)
             return
         self._give_number(flow)
-        tag = shapes.peek_tag(frames[0])
-        if tag == BatchTokenIDOut.tag() and flow.target in self._sockets:
-            self._internal_outputs.add(flow.target)
-        if tag is None and recognition.is_container(frames[0]):
-            return  # Untagged outputs are another dialect's, which reads the index itself.
-        try:
-            flow.engine = getattr(GatewayOutput.decode_frames(frames), "engine_index", None)
-        except DecodeError:
-            flow.engine = None
-        if flow.engine is None and not self._is_internal(flow):
+        origin = recognition.origin_of(frames)
+        if origin == "connection" and flow.target in self._sockets:
+            self._numbered_outputs.add(flow.target)
+        if shapes.peek_tag(frames[0]) is None and shapes.is_container(frames[0]):
+            return  # An untagged output is not known by its connection: it holds the index.
+        flow.engine = origin if isinstance(origin, int) else None
+        if flow.engine is None and not self._is_numbered(flow):
             flow.nameless += 1
             flow.is_settled = flow.nameless >= _MOST_NAMELESS
         elif flow.engine is None:
             flow.engine = flow.number
 
-    def _is_internal(self, output: Flow) -> bool:
-        return not self._has_gateway_link or output.target in self._internal_outputs
+    def _is_numbered(self, output: Flow) -> bool:
+        return not self._names_engines or output.target in self._numbered_outputs
 
     def _give_number(self, flow: Flow) -> None:
         """Take the lowest free number, so that an engine that reconnects gets its own back."""
@@ -236,8 +239,10 @@ class Flows(Generic[_FlowT]):
         if role is None or len(self.changes) >= _MOST_CHANGES:
             return
         engine, (address, peer) = flow.engine, _ends(flow, role)
+        if address in self._own_protocol:
+            return
         if flow.socket is None and role.socket == "output":
-            engine = flow.number if self._is_internal(flow) else None
+            engine = flow.number if self._is_numbered(flow) else None
         elif flow.socket is None:
             engine = _index_in_identity(flow if role.sender == "engine" else flow.reverse)
         self.changes.append(
@@ -245,8 +250,7 @@ class Flows(Generic[_FlowT]):
         )
 
     def _doubt(self, flow: Flow, message: CapturedMessage) -> list[CapturedMessage]:
-        if _is_load_report(message.frames):
-            # Schedulers send these to a socket of their own, and the frontend relays them.
+        if recognition.is_relayed(message.frames):
             message.socket = "output"
             message.sender = None if flow.is_from_listener is None else "engine"
             return [message]
@@ -265,7 +269,8 @@ class Flows(Generic[_FlowT]):
 
     def _report(self, flow: Flow) -> None:
         for message in self._release(flow):
-            flow.pass_over(message.frames)
+            if self._role(flow) != ("events", "frontend"):
+                flow.pass_over(message.frames)
         if flow.lost_at_end():
             self._tell("gap", flow, None)
         self.reports.report(flow)
@@ -286,5 +291,10 @@ def _index_in_identity(dealer: Flow | None) -> int | None:
     return int.from_bytes(identity, "little") if len(identity) == 2 else None
 
 
-def _is_load_report(frames: Sequence[bytes]) -> bool:
-    return shapes.peek_tag(frames[0]) == LoadSnapshot.tag()
+def _role_by_sockets(flow: Flow) -> _Role:
+    """Where the messages do not tell, the end that binds counts as the frontend."""
+    if flow.socket_type in ("PUB", "XPUB"):
+        return _Role("events", "engine")
+    if flow.is_from_listener:
+        return _Role("input", "frontend")
+    return _Role("output" if flow.socket_type == "PUSH" else "input", "engine")

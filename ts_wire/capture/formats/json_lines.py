@@ -8,8 +8,8 @@ from collections.abc import Iterable, Iterator
 from typing import Any, get_args
 
 from ts_wire.capture.dialects.decoding import Catalog
-from ts_wire.capture.display import notation
 from ts_wire.capture.formats.format import Fit, InputFormat, Sample, Source
+from ts_wire.capture.formats.json_messages import frames_from_hex, frames_from_json
 from ts_wire.capture.formats.limits import Extent
 from ts_wire.capture.message import CapturedMessage, CaptureError, Sender, Socket
 from ts_wire.errors import WireError
@@ -140,12 +140,12 @@ def _sender(name: str | None, socket: Socket | None) -> Sender | None:
 
 def _message_of(data: Any, catalog: Catalog) -> CapturedMessage:
     if isinstance(data, list):
-        return CapturedMessage(notation.frames_from_hex(data, "a message"))
+        return CapturedMessage(frames_from_hex(data, "a message"))
     if isinstance(data, dict) and ("_tag" in data or "_raw" in data):
-        message = context_of(data, notation.frames_from_json(data, catalog), "_")
+        message = context_of(data, frames_from_json(data, catalog), "_")
         name = data.get("_tag")
     elif isinstance(data, dict) and "frames" in data:
-        message = context_of(data, notation.frames_from_hex(data["frames"], "frames"))
+        message = context_of(data, frames_from_hex(data["frames"], "frames"))
         name = data.get("type")
     else:
         raise CaptureError("expected an object with 'frames', a list of hex strings")

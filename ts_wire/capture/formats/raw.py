@@ -19,15 +19,11 @@ from ts_wire.capture.formats.format import Fit, InputFormat, Sample, Source
 from ts_wire.capture.formats.text import mangled
 from ts_wire.capture.message import CapturedMessage
 from ts_wire.codec.formats import is_pickle
-from ts_wire.errors import DecodeError, UnknownTagError
 from ts_wire.frames import ENGINE_CORE_DEAD
-from ts_wire.wire import Message
 
 # A pattern that starts with a set of bytes lets `re` skip all others quickly.
 _NEXT_MESSAGE = re.compile(
-    rb"[\x81-\x9f\xdc-\xdeE](?<=(?=%b[A-Za-z]{0,60}(?:Req|Out|Reply|Snapshot)|%b|%b).)"
-    % (recognition.TAGGED, recognition.HANDSHAKE, ENGINE_CORE_DEAD),
-    re.DOTALL,
+    rb"[\x81-\x9f\xdc-\xdeE](?<=(?=%b).)" % recognition.SURE_START, re.DOTALL
 )
 _ZMTP = re.compile(
     rb"\xff.{8}\x7f\x03|\x04.\x05READY|\x01\x01[\x00-\x03]%b%b|%b%b"
@@ -156,7 +152,8 @@ class _Splitter:
         end, reached = _end_of_value(data, start, stop)
         if end is not None:
             inner = _NEXT_MESSAGE.search(data, start + 1, end)
-            if inner and _is_broken(data[start:end]):
+            # A message that was cut off takes the next ones for its fields. Others may nest tags.
+            if inner and recognition.is_broken(data[start:end]):
                 self._allowance -= end - inner.start()
                 self._ends_at_next_tag = True
                 return inner.start()
@@ -216,12 +213,3 @@ def _end_of_pickle(data: bytes, start: int, is_all: bool) -> int | None:
         if data[end - 1 : end] == b".":
             return end
     return len(data) if is_all else None
-
-
-def _is_broken(payload: bytes) -> bool:
-    """A message that was cut off takes the next ones for its fields. Others may nest tags."""
-    try:
-        Message.decode(payload)
-    except DecodeError as error:
-        return not isinstance(error, UnknownTagError) and not recognition.is_call(payload)
-    return False

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from ts_wire.capture.dialects import fields
+from ts_wire.capture.dialects.dialect import Dialect
 from ts_wire.codec.plan import Node
 from ts_wire.observer.findings import Findings, Moment
 from ts_wire.text import counted
@@ -16,7 +17,7 @@ class NewerFields:
 
     def __init__(self, findings: Findings) -> None:
         self._findings = findings
-        self._reported: set[type] = set()
+        self._reported: set[type | str] = set()
         self._nested: dict[type, list[str]] = {}
 
     def nested_in(self, cls: type) -> list[str]:
@@ -27,18 +28,25 @@ class NewerFields:
             self._nested[cls] = nested
         return nested
 
-    def check(self, value: Any, at: Moment) -> None:
+    def check(self, value: Any, at: Moment, dialect: Dialect) -> None:
         if isinstance(value, Wire):
             if value.unknown_fields is not None and type(value) not in self._reported:
                 self._reported.add(type(value))
-                text = f"a newer peer: {value.tag()} has {' and '.join(_extras(value))}"
-                self._findings.about(at, "newer-peer", text, is_fault=False)
+                self._remark(value, at, dialect)
             for attribute in self.nested_in(type(value)):
                 if (nested := getattr(value, attribute)) is not None:
-                    self.check(nested, at)
+                    self.check(nested, at, dialect)
         elif isinstance(value, (list, tuple, dict)):
             for item in value.values() if isinstance(value, dict) else value:
-                self.check(item, at)
+                self.check(item, at, dialect)
+
+    def _remark(self, value: Wire, at: Moment, dialect: Dialect) -> None:
+        if (remark := dialect.remark_on_unknown_fields(value)) is None:
+            text = f"a newer peer: {value.tag()} has {' and '.join(_extras(value))}"
+            self._findings.about(at, "newer-peer", text, is_fault=False)
+        elif dialect.name not in self._reported:
+            self._reported.add(dialect.name)
+            self._findings.about(at, *remark)
 
 
 def _holds_struct(node: Node) -> bool:

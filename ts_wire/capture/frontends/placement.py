@@ -73,18 +73,20 @@ class Frontends:
         if is_relayable and message.frames and len(message.frames[0]) != 1:
             takers = self._copies.takers_of(entry)
         socket = self._socket(message.address, message.socket)
-        if message.address is None and entry._meaning is not None:
+        # A load report may go to a socket of its own, so it does not show whose address that is.
+        telling = None if isinstance(entry._meaning, meanings.LoadReport) else entry._meaning
+        if message.address is None and telling is not None:
             socket = self._nameless(message.socket)
         if socket is None:
             _follow(self.conversations[0], entry, takers)
             return
         if socket.kind == "output":
-            self._place_output(socket, entry._meaning)
+            self._place_output(socket, telling)
         elif socket.conversation is None:
             self._place_input(socket, entry._meaning)
         if socket.conversation is not None:
             _follow(socket.conversation, entry, takers)
-        elif socket.kind != "output":
+        elif socket.kind != "output" and telling is not None:
             self._hold(socket, entry, takers)
         if socket.conversation is None and len(self.conversations) == 1 and len(self._unplaced) < 2:
             has_rival = self.addresses_of(self.conversations[0], socket.kind)
@@ -211,8 +213,7 @@ class Frontends:
         return self.conversations[repeated[0][1] - 1] if repeated and is_hop else None
 
     def _hold(self, socket: _Address, entry: Entry, takers: Takers | None) -> None:
-        if entry._meaning is None:
-            return
+        assert entry._meaning is not None
         socket.waiting.append((entry, takers))
         socket.keys |= _keys_of(entry._meaning)
         self._waiting_bytes += sum(map(len, entry.message.frames))

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias, final
+from typing import TYPE_CHECKING, TypeAlias, final
 
 from ts_wire.capture.coverage import Coverage
 from ts_wire.capture.dialects import fields, shapes
@@ -14,9 +14,7 @@ from ts_wire.capture.frontends.placement import Frontends
 from ts_wire.capture.frontends.sequences import EventSequences
 from ts_wire.capture.frontends.tokenizer import detokenizer
 from ts_wire.capture.message import CapturedMessage, ConnectionChange
-from ts_wire.errors import DecodeError, UnknownTagError
-from ts_wire.frames import ADD, CONTROL, decode_request
-from ts_wire.messages.generate import TokenizedGenerateReqInput
+from ts_wire.errors import UnknownTagError
 from ts_wire.observer import meanings
 from ts_wire.observer.conversation import FOLLOW
 from ts_wire.observer.engines import Ending
@@ -24,7 +22,7 @@ from ts_wire.observer.findings import Finding, Findings
 from ts_wire.observer.records import Observer, Record
 from ts_wire.observer.requests import Wishes
 from ts_wire.observer.rulings import judge_alone
-from ts_wire.wire import Message, Wire
+from ts_wire.wire import Wire
 from ts_wire.wording import printable
 
 if TYPE_CHECKING:
@@ -64,7 +62,6 @@ class Timeline:
         tokenizer: str | os.PathLike[str] | None = None,
     ) -> None:
         self._catalog = Catalog(classes)
-        self._is_built_in = self._catalog.tokenspeed.given_classes is None
         self._detokenize = None if tokenizer is None else detokenizer(tokenizer)
         self._frontends = Frontends(Wishes(engines, observe, self._detokenize))
         self._findings, self._sequences = Findings(), EventSequences()
@@ -88,8 +85,8 @@ class Timeline:
             self._latest = elapsed = time - self._start
         if message.changes or self._early_changes:
             self._take_changes(message.changes, time, index)
-        dialect: Dialect = self._catalog.tokenspeed
-        value = self._decode_quickly(message)
+        dialect: Dialect = self._catalog.fallback
+        value = self._catalog.decode_quickly(message)
         if value is None:
             dialect = self._catalog.dialect_of(message)
             tag, value, error = self._catalog.decode(message, dialect)
@@ -107,7 +104,7 @@ class Timeline:
             None, None, (), None, None, dialect, meaning,
         )  # fmt: skip
         if has_structs or getattr(value, "unknown_fields", None) is not None:
-            self._newer.check(value, entry)
+            self._newer.check(value, entry, dialect)
         if check is not None:
             for flaw in check(value, message):
                 self._findings.about(entry, *flaw)
@@ -202,26 +199,6 @@ class Timeline:
         self._kinds_of_change.add(change.kind)
         if change.socket != "events":
             self._frontends.change(change, index, self._elapsed_at(change.time))
-
-    def _decode_quickly(self, message: CapturedMessage) -> Any:
-        """Decode the bulk of a capture in one native call. Return None for all the rest."""
-        frames, catalog = message.frames, self._catalog
-        if not self._is_built_in or message.type_name is not None or not frames:
-            return None
-        if catalog.foreign and message.address in catalog.foreign:
-            return None
-        if catalog.unknown_tags and shapes.peek_tag(frames[-1]) in catalog.unknown_tags:
-            return None
-        try:
-            if len(frames) == 1:
-                return Message.decode(frames[0])
-            if frames[0] == ADD:
-                return TokenizedGenerateReqInput.decode_frames(frames[1:])
-            if frames[0] == CONTROL:
-                return decode_request(frames)
-        except DecodeError:
-            pass
-        return None
 
     def _plan(self, cls: type, dialect: Dialect) -> _Plan:
         tag = dialect.tag_of(cls)

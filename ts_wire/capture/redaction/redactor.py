@@ -7,8 +7,10 @@ from collections.abc import Mapping, Sequence
 from ts_wire.capture.coverage import Coverage
 from ts_wire.capture.dialects import recognition, shapes
 from ts_wire.capture.dialects.decoding import Catalog
+from ts_wire.capture.dialects.privacy import Treatment
+from ts_wire.capture.dialects.signals import Signal
 from ts_wire.capture.message import CapturedMessage, ConnectionChange
-from ts_wire.capture.redaction.policy import Treatment, public_words
+from ts_wire.capture.redaction.policy import public_words
 from ts_wire.capture.redaction.pseudonyms import Pseudonyms
 from ts_wire.capture.redaction.values import ValueRedactor, blank_bytes
 from ts_wire.codec import backends, plan
@@ -16,7 +18,7 @@ from ts_wire.codec.formats import is_pickle
 from ts_wire.codec.limits import DEFAULT_LIMITS
 from ts_wire.codec.plan import Kind, Node
 from ts_wire.errors import WireError
-from ts_wire.frames import ABORT_RIDS, ENGINE_CORE_DEAD
+from ts_wire.frames import ABORT_RIDS, EngineDead
 from ts_wire.observer.findings import Finding, Findings
 from ts_wire.wire import Wire
 
@@ -81,27 +83,30 @@ class Redactor:
 
     def _frames(self, message: CapturedMessage) -> list[bytes]:
         frames = list(map(bytes, message.frames))
-        if frames in ([], [ENGINE_CORE_DEAD]):
+        dialect = self._catalog.dialect_of(message)
+        _, value, error = self._catalog.decode(message, dialect)
+        if not frames or isinstance(value, (EngineDead, Signal)):
             return frames
         payload, *tensors = shapes.payload_frames(frames)
-        envelope = frames[: len(frames) - len(tensors) - 1]
-        node = self._catalog.choose(message)[1]
-        return [*self._envelope(envelope), *self._payload(payload, node, tensors)]
+        node = self._catalog.choose(message, dialect)[1]
+        envelope = self._envelope(shapes.envelope_of(frames), fits=error is None)
+        return [*envelope, *self._payload(payload, node, tensors, fits=error is None)]
 
-    def _envelope(self, frames: Sequence[bytes]) -> list[bytes]:
-        """What stands before the payload: a type byte, or a KV event's topic and number."""
-        if len(frames) == 2:
-            topic, sequence = frames
-            return [topic and self._pseudonyms.digest(topic).encode(), sequence]
-        return [each if each in recognition.TYPE_BYTES else _UNREADABLE for each in frames]
+    def _envelope(self, envelope: shapes.Envelope, fits: bool) -> list[bytes]:
+        if envelope.type_byte and not fits and envelope.type_byte not in recognition.TYPE_BYTES:
+            envelope = envelope._replace(type_byte=_UNREADABLE)
+        topic = envelope.topic and self._pseudonyms.digest(envelope.topic).encode()
+        return envelope._replace(topic=topic).frames()
 
-    def _payload(self, payload: bytes, node: Node, tensors: Sequence[bytes]) -> list[bytes]:
+    def _payload(
+        self, payload: bytes, node: Node, tensors: Sequence[bytes], fits: bool
+    ) -> list[bytes]:
         backend = backends.active
         treatment = Treatment.NAME if node is ABORT_RIDS else Treatment.BLANK
         if not is_pickle(payload):
             try:
                 value, end = backend.decode(plan.ANY, memoryview(payload), 0, None, DEFAULT_LIMITS)
-                value, frames = self._values.payload(value, node, treatment, tensors)
+                value, frames = self._values.payload(value, node, treatment, tensors, fits)
                 trailing = _UNREADABLE * (len(payload) - end)
                 return [backend.encode(plan.ANY, value, None, DEFAULT_LIMITS) + trailing, *frames]
             except (WireError, RecursionError):

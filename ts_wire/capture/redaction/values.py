@@ -3,6 +3,9 @@
 It works on the values as they were sent, and not on a decoded message. So a short array stays
 short, a newer peer's field stays in its place, and a value of the wrong type is still of the wrong
 type: what the inspector finds in a message's shape, it finds again.
+
+A message may be of another version than its class, so a prompt may stand in any field's place. So
+numbers stay only in a message that decodes, and a list of them only where the class declares one.
 """
 
 import math
@@ -11,7 +14,8 @@ import struct
 from collections.abc import Sequence
 from typing import Any
 
-from ts_wire.capture.redaction.policy import Treatment, treatment_of
+from ts_wire.capture.dialects.privacy import Treatment
+from ts_wire.capture.redaction.policy import treatment_of
 from ts_wire.capture.redaction.pseudonyms import Pseudonyms
 from ts_wire.codec import plan
 from ts_wire.codec.annotations import struct_of
@@ -19,7 +23,9 @@ from ts_wire.codec.formats import Format, is_pickle
 from ts_wire.codec.plan import Kind, Node
 from ts_wire.codec.structs import default_of
 from ts_wire.codec.values import Ext
+from ts_wire.errors import WireError
 from ts_wire.rules.requests import LARGEST_VOCABULARY
+from ts_wire.tensor.handle import TensorHandle
 
 BLANK_TEXT = "redacted"
 _FORMATS = {str: Format.STR, int: Format.INT, list: Format.ARRAY, dict: Format.MAP}
@@ -29,6 +35,7 @@ _TAG_ENDING = re.compile(r"([A-Z]\w{0,200}?)(ReqInput|ReqOutput|Req|Request|Inpu
 # The inspector's advice about a pickle depends on whose it is.
 _PICKLE_OWNERS = (b"sglang", b"tokenspeed")
 _LARGEST_ARGUMENT = 600
+_COUNTS = (Treatment.NUMBER, Treatment.VERSION)
 _TOKENS = (Treatment.PROMPT_TOKEN, Treatment.STOP_TOKEN, Treatment.OUTPUT_TOKEN)
 
 
@@ -47,18 +54,34 @@ def _only_nans(data: bytes) -> bytes:
     return struct.pack(f"<{count}f", *values).ljust(len(data), b"\0")
 
 
+def _is_tensor(dtype: str, shape: list[Any], size: int) -> bool:
+    try:
+        TensorHandle(dtype=dtype, shape=tuple(shape), data=bytes(size))
+    except (TypeError, ValueError, WireError):
+        return False
+    return True
+
+
 class ValueRedactor:
     """Redacts the payloads of one capture, in order."""
 
     def __init__(self, pseudonyms: Pseudonyms, public_words: frozenset[str]) -> None:
         self._pseudonyms, self._public_words = pseudonyms, public_words
         self._logprob_frames: set[int] = set()
+        self._frame_sizes: list[int] = []
+        self._fits = True
 
     def payload(
-        self, value: Any, node: Node, treatment: Treatment, frames: Sequence[bytes]
+        self, value: Any, node: Node, treatment: Treatment, frames: Sequence[bytes], fits: bool
     ) -> tuple[Any, list[bytes]]:
-        """Return a payload's redacted value, and its tensor frames, which follow it."""
-        self._logprob_frames = set()
+        """Return a payload's redacted value, and its tensor frames, which follow it.
+
+        Args:
+            fits: The payload decodes by `node`.
+        """
+        self._logprob_frames, self._fits = set(), fits
+        # By their index, with a place for the payload and one for a frame that is not there.
+        self._frame_sizes = [0, *map(len, frames), 0]
         redacted = self._value(value, node, treatment)
         return redacted, [
             _only_nans(frame) if index in self._logprob_frames else bytes(len(frame))
@@ -123,6 +146,8 @@ class ValueRedactor:
         return self._value(value, field.node, treatment_of(field.name))
 
     def _list(self, items: list[Any], node: Node, treatment: Treatment) -> list[Any]:
+        if treatment in _COUNTS and node is plan.ANY_LIST:
+            treatment = Treatment.NAME if treatment is Treatment.VERSION else Treatment.BLANK
         if node.kind is Kind.TUPLE:
             nodes = [*node.items, *[plan.ANY] * len(items)]
             return [self._value(*each, treatment) for each in zip(items, nodes, strict=False)]
@@ -131,7 +156,8 @@ class ValueRedactor:
         is_prompt = treatment is Treatment.PROMPT_TOKEN and set(map(type, items)) == {int}
         if is_prompt and min(items) >= 0 and max(items) < LARGEST_VOCABULARY:
             return [0] * len(items)
-        return [self._value(item, item_node, _of_item(item, treatment)) for item in items]
+        numbers = sum(type(item) in (int, float) for item in items)
+        return [self._value(item, item_node, _of_item(item, treatment, numbers)) for item in items]
 
     def _map(self, value: dict[Any, Any], node: Node, treatment: Treatment) -> Any:
         key_node, item_node = node.items if node.kind is Kind.DICT else (plan.ANY, plan.ANY)
@@ -149,18 +175,22 @@ class ValueRedactor:
         return redacted
 
     def _tensor(self, parts: list[Any], keeps_nans: bool) -> list[Any]:
-        if len(parts) != 3:
+        if len(parts) != 3 or not isinstance(parts[0], str) or not isinstance(parts[1], list):
             return list(map(self._blank, parts))
         dtype, shape, data = parts
         keeps_nans = keeps_nans and dtype in ("<f4", "float32")
-        if type(data) is int and 0 <= data < 1 << 16:
+        if type(data) is int:
+            # An index that names no frame still names none.
+            data = data if 0 <= data < len(self._frame_sizes) else len(self._frame_sizes) - 1
             self._logprob_frames |= {data} if keeps_nans else set()
         elif isinstance(data, Ext) and keeps_nans:
             data = Ext(data.code, _only_nans(data.data))
         else:
             data = self._blank(data)
-        dtype = self._value(dtype, plan.ANY, Treatment.NAME)
-        return [dtype, self._value(shape, plan.ANY, Treatment.NUMBER), data]
+        # Sizes that add up to the data are no tokens. Others become sizes that are as wrong.
+        frame_size = self._frame_sizes[data] if type(data) is int else 0
+        is_whole = _is_tensor(dtype, shape, len(data.data) if isinstance(data, Ext) else frame_size)
+        return [self._name(dtype), shape if is_whole else [-1] * len(shape), data]
 
     def _scalar(self, value: Any, treatment: Treatment) -> Any:
         if isinstance(value, str):
@@ -169,7 +199,7 @@ class ValueRedactor:
             return blank_bytes(value)
         if isinstance(value, Ext):
             return Ext(value.code, bytes(len(value.data)))
-        if treatment in (Treatment.NUMBER, Treatment.VERSION):
+        if self._fits and treatment in (*_COUNTS, Treatment.SHAPE):
             return value
         if isinstance(value, float):
             return 0.0 if math.isfinite(value) else float(str(value))  # a NaN has spare bits
@@ -183,7 +213,7 @@ class ValueRedactor:
         return self._pseudonyms.output_token(token) if treatment is Treatment.OUTPUT_TOKEN else 0
 
     def _text(self, text: str, treatment: Treatment) -> str:
-        if treatment is Treatment.VERSION and _VERSION.fullmatch(text):
+        if treatment in (Treatment.VERSION, Treatment.FIELDS) and _VERSION.fullmatch(text):
             return text
         if treatment in (Treatment.NAME, Treatment.VERSION, Treatment.FIELDS):
             return self._name(text)
@@ -195,11 +225,12 @@ class ValueRedactor:
         return name if name in self._public_words else self._pseudonyms.name(name)
 
 
-def _of_item(item: object, treatment: Treatment) -> Treatment:
-    """Return the treatment of a list's item."""
+def _of_item(item: object, treatment: Treatment, numbers: int) -> Treatment:
+    """Return the treatment of an item in a list that holds so many numbers."""
     if treatment is Treatment.FIELDS and isinstance(item, (int, float)):
-        # A call's bare argument may be a timeout or a level of sleep, which are small.
-        return Treatment.NUMBER if abs(item) <= _LARGEST_ARGUMENT else Treatment.BLANK
+        # A call's bare argument may be a timeout or a level of sleep. Several may be tokens.
+        is_setting = numbers == 1 and abs(item) <= _LARGEST_ARGUMENT
+        return Treatment.NUMBER if is_setting else Treatment.BLANK
     if treatment is Treatment.FIELDS and isinstance(item, list):
         return Treatment.NAME
     if treatment is Treatment.NUMBER and isinstance(item, float):

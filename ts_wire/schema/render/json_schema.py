@@ -24,6 +24,7 @@ _LINE_KEYS: dict[str, _Json] = {
     "_address": _STRING,
     "_frontend": _COUNT,
     "_dialect": _STRING,
+    "_delimiter": {"const": True},
     "_topic": _STRING,
     "_sequence": _COUNT,
     "_texts": {"type": "object", "additionalProperties": _STRING},
@@ -50,7 +51,7 @@ def json_schema(schema: Description) -> str:
         "title": f"A line of ts-wire inspect --json ({schema.name})",
         "type": "object",
         "properties": _LINE_KEYS,
-        "if": {"required": ["_error"]},
+        "if": {"required": ["_raw"]},
         "then": _ref("$undecodable"),
         # Another engine's message has that engine's fields.
         "else": {"if": {"required": ["_dialect"]}, "else": _ref("$message")},
@@ -136,7 +137,7 @@ def _notation() -> dict[str, _Json]:
             {"_unknown": anything},
         ),
         "$undecodable": _record(
-            {"_error": _STRING, "_raw": _array(_HEX)}, {"_offset": _COUNT, "_tag": _STRING}
+            {"_raw": _array(_HEX)}, {"_error": _STRING, "_offset": _COUNT, "_tag": _STRING}
         ),
     }
 

@@ -20,7 +20,7 @@ def _fit(sample: Sample) -> Fit:
 def _read(source: Source) -> Iterator[CapturedMessage]:
     from ts_wire.capture.formats.pcap.reader import read_pcap
 
-    return read_pcap(source.stream, source.coverage)
+    return read_pcap(source.stream, source.coverage, source.catalog)
 
 
 PCAP = InputFormat("pcap", _fit, _read, is_binary=True)

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import BinaryIO
 
 from ts_wire.capture.coverage import Coverage
+from ts_wire.capture.dialects.decoding import Catalog
 from ts_wire.capture.formats.flows import Flows
 from ts_wire.capture.formats.pcap.nat import Translations
 from ts_wire.capture.formats.pcap.packet_files import SKIMMED, read_packets
@@ -35,13 +36,15 @@ _MARGIN = 1 << 24
 _STATE_FLAGS = SYN | FIN | RST | ACK
 
 
-def read_pcap(stream: BinaryIO, coverage: Coverage) -> Iterator[CapturedMessage]:
+def read_pcap(
+    stream: BinaryIO, coverage: Coverage, catalog: Catalog | None = None
+) -> Iterator[CapturedMessage]:
     """Yield the engines' messages in a pcap or pcapng file in order of time.
 
     Raises:
         CaptureError: The file has no header of either format.
     """
-    flows = Flows[TcpFlow](coverage)
+    flows = Flows[TcpFlow](coverage, catalog)
     sorter, find_flow = _Sorter(flows), flows.by_key.get
     readers: dict[int, SegmentReader | None] = {}
     current_link, read_segment = -1, None

@@ -4,7 +4,7 @@ import functools
 import re
 from collections.abc import Iterator
 
-from ts_wire.capture.dialects import recognition
+from ts_wire.capture.dialects import recognition, shapes
 from ts_wire.capture.dialects.recognition import starts_like_message
 from ts_wire.capture.formats.format import Fit, InputFormat, Sample, Source, plain
 from ts_wire.capture.formats.text import literals, mangled
@@ -16,7 +16,6 @@ from ts_wire.capture.message import CapturedMessage
 _HEAD = 96
 _MAY_HOLD_LITERAL = re.compile(r"""[bB]['"]|[\[{(]\s*[-0-9a-fA-F]""")
 _NOT_TEXT = re.compile(r"[\x00-\x07\x0e-\x1a\ufffd]")
-_SEQUENCE_NUMBER_BYTES = 8
 # Enough lines to see that a log has messages, or that it is text.
 _SAMPLED_LINES, _LINES_OF_TEXT = 200, 8
 
@@ -42,7 +41,7 @@ def _read(python: bool, numbers: bool, source: Source) -> Iterator[CapturedMessa
     for number, text in literals.statements(unwrapped(lines, find, source.coverage)):
         place, found = f"line {number}: ", _found_in(text, python, numbers)
         for each in found:
-            payload = max(each.frames[:3], key=len)
+            payload = max(each.frames[:5], key=len)
             if not mangled.is_reported_as_mangled(payload, source.coverage, place):
                 yield from _messages_of(each, source)
         if not found and mangled.MANGLED_TEXT.search(text):
@@ -76,15 +75,19 @@ def _is_message(found: Found, has_bytes: bool) -> bool:
     # A bare list of small numbers is more likely token ids.
     if found.is_alone and head and (has_bytes or any(frame[:1] >= b"\x80" for frame in frames)):
         return True
-    if starts_like_message(head) or mangled.is_mangled(head) or _is_events(found.frames):
+    if starts_like_message(head) or mangled.is_mangled(head) or _events_in(found.frames):
         return True
-    return recognition.may_be_message(frames[0])
+    return recognition.may_be_message(frames[0] or shapes.payload_of(frames))
 
 
-def _is_events(frames: list[bytes]) -> bool:
-    """KV events are published as a topic, a sequence number and a batch."""
-    has_shape = len(frames) == 3 and len(frames[1]) == _SEQUENCE_NUMBER_BYTES
-    return has_shape and recognition.is_container(frames[2]) and not starts_like_message(frames[0])
+def _events_in(frames: list[bytes]) -> list[bytes] | None:
+    """Return the frames of a batch of KV events. Its publisher logs a replay with an identity."""
+    if len(frames) > 3 and frames[0] and not frames[1]:
+        frames = frames[1:]
+    has_shape = len(frames) == 3 or (len(frames) == 4 and not frames[0])
+    if not has_shape or len(frames[-2]) != shapes.SEQUENCE_BYTES or starts_like_message(frames[0]):
+        return None
+    return frames if recognition.is_container(frames[-1]) else None
 
 
 def _without_identity(frames: list[bytes]) -> list[bytes]:
@@ -92,8 +95,8 @@ def _without_identity(frames: list[bytes]) -> list[bytes]:
 
 
 def _messages_of(found: Found, source: Source) -> list[CapturedMessage]:
-    if _is_events(found.frames):
-        return [CapturedMessage(found.frames, socket="events", sender="engine")]
+    if events := _events_in(found.frames):
+        return [CapturedMessage(events, socket="events", sender="engine")]
     frames = _without_identity(found.frames)
     engine = None if frames is found.frames else int.from_bytes(found.frames[0], "little")
     if len(frames) > 1 and len(frames[0]) > 1 and all(map(starts_like_message, frames[1:])):

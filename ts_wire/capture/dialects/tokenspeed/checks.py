@@ -7,7 +7,9 @@ from typing import Any
 
 from ts_wire.capture.dialects import fields, shapes
 from ts_wire.capture.dialects.dialect import Check, Flaw
+from ts_wire.capture.dialects.tokenspeed import weights
 from ts_wire.capture.message import CapturedMessage
+from ts_wire.codec.plan import Kind
 from ts_wire.messages.calls import GATEWAY_REPLY_LAYOUT
 from ts_wire.messages.handshake import EngineCoreReadyResponse
 from ts_wire.messages.outputs import BatchTokenIDOutSlim
@@ -32,12 +34,19 @@ _WIRE_REVISION = 1
 _NOT_COLUMNS = {"rids", "output_hidden_states", "BatchStrOut.output_ids"}
 
 
+def is_batch(cls: type) -> bool:
+    """A batch has a column of request ids and one of finish reasons."""
+    types = {field.attribute: field.node for field in fields.fields_of(cls)}
+    rid = fields.item_of(types["rids"]) if "rids" in types else None
+    return rid is not None and rid.kind is Kind.STR and "finished_reasons" in types
+
+
 def check_for(tag: str, cls: type) -> Check | None:
-    if issubclass(cls, Wire) and fields.is_batch(cls):
+    if issubclass(cls, Wire) and is_batch(cls):
         return _Columns(cls).check
     if tag == EngineCoreReadyResponse.tag():
         return lambda value, message: list(_check_registration(value, message))
-    return partial(_check_weights, tag) if tag in fields.MAY_LIST_WEIGHTS else None
+    return partial(_check_weights, tag) if tag in weights.MAY_LIST_WEIGHTS else None
 
 
 class _Columns:
@@ -85,7 +94,7 @@ def _tuple_getter(names: list[str]) -> Callable[[Any], tuple[Any, ...]]:
 
 
 def _check_weights(tag: str, value: Any, message: CapturedMessage) -> list[Flaw]:
-    update = fields.weight_update_in(tag, value)
+    update = weights.weight_update_in(tag, value)
     if update is None:
         return []
     if len(set(map(len, update))) > 1:

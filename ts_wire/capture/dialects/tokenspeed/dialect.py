@@ -11,25 +11,32 @@ from enum import Enum
 from functools import partial
 from typing import Any
 
-from ts_wire.capture.dialects import shapes, tokenspeed_checks
+from ts_wire.capture.dialects import shapes
 from ts_wire.capture.dialects.dialect import (
     FROM_ENGINE,
     HANDSHAKE_ROLES,
+    PUBLISHED,
     TO_ENGINE,
     Check,
     Dialect,
+    Origin,
     Role,
     Translator,
+    cache_events,
     handshake_step,
 )
-from ts_wire.capture.dialects.fields import fields_of, is_batch, list_in, weights_text
+from ts_wire.capture.dialects.fields import fields_of, list_in
+from ts_wire.capture.dialects.privacy import Treatment
 from ts_wire.capture.dialects.shapes import ARRAY, STR, UINT
+from ts_wire.capture.dialects.tokenspeed import checks
+from ts_wire.capture.dialects.tokenspeed.weights import weights_text
 from ts_wire.capture.message import CapturedMessage
 from ts_wire.codec.formats import Format, is_pickle
 from ts_wire.codec.plan import Kind, Node
-from ts_wire.errors import WireError
-from ts_wire.frames import ADD, CONTROL, ENCODE
+from ts_wire.errors import DecodeError, UnknownTagError, WireError
+from ts_wire.frames import ADD, CONTROL, ENCODE, decode_request
 from ts_wire.messages import conventions, kv_events
+from ts_wire.messages.bases import GatewayOutput
 from ts_wire.messages.calls import ControlCall
 from ts_wire.messages.catalog import STRUCTS
 from ts_wire.messages.control_families import ControlRequest
@@ -42,25 +49,51 @@ from ts_wire.protocol.methods import request_of
 from ts_wire.wire import Message, Wire
 from ts_wire.wording import RID_WIDTH, array_in, call_text, value_text
 
-TAGGED = ARRAY + STR + rb"[A-Z][A-Za-z0-9]{4}"
+_TAGGED = ARRAY + STR + rb"[A-Z][A-Za-z0-9]{4}"
 _CALL = rb"\x93" + UINT + STR + rb"[a-z_]{3}"
-_EVENTS = rb"[\x92\x93]\xcb.{8}" + ARRAY + TAGGED
-_IS_REQUEST = re.compile(TAGGED + b"|" + _CALL, re.DOTALL).match
+_EVENTS = rb"[\x92\x93]\xcb.{8}" + ARRAY + _TAGGED
+_IS_REQUEST = re.compile(_TAGGED + b"|" + _CALL, re.DOTALL).match
 _IS_EVENTS = re.compile(_EVENTS, re.DOTALL).match
 _UNTAGGED = (ControlCall.tag(), *HANDSHAKE_ROLES)
 _OURS: dict[str, type[Wire]] = {**STRUCTS, "KVEventBatch": kv_events.KVEventBatch}
 _ROLES = {"to_engine": TO_ENGINE, "from_engine": FROM_ENGINE}
 _PICKLED_CLASS = re.compile(rb"(?:io_struct|tokenspeed).*?([A-Z][A-Za-z]+)", re.DOTALL)
+_TAG_OF_TYPE_BYTE = {ADD: "TokenizedGenerateReqInput", ENCODE: "EncodeRequest"}
+_PUBLIC_FIELDS = {
+    Treatment.NUMBER: """
+        top_logprobs_num stream_interval thinking_budget prompt_tokens completion_tokens
+        cached_tokens spec_verify_ct accept_draft_tokens length rank_offset prefix_granularity
+        wire_revision sequence valid_for_ms status_code start_step
+        """,
+    Treatment.NAME: """
+        rid rids epoch group_name load_format activities multimodal_encoder_dtype request_types
+        output_columns finish_detail_keys err_type
+        """,
+    Treatment.ADDRESS: "bootstrap_host",
+    Treatment.PROMPT_TOKEN: "input_ids",
+    Treatment.OUTPUT_TOKEN: "output_ids output_token_logprobs_idx matched",
+    Treatment.FIELDS: "finished_reasons finish_reason_details",
+    Treatment.LAYOUTS: "positional_layouts",
+}
+_METHODS = (
+    method.name
+    for variant in ControlRequest.__wire__.variants.values()
+    for method in getattr(variant.cls, "__methods__", ())
+)
 
 
 class TokenSpeed(Dialect):
     name = "tokenspeed"
-    STARTS = b"|".join([TAGGED, _CALL, _EVENTS])
+    STARTS = b"|".join([_TAGGED, _CALL, _EVENTS])
     TYPE_BYTES = {ADD: "add", b"\1": "abort", CONTROL: "control", ENCODE: "encode"}  # noqa: RUF012
     TELLING_CLASS = TokenizedGenerateReqInput.tag()
+    SURE_STARTS = _TAGGED + rb"[A-Za-z]{0,60}(?:Req|Out|Reply|Snapshot)"
+    IS_NAMED_IN_JSON = False
+    PUBLIC_FIELDS = _PUBLIC_FIELDS
+    PUBLIC_WORDS = f"gloo add control encode CPU GPU MEM weight_update_group {' '.join(_METHODS)}"
 
-    def __init__(self, classes: Mapping[str, type[Wire]] | None) -> None:
-        super().__init__(classes)
+    def __init__(self, classes: Mapping[str, type[Wire]] | None, is_exact: bool = False) -> None:
+        super().__init__(classes, is_exact)
         self._classes, self.tagged = _OURS, Message.__wire__.node
         if classes is not None:
             # An engine's source gives the handshake's structs a prefix, or lacks them.
@@ -72,14 +105,14 @@ class TokenSpeed(Dialect):
             self.tagged = Node(Kind.TAGGED, "Message", declarations=tagged).accepting(Format.ARRAY)
 
     @staticmethod
-    def role_of(frames: Sequence[bytes]) -> Role | None:
+    def role_of(frames: Sequence[bytes], socket_type: str = "") -> Role | None:
         type_byte, payload = shapes.type_byte_of(frames), shapes.payload_of(frames)
         if type_byte is not None:
             return (
                 TO_ENGINE if type_byte in (ADD, CONTROL, ENCODE) and _IS_REQUEST(payload) else None
             )
         if _IS_EVENTS(payload):
-            return "events", "engine"
+            return PUBLISHED
         tag = shapes.peek_tag(payload)
         if is_pickle(payload):
             # The module and the class are named in the clear, near the start.
@@ -89,6 +122,47 @@ class TokenSpeed(Dialect):
         if tag is None or tag == LoadSnapshot.tag() or not shapes.is_class_name(tag):
             return None
         return _ROLES.get(conventions.direction_of(tag) or "")
+
+    @staticmethod
+    def origin_of(output: Sequence[bytes]) -> Origin:
+        """The gateway link's outputs name their engine, but for tagged replies."""
+        if shapes.peek_tag(output[0]) == BatchTokenIDOut.tag():
+            return "connection"
+        try:
+            return getattr(GatewayOutput.decode_frames(output), "engine_index", None)
+        except DecodeError:
+            return None
+
+    @staticmethod
+    def is_relayed(frames: Sequence[bytes]) -> bool:
+        return shapes.peek_tag(frames[0]) == LoadSnapshot.tag()
+
+    @staticmethod
+    def is_broken(payload: bytes) -> bool:
+        try:
+            Message.decode(payload)
+        except DecodeError as error:
+            return not isinstance(error, UnknownTagError) and not shapes.is_call(payload)
+        return False
+
+    def claims(self, message: CapturedMessage) -> bool:
+        """Its KV events have the tags of another engine's, so their address must tell."""
+        return self.role_of(message.frames) not in (None, PUBLISHED)
+
+    def is_sure_of(self, payload: bytes) -> bool:
+        return b"prefix_granularity" in payload or b"tokenspeed" in payload
+
+    def decode_quickly(self, frames: Sequence[bytes]) -> Any:
+        try:
+            if len(frames) == 1:
+                return Message.decode(frames[0])
+            if frames[0] == ADD:
+                return TokenizedGenerateReqInput.decode_frames(frames[1:])
+            if frames[0] == CONTROL:
+                return decode_request(frames)
+        except DecodeError:
+            pass
+        return None
 
     @property
     def classes(self) -> Mapping[str, type[Wire]]:
@@ -113,26 +187,37 @@ class TokenSpeed(Dialect):
             name = "KVEventBatch"
         return None if name is None else (name, self._classes[name].__wire__.node)
 
+    def objection_to_type_byte(self, type_byte: bytes, tag: str) -> str | None:
+        announced = _TAG_OF_TYPE_BYTE.get(type_byte, tag)
+        if announced == tag or self.TELLING_CLASS not in self._classes:
+            return None
+        return f"type byte {type_byte.hex()} announces {announced}"
+
+    def advise(self, error: DecodeError, payload: bytes) -> None:
+        if is_pickle(payload) and b"sglang" in payload[:256]:
+            advice = "start SGLang with SGLANG_USE_PICKLE_IPC=0"
+            error.args = (f"{str(error).partition(';')[0]}; {advice}",)
+
     def translator(self, tag: str, cls: type) -> Translator | None:
         if cls is TokenizedGenerateReqInput:
             return lambda request: meanings.Jobs((request,))
         if cls in (BatchTokenIDOutSlim, BatchTokenIDOut):
             return meanings.Rows
-        if is_batch(cls):
+        if checks.is_batch(cls):
             return _rows
         if tag in _BY_TAG:
             return _BY_TAG[tag]
         if conventions.is_reply(tag) or hasattr(cls, "outcome"):
-            return partial(_answer, tag)
+            return partial(_tagged_reply, tag)
         reply_tag = self._reply_tag(tag, cls)
         if reply_tag is None:
             return super().translator(tag, cls)
         if issubclass(cls, ControlRequest):
             return lambda request: meanings.CallSent(tag, reply_tag, False, request, request)
-        return partial(_question, tag, reply_tag)
+        return partial(_tagged_call, tag, reply_tag)
 
     def check(self, tag: str, cls: type) -> Check | None:
-        return tokenspeed_checks.check_for(tag, cls)
+        return checks.check_for(tag, cls)
 
     def meaning_of_broken(self, tag: str, payload: bytes) -> Meaning | None:
         if not shapes.is_class_name(tag):
@@ -153,6 +238,9 @@ class TokenSpeed(Dialect):
         if weights and version is not None:
             return f"{weights}, version {value_text(version, RID_WIDTH)}"
         return weights or None
+
+    def heading(self, tag: str, value: Any) -> str:
+        return weights_text(tag, value, is_exact=True)
 
     def _reply_tag(self, tag: str, cls: Any) -> str | None:
         try:
@@ -248,16 +336,23 @@ def _call_id(value: Any) -> int | str | None:
     return call_id if isinstance(call_id, (int, str)) else None
 
 
-def _question(tag: str, reply_tag: str, request: Any) -> Meaning:
+def _tagged_call(tag: str, reply_tag: str, request: Any) -> Meaning:
     operation = _as_ours(request)
     is_operation = isinstance(operation, ControlRequest)
     return meanings.CallSent(tag, reply_tag, False, request, operation if is_operation else None)
 
 
-def _answer(tag: str, reply: Any) -> Meaning:
+def _tagged_reply(tag: str, reply: Any) -> Meaning:
     success, message = conventions.outcome_of(reply)
     state = getattr(reply, "is_paused", getattr(reply, "is_sleeping", None))
     return meanings.CallAnswered(tag, False, success, message, state)
+
+
+def _load_report(snapshot: Any) -> Meaning | None:
+    match [getattr(snapshot, n, None) for n in ("dp_rank", "num_running_reqs", "num_waiting_reqs")]:
+        case [int() | None as rank, int(running), int(waiting)]:
+            return meanings.LoadReport(rank, running, waiting)
+    return None
 
 
 _BY_TAG: dict[str, Translator] = {
@@ -265,6 +360,8 @@ _BY_TAG: dict[str, Translator] = {
     "TokenizedEmbeddingReqInput": _jobs,
     "BatchTokenizedGenerateReqInput": lambda batch: _jobs(*list_in(batch, "batch")),
     "AbortReq": _abort,
+    "LoadSnapshot": _load_report,
+    "KVEventBatch": lambda batch: cache_events(batch, "attn_dp_rank"),
     "ControlCall": _call,
     "ControlReplySlim": _call_reply,
 }

@@ -1,0 +1,1 @@
+"""The dialect of TokenSpeed, and of SGLang, whose messages are alike."""
