@@ -1,18 +1,21 @@
 """`inspect --html` and `--trace`, as far as that needs no browser."""
 
 import json
+import math
 import re
 import stat
 from collections import Counter
 
 import pytest
 
+import ts_wire
 from benchmarks.fleet import Fleet
 from tests.capture.builders import batch, received, request, sent
 from tests.cli.running import run
 from tests.support import CAPTURES
 from ts_wire.capture import RecordingWriter
 from ts_wire.capture.display.page import contents, selection
+from ts_wire.capture.display.page.series import Series
 
 STOCK = CAPTURES / "stock_engine.pcap"
 
@@ -32,7 +35,9 @@ def data_of(folder, *words, **options):
 
 def events_of(folder, capture):
     assert run("inspect", "--trace", folder / "trace.json", capture).status in (0, 1)
-    return json.loads((folder / "trace.json").read_text("utf-8"))["traceEvents"]
+    return json.loads((folder / "trace.json").read_text("utf-8"), parse_constant=pytest.fail)[
+        "traceEvents"
+    ]
 
 
 def test_page_holds_the_stall_and_every_message_that_it_refers_to(tmp_path):
@@ -73,14 +78,50 @@ def test_slow_and_faulty_requests_are_kept_from_many(tmp_path, monkeypatch):
 
 
 def test_selection_and_series_do_not_grow():
-    chosen, series = selection.Shortlist(10, (3, lambda n: n % 1000)), selection.Series(max)
-    for number in range(20_000):
-        chosen.add(number)
+    chosen, series = selection.Shortlist(10, (3, lambda n: n % 1000)), Series(max, 8192)
+    for number in range(1, 20_000):
+        chosen.add(number, number)
         series.add(number, number)
-    assert len(series.to_json()["buckets"]) <= 8192
-    assert list(chosen)[:3] == [999, 1999, 2999]
-    assert len(list(chosen)) == 13
-    assert max(value for _, value in series.to_json()["buckets"]) == 19_999
+    assert len(series.buckets) <= 8192
+    assert (chosen.keys()[:3], len(chosen.keys())) == ([999, 1999, 2999], 13)
+    assert chosen.keys([7])[:3] == [999, 7, 1999]
+    assert max(series.thinned(4).buckets.values()) == 19_999
+
+
+def test_page_keeps_what_findings_name_and_counts_what_it_kept(tmp_path, monkeypatch):
+    monkeypatch.setitem(contents.ALLOWANCES, "requests", 20_000)
+    monkeypatch.setitem(contents.ALLOWANCES, "calls", 1500)
+    messages = []
+    for number in range(200):
+        # Each id is used twice. The one that the engine aborts is the quickest of all.
+        rid, time, is_named = f"r{number % 100}", 5.0 * number, number == 150
+        call = ts_wire.ControlCall(call_id=number, method="flush_cache", args=[])
+        reply = ts_wire.ControlReplySlim(call_id=number, success=number != 170)
+        ending = batch({rid: "abort" if is_named else "stop"})
+        messages += [sent(request(rid), 0, time), received(ending, 0, time + 2 - 1.9 * is_named)]
+        messages += [sent(call, 0, time + 3), received(reply, 0, time + 3.1)]
+    data = data_of(tmp_path, recorded(tmp_path, messages))
+    kept = {each["key"]: each["index"] for each in data["requests"] + data["calls"]}
+    named = {each["rule"]: [kept[key] for key in each["named"]] for each in data["findings"]}
+    assert (named["request-aborted"], named["refusal"]) == ([601], [683])
+    stalled = sum(bool(each["stalls"]) for each in data["requests"])
+    assert 0 < stalled < 199
+    assert f"that findings name, {stalled} of the 199 stalled)" in data["omissions"][0]
+    assert "200 calls (1 of the 1 that findings name, 1 of the 1 refused)" in data["omissions"][0]
+    behind_dots = {key for _, _, key in data["first_token"]["buckets"]}
+    assert behind_dots - kept.keys() == set(map(int, data["left_out_ids"])) != set()
+
+
+@pytest.mark.parametrize("time", [1e308, -1e308, math.inf, math.nan])
+@pytest.mark.parametrize("place", range(3))
+def test_absurd_time_gives_valid_files(tmp_path, time, place):
+    times = [-time, 2.0, 3.0]
+    times[place] = time
+    messages = [sent(request("a"), 0, times[0]), received(batch({"a": ""}), 0, times[1])]
+    messages.append(received(batch({"a": "stop"}, completion_tokens=[2]), 0, times[2]))
+    capture = recorded(tmp_path, messages)
+    assert [each["tokens"] for each in data_of(tmp_path, capture)["requests"]] == [2]
+    assert "request" in [span["name"] for span, _ in spans_of(events_of(tmp_path, capture))]
 
 
 def test_capture_without_times_is_placed_by_its_messages(tmp_path):
@@ -103,6 +144,11 @@ def test_failure_destroys_no_file(tmp_path, flag):
     assert run("inspect", flag, capture, report).status == 2
     assert (capture.read_bytes(), report.read_text()) == (STOCK.read_bytes(), "earlier")
     assert set(tmp_path.iterdir()) == {capture, report}
+
+
+def test_page_that_is_named_after_its_capture_can_be_written_again(tmp_path):
+    page = tmp_path / "stuck.pcap.html"
+    assert [run("inspect", "--html", page, STOCK).status for _ in range(2)] == [1, 1]
 
 
 def spans_of(events):

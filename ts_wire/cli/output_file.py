@@ -22,7 +22,7 @@ def replacing(path: str, source: Input) -> Iterator[BinaryIO]:
     if exists and source.path is not None and os.path.samefile(source.path, path):
         raise UsageError(f"{printable(path)} is the input: name another file to write")
     # A pattern such as *.pcap, with the output forgotten, would end in one.
-    if exists and ".pcap" in os.path.basename(path):
+    if exists and ".pcap" in os.path.basename(path) and not path.endswith((".html", ".json")):
         raise UsageError(f"{printable(path)} is a packet capture: name another file to write")
     if path in ("", "-"):
         raise UsageError(f"name a file to write, not {path!r}")

@@ -67,6 +67,8 @@ class TraceWriter:
         )
         self._event("b", category, name, start, process, id2=span, args=_known(args))
         for inner_name, inner_start, inner_end, inner_args in inner:
+            if not 0 <= start <= inner_start <= inner_end < math.inf:
+                continue  # The clock jumped, and a span must lie inside its request.
             self._event("b", category, inner_name, inner_start, process, id2=span, args=inner_args)
             self._event("e", category, inner_name, min(inner_end, end), process, id2=span)
         self._event("e", category, name, end, process, id2=span)
@@ -109,8 +111,13 @@ class TraceWriter:
         self._separator = ","
 
 
-_encode = json.JSONEncoder(separators=(",", ":")).encode
+_encode = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
 
 
 def _known(args: dict[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in args.items() if value is not None}
+    """JSON has no infinity and no NaN."""
+    return {
+        name: value
+        for name, value in args.items()
+        if value is not None and (not isinstance(value, float) or math.isfinite(value))
+    }

@@ -7,7 +7,7 @@ not fit is what matters least.
 import dataclasses
 import json
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import zip_longest
 from typing import Any
 
@@ -15,8 +15,8 @@ from ts_wire.capture.display.page.messages import message_json
 from ts_wire.capture.display.page.spool import Spool
 from ts_wire.capture.display.spans import span_of
 from ts_wire.observer.findings import Finding
-from ts_wire.observer.records import CallRecord, Record, RequestRecord, StateRecord
-from ts_wire.wording import clipped, printable
+from ts_wire.observer.records import CallRecord, RequestRecord, StateRecord
+from ts_wire.wording import RID_WIDTH, clipped, printable
 
 Json = dict[str, Any]
 # With the series and the page's own code, these come to less than 10 MB.
@@ -25,7 +25,8 @@ ALLOWANCES = {
     "requests": 2_600_000,
     "calls": 700_000,
     "states": 700_000,
-    "messages": 4_000_000,
+    "messages": 3_800_000,
+    "ids": 500_000,
 }
 _LONGEST_TEXT = 600
 _MOST_OF_A_LIST = 20
@@ -43,20 +44,39 @@ class Contents:
         # By key, the index of each message that something refers to, and the request it is for.
         self._wanted: dict[str, tuple[int, str | None]] = {}
         self._row_keys: dict[tuple[int, str], str] = {}
+        self._first_with_defaults: dict[object, str] = {}
 
-    def findings(self, findings: Iterable[Finding]) -> list[Json]:
-        return self._fitting("findings", map(self._finding, findings))
+    def findings(self, findings: Iterable[Finding], named: Iterable[Iterable[int]]) -> list[Json]:
+        """`named` has the keys of each finding's records."""
+        return self._fitting("findings", map(self._finding, findings, named))
 
-    def records(self, part: str, records: Iterable[Record]) -> list[Json]:
-        return self._fitting(part, map(self._record, records))
+    def records(self, part: str, keys: Iterable[int]) -> list[Json]:
+        return self._fitting(part, map(self._record, dict.fromkeys(keys)))
+
+    def short_ids(self, keys: Iterable[int]) -> dict[int, str]:
+        """Return the requests' ids as a terminal shortens them, which `--rid` takes."""
+        records = ((key, self._spool.record(key)) for key in sorted(keys))
+        ids = (
+            {"key": key, "rid": clipped(_plain(record.rid), RID_WIDTH)}
+            for key, record in records
+            if isinstance(record, RequestRecord)
+        )
+        return {each["key"]: each["rid"] for each in self._fitting("ids", ids)}
 
     def messages(self, findings: Sequence[Json], *parts: Sequence[Json]) -> dict[str, Json]:
         """Return the findings' messages, and then those of the parts' records by turns."""
         items = [*findings, *(item for tier in zip_longest(*parts) for item in tier if item)]
         keys = list(dict.fromkeys(key for item in items for key in item["messages"]))
-        wanted = (self._wanted[key] for key in keys)
-        messages = (message_json(self._spool.entry(index), rid) for index, rid in wanted)
-        return dict(zip(keys, self._fitting("messages", messages), strict=False))
+        return dict(zip(keys, self._fitting("messages", self._messages(keys)), strict=False))
+
+    def _messages(self, keys: Iterable[str]) -> Iterator[Json]:
+        for key in keys:
+            index, rid = self._wanted[key]
+            entry = self._spool.entry(index)
+            message = message_json(entry, rid) | {"elapsed": _plain(entry.elapsed)}
+            # Most messages of a type have the same defaults, so later ones refer to the first.
+            first = self._first_with_defaults.setdefault(tuple(message["defaults"]), key)
+            yield message if first == key else message | {"defaults": first}
 
     def _fitting(self, part: str, items: Iterable[Json]) -> list[Json]:
         fitting = []
@@ -81,7 +101,7 @@ class Contents:
             keys.append(key)
         return keys
 
-    def _finding(self, finding: Finding) -> Json:
+    def _finding(self, finding: Finding, named: Iterable[int]) -> Json:
         place = frontend = engine = None
         if finding.index is not None and 1 <= finding.index <= self._spool.count:
             entry = self._spool.entry(finding.index)
@@ -98,9 +118,10 @@ class Contents:
             "frontend": frontend,
             "engine": engine,
         }
-        return {name: _plain(value) for name, value in data.items()} | {"messages": messages}
+        return {**_plain(data), "messages": messages, "named": list(named)}
 
-    def _record(self, record: Record) -> Json:
+    def _record(self, key: int) -> Json:
+        record = self._spool.record(key)
         data = {field.name: getattr(record, field.name) for field in dataclasses.fields(record)}
         data["start"], data["end"] = span_of(record, self._is_timed, self._spool.count)
         match record:
@@ -111,10 +132,11 @@ class Contents:
                 indexes = [record.index, *(stall.since for stall in stalls), record.last_index]
                 messages = self._keys(indexes, record.rid)
             case CallRecord():
+                data["is_wait_known"] = record.end is not None
                 messages = self._keys([record.index, record.reply_index])
             case StateRecord():
                 messages = self._keys([record.index, record.last_index])
-        return {name: _plain(value) for name, value in data.items()} | {"messages": messages}
+        return {**_plain(data), "messages": messages, "key": key}
 
 
 def _plain(value: Any) -> Any:

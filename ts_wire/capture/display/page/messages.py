@@ -15,8 +15,8 @@ _WIDTH = 240
 _MOST_LINES = 80
 _EMPTY: tuple[object, ...] = (None, "", [], {})
 _MOST_STRUCTS_OF_A_LIST = 3
-# A field's indented name and its text, which is None if it has its default.
-_Line = tuple[str, str | None]
+# A field's indented name, its text, and whether it is folded away because it has its default.
+_Line = tuple[str, str, bool]
 
 
 def message_json(entry: Entry, rid: str | None) -> dict[str, Any]:
@@ -24,13 +24,15 @@ def message_json(entry: Entry, rid: str | None) -> dict[str, Any]:
     rids = entry.rids
     row = (rids.index(rid), len(rids)) if rid is not None and rid in rids and rids[1:] else None
     lines = list(islice(_message_lines(entry, row), 10 * _MOST_LINES))
-    fields = [(printable(name), text) for name, text in lines if text is not None]
-    defaults = len(lines) - len(fields)
-    if len(fields) > _MOST_LINES:
-        fields[_MOST_LINES:] = [("...", "ts-wire inspect --full shows the rest")]
+    fields, defaults = (
+        [(printable(name), text) for name, text, is_default in lines if is_default == wanted]
+        for wanted in (False, True)
+    )
+    for each in fields, defaults:
+        if len(each) > _MOST_LINES:
+            each[_MOST_LINES:] = [("...", "ts-wire inspect --full shows the rest")]
     return {
         "tag": tag_text(entry.tag),
-        "elapsed": None if entry.elapsed is None else round(entry.elapsed, 6),
         "route": _route(entry),
         "fields": fields,
         "defaults": defaults,
@@ -48,42 +50,45 @@ def _route(entry: Entry) -> str:
 
 def _message_lines(entry: Entry, row: tuple[int, int] | None) -> Iterator[_Line]:
     if entry.error is not None:
-        yield "error", printable(clipped(str(entry.error), 2 * _WIDTH))
+        yield "error", printable(clipped(str(entry.error), 2 * _WIDTH)), False
         for number, frame in enumerate(entry.message.frames):
-            yield f"frame {number}", value_text(bytes(frame))
+            yield f"frame {number}", value_text(bytes(frame)), False
     elif isinstance(entry.value, Abort):
-        yield "rids", value_text(entry.value.rids, _WIDTH)
+        yield "rids", value_text(entry.value.rids, _WIDTH), False
     elif isinstance(entry.value, Wire):
-        yield from _struct_lines("", entry.value, row)
+        yield from _struct_lines((), entry.value, row)
 
 
-def _struct_lines(indent: str, struct: Wire, row: tuple[int, int] | None) -> Iterator[_Line]:
+def _struct_lines(
+    path: tuple[str, ...], struct: Wire, row: tuple[int, int] | None
+) -> Iterator[_Line]:
     """`row` is a position and a count of rows: a list of that length is cut to that position.
 
-    Most defaults are only counted. A message's own are shown unless they are empty, since a pause's
+    Most defaults are folded away. A message's own are shown unless they are empty, since a pause's
     mode, say, matters even then.
     """
     for field in fields_of(type(struct)):
         name, value = field.name, getattr(struct, field.attribute)
         if row is not None and isinstance(value, list) and len(value) == row[1]:
-            yield from _value_lines(indent, f"{name}[{row[0]}]", value[row[0]])
-        elif not field.required and value == default_of(field) and (indent or value in _EMPTY):
-            yield name, None
+            yield from _value_lines(path, f"{name}[{row[0]}]", value[row[0]])
+        elif not field.required and value == default_of(field) and (path or value in _EMPTY):
+            yield ".".join([*path, name]), value_text(value, _WIDTH), True
         else:
-            yield from _value_lines(indent, name, value)
+            yield from _value_lines(path, name, value)
     unknown = struct.unknown_fields
     if unknown is not None and (unknown.trailing or unknown.named):
-        yield f"{indent}(unknown)", value_text(unknown.trailing or unknown.named, _WIDTH)
+        yield from _value_lines(path, "(unknown)", unknown.trailing or unknown.named)
 
 
-def _value_lines(indent: str, name: str, value: Any) -> Iterator[_Line]:
+def _value_lines(path: tuple[str, ...], name: str, value: Any) -> Iterator[_Line]:
+    indented = "  " * len(path) + name
     if isinstance(value, Wire):
-        yield indent + name, ""
-        yield from _struct_lines(indent + "  ", value, None)
+        yield indented, "", False
+        yield from _struct_lines((*path, name), value, None)
     elif isinstance(value, list) and value and isinstance(value[0], Wire):
         for position, item in enumerate(value[:_MOST_STRUCTS_OF_A_LIST]):
-            yield from _value_lines(indent, f"{name}[{position}]", item)
+            yield from _value_lines(path, f"{name}[{position}]", item)
         if len(value) > _MOST_STRUCTS_OF_A_LIST:
-            yield indent + name, f"... {len(value):,} items in all"
+            yield indented, f"... {len(value):,} items in all", False
     else:
-        yield indent + name, value_text(value, _WIDTH)
+        yield indented, value_text(value, _WIDTH), False

@@ -1,47 +1,68 @@
-"""What a page keeps of a capture of any size, in bounded memory."""
+"""What a page keeps of a capture of any size, in bounded memory.
+
+The records themselves wait in the spool. Here each is known by its key, which is its number there.
+"""
 
 import heapq
 import math
 import random
-from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import zip_longest
-from typing import Generic, TypeVar
+from typing import Generic, NamedTuple, TypeAlias, TypeVar
 
-from ts_wire.observer.records import CallRecord, RequestRecord, StateRecord
+from ts_wire.observer.findings import Finding
+from ts_wire.observer.records import CallRecord, Record, RequestRecord, StateRecord
 
 _Record = TypeVar("_Record")
 # A record's claim to one of a contest's places. The highest win, and None does not compete.
-_Score = Callable[[_Record], float | None]
-_MOST_BUCKETS = 8192
+_Score: TypeAlias = Callable[[_Record], float | None]
 _ORDINARY_ENDINGS = ("stop", "length")
 
 
 class Shortlist(Generic[_Record]):
-    """Keeps the winners of some contests, and an even sample of all records to set them against."""
+    """Keeps the winners of some contests, and an even sample of all records to set them against.
 
-    def __init__(self, sample_size: int, *contests: tuple[int, _Score[_Record]]) -> None:
+    Attributes:
+        groups: By name, the kinds of record of which the page says how many it has kept.
+        counts: How many records each group has.
+    """
+
+    def __init__(
+        self,
+        sample_size: int,
+        *contests: tuple[int, _Score[_Record]],
+        **groups: Callable[[_Record], bool],
+    ) -> None:
         """A contest is its number of places, and its score."""
         self.count = 0
+        self.groups = groups
+        self.counts: Counter[str] = Counter()
         # Seeded, so that a capture always gives the same page.
         draw = random.Random(0).random
         self._contests = [*contests, (sample_size, lambda _: draw())]
-        self._winners: list[list[tuple[float, int, _Record]]] = [[] for _ in self._contests]
+        self._winners: list[list[tuple[float, int]]] = [[] for _ in self._contests]
 
-    def add(self, record: _Record) -> None:
+    def add(self, key: int, record: _Record) -> None:
         self.count += 1
+        for name, has in self.groups.items():
+            self.counts[name] += has(record)
         for (places, score_of), winners in zip(self._contests, self._winners, strict=True):
             score = score_of(record)
             if score is not None:
                 # Of equal scores the earlier wins, since a cause comes before its effects.
                 enter = heapq.heappush if len(winners) < places else heapq.heappushpop
-                enter(winners, (score, -self.count, record))
+                enter(winners, (score, -key))
 
-    def __iter__(self) -> Iterator[_Record]:
-        """Yield each contest's best, then each one's second best, and so on; the sample last."""
-        *contests, sample = (sorted(winners, reverse=True) for winners in self._winners)
-        ranked = [winner for tier in zip_longest(*contests) for winner in tier if winner] + sample
-        return iter({number: record for _, number, record in ranked}.values())
+    def keys(self, *more: Sequence[int]) -> list[int]:
+        """Return each contest's best, then each one's second best, and so on; the sample last.
+
+        `more` are the winners of further contests, the best first.
+        """
+        *contests, sample = (
+            [-key for _, key in sorted(winners, reverse=True)] for winners in self._winners
+        )
+        return [key for tier in zip_longest(*contests, *more) for key in tier if key] + sample
 
 
 def of_requests() -> Shortlist[RequestRecord]:
@@ -49,11 +70,13 @@ def of_requests() -> Shortlist[RequestRecord]:
         2500,
         (1500, lambda request: -request.index if request.is_faulty else None),
         (300, lambda request: request.index if request.is_faulty else None),
-        (400, lambda request: -request.index if request.stalls else None),
+        (400, lambda request: max((s.end - s.start for s in request.stalls), default=None)),
         (400, lambda each: None if each.ending in _ORDINARY_ENDINGS else each.duration or 0),
         (400, lambda request: request.duration),
         (400, lambda request: request.first_token),
         (400, lambda request: request.longest_gap),
+        faulty=lambda request: request.is_faulty,
+        stalled=lambda request: bool(request.stalls),
     )
 
 
@@ -64,6 +87,8 @@ def of_calls() -> Shortlist[CallRecord]:
         (600, lambda call: -call.index if call.outcome == "unanswered" else None),
         (300, lambda call: None if call.outcome == "ok" else call.index),
         (300, _length),
+        refused=lambda call: call.outcome == "refused",
+        unanswered=lambda call: call.outcome == "unanswered",
     )
 
 
@@ -77,25 +102,55 @@ def _length(record: CallRecord | StateRecord) -> float | None:
     return None if record.start is None or record.end is None else record.end - record.start
 
 
-class Series:
-    """Values over time, combined in buckets that double in width whenever there are too many."""
+class Name(NamedTuple):
+    """How a finding refers to a record: a request by its id, the others by a message's index."""
 
-    def __init__(self, combine: Callable[[float, float], float]) -> None:
-        self._combine = combine
-        self._width = 0.001
-        self._buckets: dict[float, float] = defaultdict(int)
+    kind: type
+    value: str | int | None
 
-    def add(self, time: float, value: float) -> None:
-        bucket = time // self._width
-        if not math.isfinite(bucket):
-            return
-        self._buckets[bucket] = self._combine(self._buckets[bucket], value)
-        while len(self._buckets) > _MOST_BUCKETS:
-            narrow, self._buckets = self._buckets, defaultdict(int)
-            self._width *= 2
-            for bucket, value in narrow.items():
-                self._buckets[bucket // 2] = self._combine(self._buckets[bucket // 2], value)
 
-    def to_json(self) -> dict[str, object]:
-        buckets = [[int(bucket), round(value, 6)] for bucket, value in self._buckets.items()]
-        return {"width": self._width, "buckets": buckets}
+def named_by(
+    findings: Sequence[Finding], records: Iterable[tuple[int, Record]]
+) -> list[dict[int, type]]:
+    """Return for each finding the keys and kinds of the records that it names, requests first."""
+    names = [list(_names_in(finding)) for finding in findings]
+    askers: dict[Name, list[int]] = defaultdict(list)
+    for position, each in enumerate(names):
+        for name in each:
+            askers[name].append(position)
+    best: dict[tuple[int, Name], tuple[tuple[float, ...], int]] = {}
+    for key, record in records:
+        for name in _names_of(record):
+            for position in askers.get(name, ()):
+                candidate = _misfit(record, findings[position]), key
+                best[position, name] = min(best.get((position, name), candidate), candidate)
+    return [
+        {best[position, name][1]: name.kind for name in each if (position, name) in best}
+        for position, each in enumerate(names)
+    ]
+
+
+def _names_in(finding: Finding) -> Iterator[Name]:
+    yield from (Name(RequestRecord, rid) for rid in (finding.rid, *getattr(finding, "rids", ())))
+    for index in finding.index, *finding.evidence:
+        if index is not None:
+            yield from (Name(CallRecord, index), Name(StateRecord, index))
+
+
+def _names_of(record: Record) -> list[Name]:
+    if isinstance(record, RequestRecord):
+        return [Name(RequestRecord, record.rid)]
+    if isinstance(record, CallRecord):
+        return [Name(CallRecord, record.index), Name(CallRecord, record.reply_index)]
+    return [Name(StateRecord, record.index)]
+
+
+def _misfit(record: Record, finding: Finding) -> tuple[float, ...]:
+    """An id may be used again, and many engines answer one call. The least misfit is meant."""
+    is_elsewhere = getattr(finding, "frontend", None) not in (None, record.frontend)
+    is_on_another = getattr(finding, "engine", None) not in (None, record.engine)
+    if not isinstance(record, RequestRecord):
+        return is_elsewhere, is_on_another, getattr(record, "outcome", None) == "ok"
+    last = math.inf if record.ending == "unfinished" else record.last_index
+    index = finding.index or math.inf
+    return is_elsewhere, max(record.index - index, index - last if index > last else 0)

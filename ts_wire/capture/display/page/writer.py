@@ -6,45 +6,39 @@ everything from that data.
 
 import base64
 import hashlib
-import operator
 from collections.abc import Sequence
 from importlib import resources
 from string import Template
-from typing import TextIO
+from typing import Any, TextIO
 
 from ts_wire.capture.dialects.decoding import PICKLE, UNREADABLE
 from ts_wire.capture.display.page import selection
 from ts_wire.capture.display.page.contents import Contents, Json, script_text
-from ts_wire.capture.display.page.selection import Series
+from ts_wire.capture.display.page.series import Plots
 from ts_wire.capture.display.page.spool import Spool
 from ts_wire.capture.frontends.entry import Entry
 from ts_wire.capture.frontends.stats import RequestStats
 from ts_wire.observer.findings import Finding
-from ts_wire.observer.records import CallRecord, Record, RequestRecord
+from ts_wire.observer.records import CallRecord, Record, RequestRecord, StateRecord
 
-_SCRIPTS = "common items drawing lanes plots details table navigation main"
+_SCRIPTS = "common items drawing lanes plots details search table navigation address main"
 _DIALECT_NAMES = {"tokenspeed": "TokenSpeed", "vllm": "vLLM"}
 _SAID_BY_EVERY_DIALECT = ("Abort", "EngineDead", UNREADABLE, PICKLE)
 _MOST_LANES = 1024
 # In Unix seconds. A smaller time is no date, and a larger one is no time at all.
 _EARLIEST_DATE, _LATEST_TIME = 1e9, 1e11
-_WHAT_IS_KEPT = {
-    "requests": "faulty, stalled and slow ones first, then an even sample",
-    "calls": "failed and slow ones first, then an even sample",
-    "states": "long ones first, then an even sample",
-    "findings": "faults first",
-}
+_PARTS = {RequestRecord: "requests", CallRecord: "calls", StateRecord: "states"}
 
 
 class PageWriter:
     def __init__(self, file: TextIO, title: str, spool: Spool) -> None:
         self._file, self._title, self._spool = file, title, spool
-        self._requests = selection.of_requests()
-        self._calls = selection.of_calls()
-        self._states = selection.of_states()
-        self._stats = RequestStats()
-        self._tokens = Series(operator.add)
-        self._first_token, self._usual_gap, self._longest_gap = (Series(max) for _ in range(3))
+        self._shortlists: dict[type, selection.Shortlist[Any]] = {
+            RequestRecord: selection.of_requests(),
+            CallRecord: selection.of_calls(),
+            StateRecord: selection.of_states(),
+        }
+        self._stats, self._plots = RequestStats(), Plots()
         self._lanes: set[tuple[int, int]] = set()
         self._dialects: set[str] = set()
         self._is_timed = True
@@ -58,23 +52,22 @@ class PageWriter:
         self._add_lane(entry.frontend, entry.engine)
         if entry.elapsed is None or not abs(entry.message.time or 0) < _LATEST_TIME:
             self._is_timed = False
+        if entry.elapsed is None or not self._is_timed:
             return
         if entry.index == 1:
             self._began = entry.message.time or 0.0
         self._start, self._end = min(self._start, entry.elapsed), max(self._end, entry.elapsed)
         if tokens := entry.tokens:
-            self._tokens.add(entry.elapsed, tokens)
+            self._plots.tokens.add(entry.elapsed, tokens)
 
     def record(self, record: Record) -> None:
         self._add_lane(record.frontend, record.engine)
+        key = self._spool.add_record(record)
+        self._shortlists[type(record)].add(key, record)
         if isinstance(record, RequestRecord):
-            self._requests.add(record)
             self._stats.add(record)
-            self._plot(record)
-        elif isinstance(record, CallRecord):
-            self._calls.add(record)
-        else:
-            self._states.add(record)
+            if self._is_timed:
+                self._plots.add_waits(key, record)
 
     def finish(self, findings: Sequence[Finding]) -> None:
         assets = resources.files(__package__) / "assets"
@@ -93,38 +86,25 @@ class PageWriter:
         if frontend is not None and engine is not None and len(self._lanes) < _MOST_LANES:
             self._lanes.add((frontend, engine))
 
-    def _plot(self, request: RequestRecord) -> None:
-        """Put each wait at the time at which it ended."""
-        if request.start is None or request.duration is None or not self._is_timed:
-            return
-        end = request.start + request.duration
-        if request.first_token is not None:
-            self._first_token.add(request.start + request.first_token, request.first_token)
-        if request.usual_gap is not None:
-            self._usual_gap.add(end, request.usual_gap)
-        if request.longest_gap is not None:
-            stall = max(request.stalls, key=lambda each: each.end - each.start, default=None)
-            is_that_stall = stall and stall.end - stall.start <= request.longest_gap * 1.001
-            self._longest_gap.add(
-                stall.end if stall and is_that_stall else end, request.longest_gap
-            )
-
     def _data(self, findings: Sequence[Finding]) -> Json:
         contents = Contents(self._spool, self._is_timed)
-        parts = {
-            "findings": contents.findings(findings),
-            "requests": contents.records("requests", self._requests),
-            "calls": contents.records("calls", self._calls),
-            "states": contents.records("states", self._states),
-        }
-        counts = len(findings), self._requests.count, self._calls.count, self._states.count
-        omissions = [
-            f"This page holds {len(parts[name]):,} of the {count:,} {name}: {_WHAT_IS_KEPT[name]}."
-            for name, count in zip(parts, counts, strict=True)
-            if len(parts[name]) < count
-        ]
+        named = selection.named_by(findings, self._spool.records())
+        parts = {"findings": contents.findings(findings, named)}
+        omissions = []
+        if len(parts["findings"]) < len(findings):
+            omissions.append(f"{_share(len(parts['findings']), len(findings))} findings")
+        for kind, part in _PARTS.items():
+            shortlist = self._shortlists[kind]
+            first = [key for each in named for key, its_kind in each.items() if its_kind is kind]
+            dots = self._plots.keys_of_dots() if kind is RequestRecord else []
+            parts[part] = contents.records(part, first + shortlist.keys(*dots))
+            if len(parts[part]) < shortlist.count:
+                omissions.append(self._what_is_kept(kind, parts[part], set(first)))
         if omissions:
-            omissions[-1] += " The plots cover everything, as does ts-wire inspect --trace."
+            omissions = [
+                f"This page holds {'; '.join(omissions)}. It keeps the worst first, then an even "
+                "sample. The plots cover everything, as does ts-wire inspect --trace."
+            ]
         if not self._is_timed:
             omissions.append("The capture lacks times, so the timeline counts messages.")
         return {
@@ -135,17 +115,35 @@ class PageWriter:
             "start": self._start if self._is_timed else 1,
             "end": self._end if self._is_timed else max(self._spool.count, 1),
             "message_count": self._spool.count,
-            "request_count": self._requests.count,
+            "request_count": self._shortlists[RequestRecord].count,
             "percentiles": self._stats.percentiles() if self._is_timed else {},
             "omissions": omissions,
             "lanes": sorted(self._lanes),
             **parts,
-            "tokens": self._tokens.to_json(),
-            "first_token": self._first_token.to_json(),
-            "usual_gap": self._usual_gap.to_json(),
-            "longest_gap": self._longest_gap.to_json(),
+            **self._plots.to_json(),
+            "left_out_ids": contents.short_ids(
+                self._plots.keys() - {request["key"] for request in parts["requests"]}
+            ),
             "messages": contents.messages(*parts.values()),
         }
+
+    def _what_is_kept(self, kind: type, kept: Sequence[Json], named: set[int]) -> str:
+        shortlist, keys = self._shortlists[kind], [each["key"] for each in kept]
+        records = list(map(self._spool.record, keys))
+        shares = []
+        if named:
+            shares.append(f"{_share(len(named.intersection(keys)), len(named))} that findings name")
+        shares += (
+            f"{_share(sum(map(has, records)), shortlist.counts[group])} {group}"
+            for group, has in shortlist.groups.items()
+            if shortlist.counts[group]
+        )
+        text = f"{_share(len(kept), shortlist.count)} {_PARTS[kind]}"
+        return f"{text} ({', '.join(shares)})" if shares else text
+
+
+def _share(kept: int, count: int) -> str:
+    return f"{kept:,} of the {count:,}"
 
 
 def _hash_source(text: str) -> str:

@@ -43,4 +43,4 @@ const clockText = (place) =>
   `${new Date((data.began + place) * 1000).toISOString().replace("T", " ").slice(0, -1)} UTC`;
 
 // Ids differ at both ends, so the middle goes.
-const shortId = (rid) => (rid.length <= 20 ? rid : `${rid.slice(0, 10)}…${rid.slice(-6)}`);
+const shortened = (text) => (text.length <= 20 ? text : `${text.slice(0, 10)}…${text.slice(-6)}`);

@@ -67,9 +67,9 @@ class Sheet {
     if (text) this.texts.push(svg("text", { class: className, x, y }, text));
   }
 
-  // Make a box answer to the pointer, and outline it if its item is selected.
-  target(item, left, right, top, height) {
-    this.targets.push({ item, left, right, top, bottom: top + height });
+  // Make a box answer to the pointer, and outline it if its item is selected. A note is for its tip.
+  target(item, left, right, top, height, note = null) {
+    this.targets.push({ item, left, right, top, bottom: top + height, note });
     if (item === selected || item === selected?.subject) {
       this.box(9, "selection", left - 2, right + 2, top - 1, height + 2);
     }
@@ -92,14 +92,15 @@ class Sheet {
     return this;
   }
 
-  // Return the item that is drawn at a point of the window, or within a few pixels of it.
-  itemAt(clientX, clientY) {
+  // Return the target that is drawn at a point of the window, or within a few pixels of it.
+  targetAt(clientX, clientY) {
     const origin = this.node.getBoundingClientRect();
     const [x, y] = [clientX - origin.left, clientY - origin.top];
     let [nearest, least] = [null, 4];
-    for (const { item, left, right, top, bottom } of this.targets) {
+    for (const target of this.targets) {
+      const { left, right, top, bottom } = target;
       const distance = Math.max(left - x, x - right, top - y, y - bottom, 0);
-      if (distance <= least) [nearest, least] = [item, distance];
+      if (distance <= least) [nearest, least] = [target, distance];
     }
     return nearest;
   }

@@ -130,17 +130,19 @@ function drawRequest(sheet, request, top, height) {
     const [from, to] = extent(stall.start, stall.end);
     sheet.box(5, isTall ? "solid stall" : "toned stall", from, to, top, height);
     if (isTall) {
-      const texts = [`${shortId(request.rid)} ${stallText(stall)}`, stallText(stall)];
+      const texts = [`${request.shortId} ${stallText(stall)}`, stallText(stall)];
       const text = firstThatFits([...texts, stallText({ ...stall, cause: null }), lengthText(stall)], to - from - 10);
       sheet.text("strong", from + 6, top + BAR / 2, text);
     }
     textRight = Math.min(textRight, from);
   }
   if (isTall) {
-    const isWaiting = request.tokens === 0 && !request.is_faulty;
-    const from = isWaiting ? left : textLeft;
-    const text = firstThatFits([request.label, shortId(request.rid)], textRight - from - 10);
-    sheet.text(isWaiting ? "" : "on-solid", from + 6, top + BAR / 2, text);
+    // The label stands on the longer of the wait and the generation.
+    const waitRight = Math.min(textLeft, textRight);
+    const isOnWait = waitRight - left > textRight - textLeft;
+    const [from, to] = isOnWait ? [left, waitRight] : [textLeft, textRight];
+    const text = firstThatFits([request.label, request.shortId], to - from - 10);
+    sheet.text(isOnWait ? "" : "on-solid", from + 6, top + BAR / 2, text);
   }
   sheet.target(request, left, right, top, height);
 }

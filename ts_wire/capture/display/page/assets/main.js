@@ -39,27 +39,26 @@ function findingRow(finding) {
 
 // A long list starts folded, so that the timeline stays on the first screen. It then has the first
 // finding of each rule, so that a flood of one kind hides no other, and further faults as they fit.
-function showFindings() {
+function foldFindings(isFolded) {
   const { findings } = data;
-  const rows = findings.map(findingRow);
   const firstOfEachRule = findings.filter((each) => findings.find(({ rule }) => rule === each.rule) === each);
   const candidates = new Set([...firstOfEachRule, ...findings.filter((each) => each.is_fault)]);
-  const first = rows.length <= FINDINGS_AT_FIRST ? findings : [...candidates].slice(0, FINDINGS_AT_FIRST);
+  const first = findings.length <= FINDINGS_AT_FIRST ? findings : [...candidates].slice(0, FINDINGS_AT_FIRST);
+  for (const finding of findings) {
+    findingButtons.get(finding).parentNode.hidden = finding.isFolded = isFolded && !first.includes(finding);
+  }
   const more = byId("more-findings");
-  const fold = (isFolded) => {
-    findings.forEach((finding, position) => {
-      rows[position].hidden = finding.isFolded = isFolded && !first.includes(finding);
-    });
-    more.textContent = isFolded ? `Show ${counted(rows.length - first.length, "more finding")}` : "Show fewer";
-    more.setAttribute("aria-expanded", !isFolded);
-  };
-  more.hidden = first.length === rows.length;
-  more.addEventListener("click", () => {
-    fold(more.getAttribute("aria-expanded") === "true");
+  more.textContent = isFolded ? `Show ${counted(findings.length - first.length, "more finding")}` : "Show fewer";
+  more.setAttribute("aria-expanded", !isFolded);
+  more.hidden = first.length === findings.length;
+}
+
+function showFindings() {
+  byId("findings").append(...data.findings.map(findingRow));
+  byId("more-findings").addEventListener("click", ({ target }) => {
+    foldFindings(target.getAttribute("aria-expanded") === "true");
     draw();
   });
-  byId("findings").append(...rows);
-  fold(true);
 }
 
 function showLegend() {
@@ -82,3 +81,4 @@ showFindings();
 showLegend();
 startTable();
 startNavigation();
+restore();

@@ -3,8 +3,8 @@
 const chart = byId("chart");
 const findingButtons = new Map();
 let sheets = [];
-// Where the focus returns when the details close.
-let opener = chart;
+// The control that opened the details, and its height in the window then. Closing them goes back there.
+let opener = null;
 
 function draw() {
   scale.right = Math.max(byId("axis").clientWidth - RIGHT_MARGIN, GUTTER + 50);
@@ -12,14 +12,19 @@ function draw() {
   const isWhole = view.start <= whole.start && view.end >= whole.end;
   const [start, end] = [Math.max(view.start, data.start), Math.min(view.end, data.end)];
   byId("range").textContent = isWhole ? "" : `${placeText(start)} to ${placeText(end)}`;
+  saveSoon();
 }
 
-function show(start, end) {
+function setView(start, end) {
   const narrowest = Math.max(data.is_timed ? 1e-4 : 4, spanOf(whole) * 1e-10);
   const span = Math.min(Math.max(end - start, narrowest), spanOf(whole));
   view.start = clamp((start + end - span) / 2, whole.start, whole.end - span);
   view.end = view.start + span;
   if (span === spanOf(whole)) Object.assign(view, whole);
+}
+
+function show(start, end) {
+  setView(start, end);
   draw();
 }
 
@@ -50,11 +55,17 @@ function select(item) {
 function closeDetails() {
   const hadFocus = byId("details").contains(document.activeElement);
   select(null);
-  if (hadFocus) (opener.isConnected ? opener : chart).focus();
+  // The table may have been sorted or searched since, which makes its rows anew.
+  const control = opener && (findingButtons.get(opener.item) ?? table.rows.get(opener.item)?.querySelector("button"));
+  if (control) scrollBy(0, control.getBoundingClientRect().top - opener.top);
+  if (control || hadFocus) (control ?? chart).focus({ preventScroll: true });
+  opener = null;
 }
 
 // Select an item, and bring it into view with what caused it and some of its surroundings.
 function goTo(item, event) {
+  const control = event.currentTarget.querySelector("button") ?? event.currentTarget;
+  if (!byId("details").contains(control)) opener = { item, top: control.getBoundingClientRect().top };
   select(item);
   const times = data.is_timed ? item.messages.map((key) => data.messages[key]?.elapsed) : item.messages.map((key) => parseInt(key));
   const causes = data.states.filter((band) => item.messages.includes(`${band.index}`));
@@ -67,7 +78,7 @@ function goTo(item, event) {
     scrollToSelection();
   }
   // A click that came from the keyboard has no count of presses.
-  if (event?.detail === 0) enterDetails();
+  if (event.detail === 0) enterDetails();
 }
 
 function scrollToSelection() {
@@ -77,9 +88,7 @@ function scrollToSelection() {
 }
 
 function enterDetails() {
-  if (!selected) return;
-  opener = document.activeElement;
-  byId("details").focus({ preventScroll: true });
+  if (selected) byId("details").focus({ preventScroll: true });
 }
 
 const itemsInOrder = [...data.states, ...data.calls, ...data.requests].sort(
@@ -91,6 +100,7 @@ function step(direction) {
   const first = direction > 0 ? itemsInOrder.find(isInView) : itemsInOrder.findLast(isInView);
   const item = position < 0 ? first : itemsInOrder[position + direction];
   if (!item) return;
+  opener = null;
   select(item);
   if (!isInView(item)) show(item.start - spanOf(view) / 2, item.start + spanOf(view) / 2);
   scrollToSelection();
@@ -110,7 +120,13 @@ const KEYS = {
 };
 
 function onKey(event) {
-  if (event.ctrlKey || event.metaKey || event.altKey || event.target === byId("search")) return;
+  if (event.ctrlKey || event.metaKey || event.altKey) return;
+  if (event.target === byId("search")) {
+    if (event.key !== "Escape") return;
+    // Chromium would empty the field instead.
+    event.preventDefault();
+    return event.target.blur();
+  }
   const isOnNoControl = event.target === chart || event.target === document.body;
   const action = event.key === "Enter" && isOnNoControl ? enterDetails : KEYS[event.key];
   if (!action) return;
@@ -123,12 +139,12 @@ const sheetAt = (event) => sheets.find(({ node }) => {
   const { top, bottom } = node.getBoundingClientRect();
   return top <= event.clientY && event.clientY < bottom;
 });
-const itemAt = (event) => sheetAt(event)?.itemAt(event.clientX, event.clientY) ?? null;
+const targetAt = (event) => sheetAt(event)?.targetAt(event.clientX, event.clientY) ?? {};
 
 function showTip(event) {
-  const [tip, item, place] = [byId("tip"), itemAt(event), scale.place(xOf(event))];
+  const [tip, { item, note }, place] = [byId("tip"), targetAt(event), scale.place(xOf(event))];
   const readout = xOf(event) >= GUTTER && sheetAt(event)?.readout?.(place);
-  const lines = item ? [item.label, item.cause, ...(item.stalls ?? []).slice(0, 3).map(stallText)] : readout ? [placeText(place), readout] : [];
+  const lines = item ? [item.label, item.messages.length > 0 && note, item.cause, ...(item.stalls ?? []).slice(0, 3).map(stallText)] : readout ? [placeText(place), readout] : [];
   chart.classList.toggle("over-item", item != null);
   tip.textContent = lines.filter(Boolean).join("\n");
   tip.hidden = lines.length === 0;
@@ -158,8 +174,12 @@ function listenToPointer() {
   chart.addEventListener("pointerup", (event) => {
     if (pressedAt == null) return;
     byId("tip").hidden = true;
-    if (brush.hidden) select(itemAt(event));
-    else show(...dragged(event).map(scale.place));
+    if (brush.hidden) {
+      opener = null;
+      select(targetAt(event).item ?? null);
+    } else {
+      show(...dragged(event).map(scale.place));
+    }
     release();
   });
   chart.addEventListener("pointercancel", release);
@@ -176,18 +196,22 @@ function onWheel(event) {
   else pan(event.deltaX / (scale.right - GUTTER));
 }
 
+function expand(isWanted) {
+  isExpanded = isWanted;
+  byId("expand").setAttribute("aria-pressed", isExpanded);
+}
+
 function startNavigation() {
   byId("zoom-in").addEventListener("click", () => zoom(0.5));
   byId("zoom-out").addEventListener("click", () => zoom(2));
   byId("zoom-all").addEventListener("click", showAll);
   byId("expand").hidden = lanes.every((lane) => lane.thinRows.length === 0);
   byId("expand").addEventListener("click", () => {
-    isExpanded = !isExpanded;
-    byId("expand").setAttribute("aria-pressed", isExpanded);
+    expand(!isExpanded);
     draw();
   });
   document.addEventListener("keydown", onKey);
   addEventListener("resize", draw);
+  addEventListener("hashchange", restore);
   listenToPointer();
-  draw();
 }

@@ -13,18 +13,27 @@ const LATENCIES = [
 const usualGaps = data.usual_gap.buckets.map(([, seconds]) => seconds).sort((a, b) => a - b);
 const usualStep = Math.min(usualGaps[usualGaps.length >> 1] ?? 0, spanOf(whole) / 100);
 
-// Return the bins' width, and each bin's value by its number.
-function binned({ width: bucketWidth, buckets }, pixels, combine, narrowest = 0) {
+// Return the width of bins of at least some pixels and seconds, and each bin's buckets by its number.
+// A bin has 1, 2, 4 ... buckets, as the page's writer assumes when it keeps the dots' requests.
+function binned({ width: bucketWidth, buckets }, pixels, narrowest = 0) {
   const wanted = Math.max(((view.end - view.start) * pixels) / (scale.right - GUTTER), narrowest);
-  const bucketsInABin = Math.max(1, Math.round(wanted / bucketWidth));
+  const bucketsInABin = 2 ** Math.max(0, Math.ceil(Math.log2(wanted / bucketWidth)));
   const [width, bins] = [bucketsInABin * bucketWidth, new Map()];
-  for (const [bucket, value] of buckets) {
-    const bin = Math.floor(bucket / bucketsInABin);
-    if (isInView({ start: bin * width, end: (bin + 1) * width })) {
-      bins.set(bin, combine(bins.get(bin) ?? 0, value));
-    }
+  for (const bucket of buckets) {
+    const bin = Math.floor(bucket[0] / bucketsInABin);
+    if (!isInView({ start: bin * width, end: (bin + 1) * width })) continue;
+    if (!bins.has(bin)) bins.set(bin, []);
+    bins.get(bin).push(bucket);
   }
   return { width, bins };
+}
+
+// Return the worst wait of each bin in view.
+function dotsOf(series) {
+  return [...binned(series, 6).bins.values()].map((buckets) => {
+    const [bucket, seconds, key] = buckets.reduce((worst, each) => (each[1] > worst[1] ? each : worst));
+    return { place: Math.min((bucket + 0.5) * series.width, data.end), seconds, key };
+  });
 }
 
 function plotSheet(id, title, unit) {
@@ -43,9 +52,9 @@ function plotSheet(id, title, unit) {
 
 function drawThroughput() {
   const sheet = plotSheet("throughput", "Throughput", "output tokens a second");
-  const { width, bins } = binned(data.tokens, 12, (sum, tokens) => sum + tokens, 4 * usualStep);
-  const highest = roundStep(Math.max(...bins.values(), width) / width);
-  const rate = (bin) => (bins.get(bin) ?? 0) / width;
+  const { width, bins } = binned(data.tokens, 8, 4 * usualStep);
+  const rate = (bin) => (bins.get(bin) ?? []).reduce((sum, [, tokens]) => sum + tokens, 0) / width;
+  const highest = roundStep(Math.max(...[...bins.keys()].map(rate), 1));
   let outline = `M${GUTTER} ${PLOT.bottom}`;
   for (let bin = Math.floor(view.start / width); bin * width < view.end; bin++) {
     const y = PLOT.bottom - (rate(bin) / highest) * (PLOT.bottom - PLOT.top);
@@ -60,8 +69,8 @@ function drawThroughput() {
 
 function drawLatency() {
   const sheet = plotSheet("latency", "Latency", "the worst at each time");
-  const plotted = LATENCIES.map((each) => ({ ...each, ...binned(each.series, 6, Math.max) }));
-  const values = plotted.flatMap(({ bins }) => [...bins.values()]);
+  const plotted = LATENCIES.map((each) => ({ ...each, dots: dotsOf(each.series) }));
+  const values = plotted.flatMap(({ dots }) => dots.map(({ seconds }) => seconds));
   // Latencies span powers of ten, so the scale is logarithmic.
   const power = (seconds) => Math.log10(Math.max(seconds, 1e-4));
   const low = Math.floor(power(Math.min(...values, 0.01)));
@@ -71,28 +80,22 @@ function drawLatency() {
     sheet.level(y(exponent), exponent < 0 ? `${numberText(10 ** (exponent + 3))} ms` : `${numberText(10 ** exponent)} s`);
   }
   let legendX = scale.right;
-  for (const { tone, name, width, bins } of plotted.toReversed()) {
+  for (const { tone, name, dots } of plotted.toReversed()) {
     sheet.text("faint end", legendX, 13, name);
     legendX -= textWidth(name) + 18;
     sheet.dot(3, `toned ${tone}`, legendX + 14, 13, 3.5);
-    for (const [bin, seconds] of bins) {
-      const x = clamp(scale.x((bin + 0.5) * width), GUTTER, scale.right);
-      sheet.dot(3, `toned ${tone}`, x, y(power(seconds)), bins.size > 60 ? 2 : 3.5);
+    for (const { place, seconds, key } of dots) {
+      const [x, top] = [clamp(scale.x(place), GUTTER, scale.right), y(power(seconds))];
+      const note = `${name} ${durationText(seconds)}`;
+      sheet.dot(3, `toned ${tone}`, x, top, dots.length > 60 ? 2 : 3.5);
+      sheet.target(recordsByKey.get(key) ?? leftOutRequest(key, note, place), x - 2, x + 2, top - 3, 6, note);
     }
   }
-  sheet.readout = (place) =>
-    plotted
-      .map(({ name, width, bins }) => {
-        const near = [0, -1, 1].map((step) => bins.get(Math.floor(place / width) + step)).find(Boolean);
-        return near ? `${name} ${durationText(near)}` : "";
-      })
-      .filter(Boolean)
-      .join("\n");
   return sheet.show(PLOT.height);
 }
 
 function drawPlots() {
-  const hasPlots = data.is_timed && data.tokens.buckets.length > 0;
+  const hasPlots = data.is_timed && [data.tokens, data.first_token].some(({ buckets }) => buckets.length > 0);
   for (const id of ["throughput", "latency"]) byId(id).toggleAttribute("hidden", !hasPlots);
   return hasPlots ? [drawThroughput(), drawLatency()] : [];
 }

@@ -15,11 +15,15 @@ const countColumn = (title, name) => ({
   isNumber: true,
 });
 const COLUMNS = [
-  { title: "Id", key: (request) => request.rid },
+  { title: "Id", key: (request) => request.rid, order: (a, b) => Number(a > b) - Number(a < b) },
   { title: "Engine", key: (request) => engineText(request).replace(/^engine /, "") },
   { title: "Began", key: (request) => request.start, text: (request) => placeText(request.start), isNumber: true },
   durationColumn("Took", "duration"),
-  durationColumn("First token", "first_token"),
+  {
+    ...durationColumn("First token"),
+    key: (request) => (request.isTokenless ? request.duration : request.first_token),
+    text: (request) => (request.isTokenless ? `> ${durationText(request.duration)}` : durationText(request.first_token)),
+  },
   durationColumn("Usual gap", "usual_gap"),
   { ...durationColumn("Longest gap", "longest_gap"), tone: (request) => request.stalls.length > 0 && "stall" },
   durationColumn("Paused", "paused"),
@@ -45,28 +49,8 @@ function inOrder(a, b) {
   const [first, second] = [table.column.key(a), table.column.key(b)];
   // What is unknown comes last in either direction.
   if (first == null || second == null) return Number(first == null) - Number(second == null);
-  const order = table.column.isNumber ? first - second : collator.compare(first, second);
+  const order = table.column.isNumber ? first - second : (table.column.order ?? collator.compare)(first, second);
   return table.isDescending ? -order : order;
-}
-
-function searchText(request) {
-  request.searchText ??= joined(
-    request.rid,
-    engineText(request),
-    request.ending,
-    request.is_faulty && "fault",
-    versionsText(request),
-    ...request.stalls.map(stallText),
-    request.prompt,
-    request.output,
-  ).toLowerCase();
-  return request.searchText;
-}
-
-// An id may be pasted as a timeline shortened it, with dots for its middle.
-function matching(query) {
-  const parts = query.trim().toLowerCase().replace(/^['"]|['"]$/g, "").split(/\.\.\.|…/);
-  return data.requests.filter((request) => parts.every((part) => !part || searchText(request).includes(part)));
 }
 
 function headingCell(column) {
@@ -88,19 +72,23 @@ function requestRow(request) {
 }
 
 function drawTable() {
-  const found = matching(byId("search").value).sort(inOrder);
+  const { found, reading } = search(byId("search").value);
+  found.sort(inOrder);
   table.rows = new Map(found.slice(0, table.shown).map((request) => [request, requestRow(request)]));
   byId("rows").replaceChildren(...table.rows.values());
   byId("more-rows").hidden = found.length <= table.shown;
   const kept = data.requests.length;
   const all = kept < data.request_count ? `the ${numberText(kept)} kept of ${numberText(data.request_count)}` : numberText(kept);
-  byId("matches").textContent = found.length < kept ? `${numberText(found.length)} of ${all}` : all;
+  byId("matches").textContent = reading ? `${numberText(found.length)} of ${all}, with ${reading}` : all;
+  byId("none-found").hidden = found.length > 0 || !reading;
+  byId("maybe-left-out").hidden = kept === data.request_count;
   COLUMNS.forEach((column, position) => {
     const cell = byId("columns").children[position];
     if (column === table.column) cell.setAttribute("aria-sort", table.isDescending ? "descending" : "ascending");
     else cell.removeAttribute("aria-sort");
   });
   markCurrent();
+  saveSoon();
 }
 
 // These are of all requests, while the table's rows lean to the slow ones. A few need no summary.
@@ -123,5 +111,4 @@ function startTable() {
     table.shown += 5 * ROWS_AT_A_TIME;
     drawTable();
   });
-  drawTable();
 }
