@@ -15,8 +15,9 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from ts_wire.cli import link_options, status
-from ts_wire.client.http import ABORT_ROUTE, VERSION_ROUTE, WORKERS_NAMED
+from ts_wire.client.http import ABORT_ROUTE, WORKERS_NAMED
 from ts_wire.client.http.secret import VARIABLE
+from ts_wire.client.session.results import VERSION_METHOD
 from ts_wire.codec import faults, plan
 from ts_wire.codec.formats import Format
 from ts_wire.codec.json_form import from_json, to_json
@@ -50,9 +51,9 @@ examples:
 
 operations and their fields (a request's tag works too):
 {_OPERATIONS}
+  {VERSION_METHOD}
 
 with --url only:
-  {VERSION_ROUTE}
   {ABORT_ROUTE} rid= abort_all=
 """
 
@@ -102,7 +103,7 @@ def run(arguments: argparse.Namespace) -> int:
         warnings.showwarning = lambda message, *_, **__: link_options.note(f"warning: {message}")
         handshake = _checked_link(arguments)
         name = arguments.operation
-        is_route = arguments.url and name in (VERSION_ROUTE, ABORT_ROUTE)
+        is_route = name == VERSION_METHOD or (arguments.url and name == ABORT_ROUTE)
         with _as_wrong_usage():
             request, body = _parse(name, arguments.fields, arguments.unchecked or is_route)
         with _connect(arguments, handshake) as client:
@@ -174,6 +175,8 @@ def _send(
 ) -> ExecutionHandle[Any]:
     """A method name travels as a call where the link has calls: those say who answered."""
     name, timeout = arguments.operation, arguments.timeout
+    if name == VERSION_METHOD and not arguments.unchecked:
+        return client.call(name, timeout=timeout)
     if request is None:
         call = ControlCall(call_id=0, method=name, args=[body] if body else [])
         return client.submit(call, timeout=timeout)

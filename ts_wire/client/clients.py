@@ -5,8 +5,9 @@ import contextlib
 import inspect
 import threading
 import warnings
+import weakref
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import AsyncIterable, Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, TypeVar, cast, final, overload
 
 from ts_wire.client import waiting
@@ -16,7 +17,8 @@ from ts_wire.client.procedures import Blocking, Suspending, Waiting, run_blockin
 from ts_wire.client.session.jobs import InferenceJob
 from ts_wire.client.session.results import CallResult
 from ts_wire.client.session.roster import EngineChange
-from ts_wire.client.swap import LinkName, PauseMode, Swap, checked_loads
+from ts_wire.client.swap import Send, Swap
+from ts_wire.client.swap_loads import LinkName, Loads, PauseMode
 from ts_wire.client.zmq.carrier import Carrier, ZmqCarrier
 from ts_wire.client.zmq.gateway_link import GatewayLink
 from ts_wire.client.zmq.links import InternalLink
@@ -42,12 +44,17 @@ if TYPE_CHECKING:
 
 _Load = TypeVar("_Load", bound=WeightLoad)
 _MAX_PENDING = 10_000
+_ONE_SWAP_AT_A_TIME = (
+    "another swap is under way, or the broadcast of a cancelled one still runs in its thread"
+)
+_YEAR_SECONDS = 365 * 86_400
 
 
 class _BaseClient(ABC):
-    def __init__(self, carrier: Carrier, link: LinkName, ranks: int = 0) -> None:
-        self._carrier, self._link, self._ranks = carrier, link, ranks
-        self._swapping = threading.Lock()
+    def __init__(self, carrier: Carrier, link: LinkName, engines: int = 0) -> None:
+        self._carrier, self._link, self._size = carrier, link, engines
+        self._swap_lock = threading.Lock()
+        self._last_swap: Swap | None = None
 
     @staticmethod
     @abstractmethod
@@ -96,7 +103,7 @@ class _BaseClient(ABC):
         wanted = Addresses(input or beside(handshake), output or beside(handshake), handshake)
         loop = cls._home_loop()
         link = GatewayLink(*_bounds(engines, max_pending, limits))
-        return cls(ZmqCarrier(link, wanted, loop), "gateway")
+        return cls(ZmqCarrier(link, wanted, loop), "gateway", engines)
 
     @classmethod
     def http(
@@ -208,10 +215,11 @@ class _BaseClient(ABC):
         engines: Iterable[int | str] | None = None,
         timeout: float | None = None,
     ) -> ExecutionHandle[ControlReplySlim]:
-        """Call a method by name, on all engines or on those given. Not on the internal link.
+        """Call a method by name, on all engines or on those given.
 
         Each reply says whose it is, and any number of these calls can be in flight. A key that
-        names no field of the operation gives a `FieldWarning`.
+        names no field of the operation gives a `FieldWarning`. The internal link takes only
+        `get_weight_version`.
         """
         body = _checked_body(method, fields) if isinstance(fields, Mapping) else fields
         args = [] if body is None or body == {} else [body]
@@ -236,7 +244,8 @@ class _BaseClient(ABC):
     def reset(self, operation: type[ControlRequest[Any]] | None = None) -> int:
         """Stop waiting for replies to calls that have ended, and return how many were owed.
 
-        Do this only if they will never come: one that does is taken for the next call's.
+        Do this only if they will never come: one that does is taken for the next call's. Over
+        HTTP it declares that no unanswered load can still land, so that swaps are verified again.
         """
         cls = operation if isinstance(operation, type) else type(operation)
         if operation is not None and not issubclass(cls, ControlRequest):
@@ -247,21 +256,23 @@ class _BaseClient(ABC):
     async def _swap(
         self,
         loads: object,
-        broadcast: Callable[[Any], object] | None,
+        send: Send | None,
         pause: PauseMode,
         timeout: float | None,
         waits: Waiting,
     ) -> CallResult[Any]:
-        checked = checked_loads(loads, pause, self._link)
-        if broadcast is not None and not callable(broadcast):
-            raise MisuseError(f"broadcast must be a function, not {quoted(broadcast)}")
-        if not self._swapping.acquire(blocking=False):
-            raise MisuseError("another swap is under way, and would resume during this one's load")
+        source = Loads(loads, pause, self._link)
+        swap = Swap(self._carrier, self._link, self._size, waits, pause, timeout)
         try:
-            swap = Swap(self._carrier, self._link, self._ranks, waits, pause, timeout)
-            return await swap.run(checked, broadcast)
+            with self._swap_lock:
+                if (last := self._last_swap) is not None:
+                    if last.is_under_way:
+                        raise MisuseError(_ONE_SWAP_AT_A_TIME)
+                    swap.version = last.version
+                self._last_swap = swap
+            return await swap.run(source, send)
         finally:
-            self._swapping.release()
+            swap.is_over = True
 
     async def _flush_when_idle(self, timeout: float, waits: Waiting) -> CallResult[Any]:
         def attempt(limit: float) -> ExecutionHandle[Any]:
@@ -281,6 +292,14 @@ def _bounds(engines: int, max_pending: int, limits: Limits) -> tuple[int, int, L
         integer("max_pending", max_pending, 1, 1 << 24),
         limits,
     )
+
+
+def _sender(broadcast: Callable[[Any], object] | None, waits: Waiting) -> Send | None:
+    if broadcast is None:
+        return None
+    if not callable(broadcast):
+        raise MisuseError(f"broadcast must be a function, not {quoted(broadcast)}")
+    return lambda load, _: waits.run(broadcast, load)
 
 
 def _checked_body(method: str, fields: Mapping[str, Any]) -> dict[str, Any]:
@@ -317,11 +336,15 @@ class Client(_BaseClient):
         """Pause, load, verify the version where the link can tell it, and resume.
 
         Args:
-            loads: One weight load, or several to carry out in turn. The last one's result is
-                returned.
+            loads: One weight load, or several to carry out in turn. A generator is asked for each
+                only when the one before is done.
             broadcast: Called in this thread with each load, while that is pending.
             pause: What becomes of running requests, as in `PauseSchedulerReqInput`.
             timeout: For each step. It defaults to that of the step's operation.
+
+        Returns:
+            The last load's result. Its `unverified` is "" if every engine is known to hold the
+            new weights, and else says why that is not known.
 
         Raises:
             SwapError: A step failed on some engine. The fleet stays paused.
@@ -329,7 +352,10 @@ class Client(_BaseClient):
         self._carrier.check_may_block()
         if inspect.iscoroutinefunction(broadcast):
             raise MisuseError("a broadcast that is a coroutine function needs AsyncClient")
-        return run_blocking(self._swap(loads, broadcast, pause, timeout, Blocking()))
+        if isinstance(loads, AsyncIterable):
+            raise MisuseError("loads from an asynchronous generator need AsyncClient")
+        waits = Blocking()
+        return run_blocking(self._swap(loads, _sender(broadcast, waits), pause, timeout, waits))
 
     def flush_when_idle(self, timeout: float = SHORT_TIMEOUT) -> CallResult[Any]:
         """Flush the cache as soon as no engine is too busy for it, or raise `CallTimeoutError`."""
@@ -355,6 +381,12 @@ class Client(_BaseClient):
 class AsyncClient(_BaseClient):
     """A client for the running event loop. It ends with that loop at the latest."""
 
+    def __init__(self, carrier: Carrier, link: LinkName, engines: int = 0) -> None:
+        super().__init__(carrier, link, engines)
+        # A loop tells nobody that it closes, but it drops its timers then. Nothing else holds this.
+        timer = self._home_loop().call_later(100 * _YEAR_SECONDS, int)
+        self._with_the_loop = weakref.finalize(timer, carrier.close)
+
     async def wait_ready(self, timeout: float = STARTUP_SECONDS) -> None:
         """Wait until the engines have connected, or raise `CallTimeoutError`."""
         readiness = self._carrier.start_waiting(seconds(timeout, STARTUP_SECONDS))
@@ -363,14 +395,15 @@ class AsyncClient(_BaseClient):
 
     async def swap_weights(
         self,
-        loads: _Load | Iterable[_Load],
+        loads: _Load | Iterable[_Load] | AsyncIterable[_Load],
         broadcast: Callable[[_Load], object] | None = None,
         *,
         pause: PauseMode = "wait",
         timeout: float | None = None,
     ) -> CallResult[Any]:
         """As `Client.swap_weights`. A `broadcast` that is no coroutine function gets a thread."""
-        return await self._swap(loads, broadcast, pause, timeout, Suspending())
+        waits = Suspending()
+        return await self._swap(loads, _sender(broadcast, waits), pause, timeout, waits)
 
     async def flush_when_idle(self, timeout: float = SHORT_TIMEOUT) -> CallResult[Any]:
         """Flush the cache as soon as no engine is too busy for it, or raise `CallTimeoutError`."""
@@ -379,6 +412,8 @@ class AsyncClient(_BaseClient):
     async def close(self) -> None:
         """Fail pending calls, abort streams, and release the thread, sockets and ipc files."""
         self._carrier.close()
+        if (waiting_for_loop := self._with_the_loop.detach()) is not None:
+            waiting_for_loop[0].cancel()
 
     async def __aenter__(self) -> "AsyncClient":
         return self

@@ -6,6 +6,7 @@ to its end in one step, in the caller's thread and with no event loop.
 
 import asyncio
 import inspect
+import threading
 import time
 from collections.abc import Callable, Coroutine
 from typing import Any, Protocol, TypeVar, final
@@ -18,6 +19,10 @@ _Result = TypeVar("_Result")
 
 
 class Waiting(Protocol):
+    @property
+    def is_busy(self) -> bool:
+        """Whether a function that `run` started still runs, as it can after a cancellation."""
+
     async def result(self, handle: ExecutionHandle[Any]) -> CallResult[Any]: ...
 
     async def sleep(self, seconds: float) -> None: ...
@@ -27,6 +32,8 @@ class Waiting(Protocol):
 
 @final
 class Blocking:
+    is_busy = False
+
     async def result(self, handle: ExecutionHandle[Any]) -> CallResult[Any]:
         return handle.wait()
 
@@ -41,6 +48,14 @@ class Blocking:
 
 @final
 class Suspending:
+    def __init__(self) -> None:
+        self._running = threading.Lock()
+        self._is_cancelled = False
+
+    @property
+    def is_busy(self) -> bool:
+        return self._running.locked()
+
     async def result(self, handle: ExecutionHandle[Any]) -> CallResult[Any]:
         return await handle
 
@@ -52,9 +67,17 @@ class Suspending:
         if inspect.iscoroutinefunction(function):
             returned: object = function(argument)
         else:
-            returned = await asyncio.to_thread(function, argument)
+            try:
+                returned = await asyncio.to_thread(self._run_in_thread, function, argument)
+            except asyncio.CancelledError:
+                self._is_cancelled = True
+                raise
         if inspect.isawaitable(returned):
             await returned
+
+    def _run_in_thread(self, function: Callable[[Any], object], argument: object) -> object:
+        with self._running:
+            return None if self._is_cancelled else function(argument)
 
 
 def run_blocking(procedure: Coroutine[Any, Any, _Result]) -> _Result:

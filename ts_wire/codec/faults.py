@@ -14,6 +14,8 @@ from ts_wire.text import counted, quoted
 
 _Error = TypeVar("_Error", bound=WireError)
 _STEPS_SHOWN = 12
+# Equal names score 0.5. Two that share only a last letter, like `packed` and `rid`, score 0.09.
+_LEAST_LIKENESS = 0.19
 _PREVIEW_BYTES = 256
 _LONGEST_CAUSE = 400
 
@@ -143,7 +145,7 @@ def no_tag(data: memoryview, offset: int | None) -> Fault:
 
 
 def nearest(name: str, known: Iterable[str]) -> str:
-    """Return the clause that names the closest of `known`, if there is any."""
+    """Return the clause that names the closest of `known`, if one is close."""
     pairs = _letter_pairs(name[:_PREVIEW_BYTES])
 
     def likeness(candidate: str) -> float:
@@ -151,7 +153,8 @@ def nearest(name: str, known: Iterable[str]) -> str:
         return len(pairs & others) / (len(pairs) + len(others))
 
     best = max(known, key=likeness, default=None)
-    return "" if best is None else f"; the nearest known one is {best!r}"
+    is_close = best is not None and likeness(best) >= _LEAST_LIKENESS
+    return f"; the nearest known one is {best!r}" if is_close else ""
 
 
 # Unknown tags are everyday input, and difflib takes milliseconds over each.

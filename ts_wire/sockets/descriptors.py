@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import resource
 import socket
 import struct
 import sys
@@ -12,7 +11,6 @@ _SILENT_MS = 20_000
 # From Linux's tcp_info: the unanswered retransmissions and probes, then the milliseconds since
 # data was last sent, and since anything was last acknowledged.
 _TCP_INFO = struct.Struct("2xBB40xI8xI")
-_SPARE_DESCRIPTORS = 32
 
 
 def local_host(descriptor: int, address: str) -> str | None:
@@ -51,6 +49,11 @@ def let_go(descriptor: int, address: str) -> None:
 
 def make_room(count: int) -> str | None:
     """Raise the process's soft limit until `count` more descriptors fit, or say why not."""
+    if sys.platform == "win32":
+        return None
+    # Windows has neither this module nor such a limit.
+    import resource
+
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     try:
         used = len(os.listdir("/dev/fd"))
@@ -60,7 +63,8 @@ def make_room(count: int) -> str | None:
     if soft == resource.RLIM_INFINITY or needed <= soft:
         return None
     if hard == resource.RLIM_INFINITY or needed <= hard:
-        wanted = needed + _SPARE_DESCRIPTORS
+        # The rest of the program needs descriptors too.
+        wanted = 2 * needed
         roomier = wanted if hard == resource.RLIM_INFINITY else min(wanted, hard)
         with contextlib.suppress(OSError, ValueError):
             resource.setrlimit(resource.RLIMIT_NOFILE, (roomier, hard))

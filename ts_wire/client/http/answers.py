@@ -22,8 +22,12 @@ _NO_ROUTE = (404, 405, 422, 501)
 _NO_ENTRY = (401, 403)
 _PARTIAL = (206, 207)
 _FROM_A_PROXY: dict[int, type[CallError]] = {502: EngineDeadError, 504: CallTimeoutError}
-# What a gateway's failures have as their status, where they are not inside a selector's answer.
-_STATUS_OF = {"upstream_timeout": 504, "no_control_endpoint": 422}
+# The status that stands for each of a gateway's own errors. A selector's answer gives none.
+_STATUS_OF = {
+    "upstream_timeout": 504,
+    "no_control_endpoint": 422,
+    "unsupported_connection_mode": 422,
+}
 
 
 def outcome_of(response: Response, secret: Secret) -> Outcome:
@@ -89,7 +93,7 @@ def unwrapped(response: Response, worker_id: str) -> Response:
                 return Response(_STATUS_OF.get(str(failure.get("error")), 502), failure)
     if isinstance(body.get("status"), int) and "body" in body:
         return Response(body["status"], NOT_JSON if isinstance(body["body"], str) else body["body"])
-    return Response(status, body)
+    return Response(_STATUS_OF.get(str(body.get("error")), status), body)
 
 
 def _message(body: dict[str, Any]) -> str:

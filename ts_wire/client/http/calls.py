@@ -1,17 +1,17 @@
 """A call over HTTP, and how the workers' answers make its result or its error."""
 
 from dataclasses import dataclass, field
-from typing import Any, final
+from typing import final
 
-from ts_wire.client.http import VERSION_ROUTE, WORKERS_NAMED
-from ts_wire.client.http.fleet import LEFT_OUT, Progress
+from ts_wire.client.http import WORKERS_NAMED
+from ts_wire.client.http.fleet import LEFT_OUT, Progress, Visit
 from ts_wire.client.session.pending import Pending
-from ts_wire.client.session.results import result_of
+from ts_wire.client.session.results import VERSION_METHOD, as_tagged_reply, note_versions, result_of
 from ts_wire.messages.calls import ControlReplySlim
 from ts_wire.messages.control_families import ControlOutput
 from ts_wire.messages.conventions import Outcome
 from ts_wire.protocol.errors import CallError
-from ts_wire.text import counted, quoted
+from ts_wire.text import counted
 
 
 @final
@@ -22,11 +22,21 @@ class HttpCall(Pending):
     reply_type: type[ControlOutput] | None = None
     progress: Progress = field(default_factory=list)
 
+    def visits(self) -> list[Visit]:
+        return [each for visits in self.progress for each in visits]
+
+    def has_failed(self) -> bool:
+        endings = [each.ending for each in self.visits() if each.ending is not None]
+        return self.error is not None or any(
+            isinstance(each, CallError) or not each.success for each in endings
+        )
+
     def end(self, kind: type[CallError] | None = None, reason: str = "") -> None:
         """Make the result or the error. `kind` and `reason` say why a call is cut short."""
         heard: dict[str, Outcome] = {}
         failures: dict[str, CallError] = {}
-        for visit in [each for visits in self.progress for each in visits]:
+        for visit in self.visits():
+            visit.is_over.set()
             name, ending = visit.worker.name, visit.ending
             if ending is None:
                 ending = (kind or CallError)("no answer" if visit.was_sent else "not reached")
@@ -39,35 +49,24 @@ class HttpCall(Pending):
             ControlReplySlim(call_id=0, success=success, message=message, engine_index=index)
             for index, (success, message) in enumerate(heard.values())
         ]
-        replies = slim if self.reply_type is None else list(map(self._typed, heard.values()))
+        cls = self.reply_type
+        replies = slim if cls is None else [as_tagged_reply(each, cls) for each in heard.values()]
+        self.incarnations = {each.worker.name: each.worker.id for each in self.visits()}
         if kind is None and not failures:
             self.result = result_of(slim, list(heard))
             self.result.replies = replies
-            self._note_disagreement(heard)
+            if self.name == VERSION_METHOD:
+                note_versions(self.result)
         else:
-            count = f"{len(heard)} of {counted(len(heard) + len(failures), 'worker')} answered"
+            count = f": {len(heard)} of {counted(len(heard) + len(failures), 'worker')} answered"
             error = (kind or type(next(iter(failures.values()))))(
-                f"{self.name}{reason}: {count}{_listed(failures)}"
+                f"{self.name}{reason}{count if self.progress else ''}{_listed(failures)}"
             )
             error.replies, error.engines, error.failures = replies, list(heard), failures
-            error.was_sent = any(each.was_sent for visits in self.progress for each in visits)
+            error.was_sent = any(each.was_sent for each in self.visits())
             self.error = error
         self.is_done = True
         self.notify()
-
-    def _typed(self, outcome: Outcome) -> Any:
-        assert self.reply_type is not None
-        # A refusal fills in the fields that HTTP does not carry.
-        reply: Any = self.reply_type.refusal(outcome.message)
-        reply.success = outcome.success
-        return reply
-
-    def _note_disagreement(self, heard: dict[str, Outcome]) -> None:
-        versions = list(dict.fromkeys(each.message for each in heard.values()))
-        if self.result and self.name == VERSION_ROUTE and len(versions) > 1:
-            shown = ", ".join(map(quoted, versions[:WORKERS_NAMED]))
-            self.result.disagreement = f"the workers disagree on weight_version ({shown})"
-            self.result.message = self.result.disagreement
 
 
 def _listed(failures: dict[str, CallError]) -> str:

@@ -8,7 +8,8 @@ import asyncio
 import contextlib
 import os
 import threading
-from collections.abc import Callable, Coroutine, Iterable, Sequence
+from collections import Counter
+from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
 from typing import Any, NoReturn, TypeAlias, final
 
 from ts_wire.client.http import errands
@@ -16,11 +17,18 @@ from ts_wire.client.http.calls import HttpCall
 from ts_wire.client.http.exchange import Exchanger, base_url
 from ts_wire.client.http.fleet import Errand, HttpFleet
 from ts_wire.client.http.secret import Secret
+from ts_wire.client.session.fleet import SHARED_OFFSET
 from ts_wire.client.session.pending import Pending
 from ts_wire.client.session.roster import EngineChange
 from ts_wire.errors import WireError
 from ts_wire.messages.calls import ControlCall
-from ts_wire.messages.control_families import SHORT_TIMEOUT, ControlOutput, ControlRequest
+from ts_wire.messages.control import InitWeightsUpdateGroupReqInput
+from ts_wire.messages.control_families import (
+    LONG_TIMEOUT,
+    SHORT_TIMEOUT,
+    ControlOutput,
+    ControlRequest,
+)
 from ts_wire.messages.handshake import EngineCoreReadyResponse
 from ts_wire.protocol import methods
 from ts_wire.protocol.arguments import seconds
@@ -30,6 +38,7 @@ from ts_wire.protocol.errors import (
     CallError,
     CallTimeoutError,
     ClosedError,
+    InvalidJobError,
     MisuseError,
     QueueFullError,
     UnsupportedError,
@@ -37,6 +46,10 @@ from ts_wire.protocol.errors import (
 from ts_wire.text import counted, quoted
 
 _Work: TypeAlias = Callable[[], Coroutine[Any, Any, None]]
+_JOIN_GROUP = (
+    InitWeightsUpdateGroupReqInput.tag(),
+    InitWeightsUpdateGroupReqInput.__methods__[0].name,
+)
 
 
 @final
@@ -63,6 +76,8 @@ class HttpCarrier:
         self._max_pending, self._process = max_pending, os.getpid()
         self._home_thread = None if home is None else threading.get_ident()
         self._tasks: dict[HttpCall, asyncio.Task[None] | None] = {}
+        # The tasks of calls that have ended, which stay to hear their late answers.
+        self._listening: dict[asyncio.Task[None], asyncio.TimerHandle] = {}
         self._is_closed = False
         self._loop = asyncio.SelectorEventLoop()
         self._thread = threading.Thread(target=self._serve, name="ts-wire-http", daemon=True)
@@ -88,7 +103,7 @@ class HttpCarrier:
         return self._ask(HttpCall(method, seconds(timeout, limit), []), errand, engines)
 
     def start_abort(self, rids: Sequence[str] | None) -> Pending:
-        errand = self._errands.abort_all() if rids is None else errands.aborting(rids)
+        errand = self._errands.switchboard.abort_all if rids is None else errands.aborting(rids)
         return self._ask(HttpCall("abort", SHORT_TIMEOUT, []), errand, None)
 
     def start_flush_if_idle(self, timeout: float) -> Pending:
@@ -122,6 +137,23 @@ class HttpCarrier:
         if threading.get_ident() == self._home_thread and not self._is_closed:
             raise MisuseError("blocking here would stop the client's own event loop: use await")
 
+    @property
+    def incarnations(self) -> Mapping[Any, object]:
+        """A gateway gives a worker that registers anew another id. Nothing else shows a restart."""
+        return {name: worker.id for name, worker in self._fleet.known.copy().items()}
+
+    def twins_among(self, names: Iterable[Any]) -> list[str]:
+        """Return the URLs that a gateway lists for more than one of these workers."""
+        listings = Counter(self._fleet.known[name].twin_of for name in names)
+        return [url for url, count in listings.items() if url is not None and count > 1]
+
+    def unanswered(self) -> list[tuple[str, type]]:
+        """Return each worker that may yet carry out a load or a switch, with the operation."""
+        return self._errands.switchboard.unanswered()
+
+    def reset(self, reply_type: type[ControlOutput] | None) -> int:
+        return self._errands.switchboard.forget(reply_type)
+
     # What only the ZMQ links have.
 
     @property
@@ -150,16 +182,18 @@ class HttpCarrier:
     def admit(self, engine: int) -> None:
         raise UnsupportedError("the HTTP link carries no jobs, so it holds no engine back")
 
-    def reset(self, reply_type: type[ControlOutput] | None) -> int:
-        """No reply is ever owed, since each comes on its request's own connection."""
-        return 0
-
     def warn(self) -> None:
         pass
 
     def _ask(self, call: HttpCall, errand: Errand, engines: Iterable[Any] | None) -> Pending:
         names = None if engines is None else _names(engines)
-        return self._start(call, lambda: self._fleet.ask(errand, names, call.progress))
+
+        async def work() -> None:
+            if call.name in _JOIN_GROUP and len(workers := names or await self._fleet.census()) > 1:
+                raise InvalidJobError(f"{workers[0]} and {workers[1]} {SHARED_OFFSET}")
+            await self._fleet.ask(errand, names, call.progress)
+
+        return self._start(call, work)
 
     def _start(self, call: HttpCall, work: _Work) -> Pending:
         self.check_alive()
@@ -192,6 +226,8 @@ class HttpCarrier:
         timer = self._loop.call_later(call.timeout, self._end, call, CallTimeoutError, reason)
         try:
             await work()
+        except CallError as error:
+            self._end(call, type(error), f": {error}")
         except Exception as error:
             # Nothing is expected here, but a call must end whatever happens.
             self._end(call, CallError, f" failed with {self._exchanger.secret.hide(repr(error))}")
@@ -204,12 +240,20 @@ class HttpCarrier:
         task = self._tasks.pop(call, None)
         if not call.is_done:
             call.end(kind, reason)
-        if task is not None and kind is not None:
+        if task is None or kind is None:
+            return
+        if not self._errands.switchboard.listens_to(call.visits()):
             task.cancel()
+            return
+        # Only the answer can show that a load will not land later, so the connection stays open.
+        self._listening[task] = self._loop.call_later(LONG_TIMEOUT, task.cancel)
+        task.add_done_callback(lambda done: self._listening.pop(done).cancel())
 
     def _shut(self) -> None:
         for call in list(self._tasks):
             self._end(call, ClosedError, " ended because the client is closed")
+        for task in self._listening:
+            task.cancel()
         # The cancelled tasks still have their connections to close.
         ended = asyncio.gather(*asyncio.all_tasks(self._loop), return_exceptions=True)
         ended.add_done_callback(lambda _: self._loop.stop())

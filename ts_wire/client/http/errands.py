@@ -5,12 +5,13 @@ import re
 from collections.abc import Sequence
 from typing import Any, final
 
-from ts_wire.client.http import ABORT_ROUTE, VERSION_ROUTE
+from ts_wire.client.http import ABORT_ROUTE
 from ts_wire.client.http.fleet import Errand, Visit
+from ts_wire.client.http.switches import Switchboard
+from ts_wire.client.session.results import NO_VERSION, VERSION_METHOD
 from ts_wire.client.session.submissions import vetted
 from ts_wire.errors import EncodeError
 from ts_wire.messages.calls import ControlCall
-from ts_wire.messages.control import PauseSchedulerReqInput, ResumeSchedulerReqInput
 from ts_wire.messages.control_families import SHORT_TIMEOUT, ControlRequest
 from ts_wire.messages.conventions import Outcome
 from ts_wire.protocol import methods
@@ -20,10 +21,14 @@ from ts_wire.text import counted, quoted
 
 @final
 class Errands:
-    """Makes errands, and remembers whom they have paused: no route tells that."""
+    """Makes errands. Those that change what a worker is or holds go through `switchboard`."""
 
     def __init__(self) -> None:
-        self._paused: set[str] = set()
+        self.switchboard = Switchboard(
+            abort_route=_posting(ABORT_ROUTE, {"abort_all": True}),
+            abort_pause=_posting("pause_generation", {"mode": "abort"}),
+            resume=_posting("continue_generation", {}),
+        )
 
     def operation(self, request: ControlRequest[Any], more: dict[str, Any] | None = None) -> Errand:
         method = methods.method_of(request)
@@ -31,25 +36,13 @@ class Errands:
             raise UnsupportedError(f"{request.tag()} has no HTTP route: it needs a ZMQ link")
         vetted(request)
         post = _posting(method.name, (more or {}) | methods.body_of(request))
-        is_pause = isinstance(request, PauseSchedulerReqInput)
-        is_resume = isinstance(request, ResumeSchedulerReqInput)
-
-        async def errand(visit: Visit) -> Outcome:
-            if is_pause:
-                # Whatever the answer, some of its ranks may have paused.
-                self._paused.add(visit.worker.name)
-            outcome = await post(visit)
-            if is_resume and outcome.success:
-                self._paused.discard(visit.worker.name)
-            return outcome
-
-        return errand
+        return self.switchboard.following(request, post)
 
     def named(self, name: str, args: list[Any]) -> tuple[Errand, float]:
         """Return the errand for a call by name, and its default timeout."""
         ControlCall(call_id=0, method=name, args=args).encode()
         body = args[0] if args else {}
-        if name == VERSION_ROUTE:
+        if name == VERSION_METHOD:
             return _weight_version, SHORT_TIMEOUT
         if name == ABORT_ROUTE:
             return self._abort_by_body(body), SHORT_TIMEOUT
@@ -60,26 +53,10 @@ class Errands:
             return _posting(name, body), SHORT_TIMEOUT
         return self.operation(request, _strays(name, body)), request.default_timeout()
 
-    def abort_all(self) -> Errand:
-        """A frontend's route is an `abort` pause and a resume. The resume must not end a pause."""
-        route = _posting(ABORT_ROUTE, {"abort_all": True})
-        pause = self.operation(PauseSchedulerReqInput(mode="abort"))
-        resume = self.operation(ResumeSchedulerReqInput())
-
-        async def errand(visit: Visit) -> Outcome:
-            if visit.worker.name in self._paused:
-                return await pause(visit)
-            if visit.worker.has_frontend:
-                return await route(visit)
-            outcome = await pause(visit)
-            return await resume(visit) if outcome.success else outcome
-
-        return errand
-
     def _abort_by_body(self, body: object) -> Errand:
         match body:
             case {"abort_all": True}:
-                return self.abort_all()
+                return self.switchboard.abort_all
             case {"rid": str(rid)} if rid:
                 return aborting([rid])
         # A frontend would do nothing, and report success.
@@ -119,9 +96,9 @@ def _posting(route: str, body: object) -> Errand:
 
 
 async def _weight_version(visit: Visit) -> Outcome:
-    version = await visit.get(VERSION_ROUTE, "weight_version")
+    version = await visit.get(VERSION_METHOD, "weight_version")
     if not isinstance(version, (str, int)):
-        raise UnsupportedError("it reports no weight version")
+        raise UnsupportedError(NO_VERSION)
     return Outcome(True, visit.secret.hide(str(version)))
 
 

@@ -11,6 +11,7 @@ narrowed to that one worker, and "no workers match" means that the worker is lef
 """
 
 import asyncio
+from collections import Counter
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias, final
@@ -21,11 +22,14 @@ from ts_wire.client.http.exchange import Exchanger, Response
 from ts_wire.messages.conventions import Outcome
 from ts_wire.protocol.errors import (
     BrokenReplyError,
+    CallCancelledError,
     CallError,
     CallTimeoutError,
     EngineDeadError,
+    QueueFullError,
     UnsupportedError,
 )
+from ts_wire.sockets import descriptors
 
 LEFT_OUT = Outcome(True, "the selector does not name this worker")
 _POLL_SECONDS = 0.1
@@ -38,6 +42,7 @@ class Worker:
 
     Attributes:
         has_frontend: False if the gateway talks to its schedulers itself, over ZMQ.
+        twin_of: If the gateway lists its URL under several ids, the name that they would share.
     """
 
     name: str
@@ -46,6 +51,7 @@ class Worker:
     selector: str | None = None
     has_frontend: bool = True
     is_ready: bool = True
+    twin_of: str | None = None
 
     def url_of(self, route: str) -> str:
         if self.id is None:
@@ -62,21 +68,31 @@ class _NotSelectedError(Exception):
 
 @final
 class Visit:
-    """One worker's part in one call. Until a URL's workers are known, one stands for them all."""
+    """One worker's part in one call. Until a URL's workers are known, one stands for them all.
+
+    Attributes:
+        is_over: Nobody waits for it any more. It may still hear its answer, but sends nothing new.
+    """
 
     def __init__(self, worker: Worker, exchanger: Exchanger) -> None:
         self.worker, self.secret = worker, exchanger.secret
         self.ending: Outcome | CallError | None = None
         self.was_sent = False
+        self.is_over = asyncio.Event()
         self._exchanger = exchanger
 
     async def post(self, route: str, body: bytes) -> Outcome:
         def on_sending() -> None:
+            if self.is_over.is_set():
+                raise CallCancelledError("the call has ended")
             self.was_sent = True
 
         response = await self._exchanger.exchange(self.worker.url_of(route), body, on_sending)
         try:
             return answers.outcome_of(self._own(response), self.secret)
+        except _NotSelectedError:
+            self.was_sent = False
+            raise
         except CallError as error:
             self.was_sent = error.was_sent
             raise
@@ -103,30 +119,46 @@ Progress: TypeAlias = list[list[Visit]]
 
 @final
 class HttpFleet:
+    """`known` holds every worker that was ever found, by name, as it was last listed."""
+
     def __init__(self, urls: Sequence[str], selector: str | None, exchanger: Exchanger) -> None:
         self._urls, self._selector, self._exchanger = urls, selector, exchanger
         self._engines: set[str] = set()
-        self._known: dict[str, Worker] = {}
+        self.known: dict[str, Worker] = {}
+        self._visits_running = 0
 
     async def ask(self, errand: Errand, names: Sequence[str] | None, progress: Progress) -> None:
         """Run the errand for every worker, or for those named, whatever the selector says."""
+        self._make_room(max(len(self._urls), len(self.known)) if names is None else len(names))
         if names is None:
             progress[:] = [[self._visit(Worker(url, url))] for url in self._urls]
             await asyncio.gather(*(self._ask_behind(visits, errand) for visits in progress))
             return
         progress[:] = [[self._visit(Worker(name, name))] for name in names]
-        if not self._known.keys() >= set(names):
+        if not self.known.keys() >= set(names):
             census: Progress = []
             await self.ask(_readiness, None, census)
-            if unknown := [visit for [visit] in progress if visit.worker.name not in self._known]:
+            if unknown := [visit for [visit] in progress if visit.worker.name not in self.known]:
                 # A URL that could not be asked may be why a name is unknown.
                 progress[:] = [each for each in census if isinstance(each[0].ending, CallError)]
                 for visit in unknown if not progress else ():
                     visit.ending = UnsupportedError("no worker has this name")
                     progress.append([visit])
                 return
-        progress[:] = [[self._visit(self._known[name])] for name in names]
+        progress[:] = [[self._visit(self.known[name])] for name in names]
         await asyncio.gather(*(self._run(visit, errand) for [visit] in progress))
+
+    async def census(self) -> list[str]:
+        """Return the names of the workers that a call to all would reach."""
+
+        async def is_selected(visit: Visit) -> Outcome:
+            if visit.worker.selector is not None:
+                await visit.get("get_weight_version", "weight_version")
+            return Outcome(True, "")
+
+        progress: Progress = []
+        await self.ask(is_selected, None, progress)
+        return [each.worker.name for at in progress for each in at if each.ending is not LEFT_OUT]
 
     async def wait_ready(self, progress: Progress) -> None:
         """Return once every worker is up, or one has a fault that waiting will not cure."""
@@ -140,6 +172,11 @@ class HttpFleet:
             await self.ask(_readiness, None, latest)
             progress[:] = latest
 
+    def _make_room(self, connections: int) -> None:
+        """Fail before a call reaches some workers, if descriptors would run out before the rest."""
+        if (shortage := descriptors.make_room(self._visits_running + connections)) is not None:
+            raise QueueFullError(shortage)
+
     def _visit(self, worker: Worker) -> Visit:
         return Visit(worker, self._exchanger)
 
@@ -147,10 +184,14 @@ class HttpFleet:
         [whole] = visits
         try:
             workers = await self._workers_at(whole.worker.url)
+            if len(workers) > 1:
+                self._make_room(len(workers))
         except CallError as error:
             whole.ending = error
             return
-        self._known.update((worker.name, worker) for worker in workers)
+        if whole.is_over.is_set():
+            return
+        self.known.update((worker.name, worker) for worker in workers)
         visits[:] = [self._visit(replace(each, selector=self._selector)) for each in workers]
         await asyncio.gather(*(self._run(visit, errand) for visit in visits))
         if all(visit.ending is LEFT_OUT for visit in visits):
@@ -159,19 +200,23 @@ class HttpFleet:
             visits[:] = [whole]
 
     async def _run(self, visit: Visit, errand: Errand) -> None:
+        self._visits_running += 1
         try:
             visit.ending = await errand(visit)
         except _NotSelectedError:
             visit.ending = LEFT_OUT
         except CallError as error:
             visit.ending = error
+        finally:
+            self._visits_running -= 1
+            visit.is_over.set()
 
     async def _workers_at(self, url: str) -> list[Worker]:
         if url not in self._engines:
             response = await self._exchanger.exchange(f"{url}/v1/rl/workers", None)
             match response:
                 case 200, {"workers": list(entries)}:
-                    return [self._listed(url, entry) for entry in entries]
+                    return _named_apart([self._listed(url, entry) for entry in entries])
                 case 404, _:
                     self._engines.add(url)
                 case status, _ if status not in (200, 405, 501):
@@ -197,6 +242,16 @@ class HttpFleet:
                     is_ready=facts.get("health", "ready") == "ready",
                 )
         raise BrokenReplyError("the gateway lists a worker without a readable id and url")
+
+
+def _named_apart(workers: list[Worker]) -> list[Worker]:
+    listings = Counter(each.name for each in workers)
+    return [
+        replace(each, name=f"{each.name} (id {each.id})", twin_of=each.name)
+        if listings[each.name] > 1
+        else each
+        for each in workers
+    ]
 
 
 async def _readiness(visit: Visit) -> Outcome:

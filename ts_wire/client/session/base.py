@@ -23,7 +23,7 @@ import math
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, get_args
 
 from ts_wire.client.session.agenda import Agenda, fits
 from ts_wire.client.session.fence import Fence
@@ -31,7 +31,7 @@ from ts_wire.client.session.lanes import Lane
 from ts_wire.client.session.pending import Pending, Readiness, Stream, TaggedCall
 from ts_wire.client.session.port import Port
 from ts_wire.client.session.request_ids import RequestIds
-from ts_wire.client.session.results import result_of
+from ts_wire.client.session.results import note_versions, result_of, version_reply
 from ts_wire.client.session.roster import Roster
 from ts_wire.codec.limits import DEFAULT_LIMITS, Limits
 from ts_wire.messages.control_families import ControlOutput, ControlRequest
@@ -44,11 +44,13 @@ from ts_wire.protocol.errors import (
     QueueFullError,
 )
 from ts_wire.protocol.multipart import Frames, size_of
+from ts_wire.rules.states import WeightLoad
 from ts_wire.text import counted, quoted
 
 SETTLING_SECONDS = 0.1
 # How long a new call waits for a dead engine's replacement, which may be connecting just now.
 RETURN_SECONDS = 1.0
+_LOAD_REPLIES = tuple(load.reply_type() for load in get_args(WeightLoad))
 _MAY_STILL_DRAIN = (
     "a connection was lost during an earlier one, and the engine is paused, so it cannot be known "
     "whether that reply is still to come. Resume the engine, or call reset() if it has drained"
@@ -203,6 +205,11 @@ class Session(ABC):
         if not lane.owed and (lane.queue or any(each.doubt for each in self.lanes.values())):
             self._has_news = True
 
+    def on_surplus_reply(self, reply: ControlOutput) -> None:
+        """If a load is answered once too often, an earlier reply was a former frontend's."""
+        if reply.tag() in self.lanes and isinstance(reply, _LOAD_REPLIES):
+            self.roster.distrust()
+
     def on_answered(self, call: TaggedCall) -> None:
         if call.unasked:
             self._send(call, call.unasked)
@@ -297,6 +304,7 @@ class Session(ABC):
             return
         item.sent_to = (*item.sent_to, *engines)
         if item.lasting is not None:
+            item.incarnations = item.incarnations or self.roster.incarnations
             self.roster.call_sent(item, engines)
         if isinstance(item, Stream):
             self._streams_on[engines[0]] += 1
@@ -313,11 +321,20 @@ class Session(ABC):
             self._has_news |= lane.needs_fence or call is self._fence.query
         as_received = list(call.replies)
         senders = self._gather_replies(call)
+        wants_version = isinstance(call, TaggedCall) and call.wants_version
+        if wants_version:
+            call.replies[:] = [
+                version_reply(reply.internal_state, self.roster.version_on(who), who or 0)
+                for reply, who in zip(as_received, senders, strict=True)
+            ]
         if call.lasting is not None and call.sent_to:
             self.roster.call_ended(call, senders)
             self._has_news |= bool(self._agenda.held)
         if isinstance(call.error, CallError):
             call.error.engines = senders
+        elif wants_version:
+            call.result = result_of(call.replies, senders)
+            note_versions(call.result)
         else:
             call.result = result_of(call.replies, senders, as_received)
 

@@ -19,12 +19,13 @@ answered a new query, and so has answered or lost the old ones of the other kind
 """
 
 from collections.abc import Callable, Mapping
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, get_args
 
 from ts_wire.client.session.lanes import Lane
 from ts_wire.client.session.pending import TaggedCall
 from ts_wire.messages import control
 from ts_wire.messages.control_families import ControlRequest
+from ts_wire.rules.states import Stopper
 
 _Query: TypeAlias = type[ControlRequest[Any]]
 
@@ -33,7 +34,7 @@ _QUERIES: tuple[_Query, ...] = (
     control.IsSleepingReqInput,
     control.GetInternalStateReq,
 )
-_SENT_ONCE_DRAINED = (control.PauseSchedulerReqOutput, control.ReleaseMemoryOccupationReqOutput)
+_SENT_ONCE_DRAINED = tuple(each.reply_type() for each in get_args(Stopper))
 
 
 class Fence:

@@ -4,11 +4,16 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 
 from ts_wire.client.session.pending import NamedCall, Pending, Readiness, Stream
+from ts_wire.messages.control import InitWeightsUpdateGroupReqInput
 from ts_wire.messages.handshake import EngineCoreReadyResponse
 from ts_wire.protocol.errors import InvalidJobError, UnexpectedMessageError, UnsupportedError
 from ts_wire.protocol.registrations import foreign_engine, request_types, takes_control
 from ts_wire.rules.requests import STOP_STRINGS_REFUSED, objection_to_length
 
+SHARED_OFFSET = (
+    "are separate workers, and the group would hang if they had one rank_offset: "
+    "call each with its own, by engines="
+)
 _ENGINES_SHOWN = 8
 
 
@@ -78,6 +83,8 @@ class Fleet:
                         f"{call.name}: engine {index} did not declare the request type 'control', "
                         "so it would drop this without a reply"
                     )
+        if isinstance(call.lasting, InitWeightsUpdateGroupReqInput):
+            _check_group(call.lasting, {index: self.present[index] for index in candidates})
         return candidates if len(candidates) == len(call.wanted or range(self.size)) else None
 
     def for_job(self, stream: Stream, newcomers: Collection[int]) -> list[int]:
@@ -154,6 +161,24 @@ class Fleet:
 def named(engines: Collection[int]) -> str:
     shown = ", ".join(map(str, sorted(engines)[:_ENGINES_SHOWN]))
     return f"engine {shown}{', ...' if len(engines) > _ENGINES_SHOWN else ''}"
+
+
+def _check_group(
+    group: InitWeightsUpdateGroupReqInput, engines: dict[int, EngineCoreReadyResponse]
+) -> None:
+    """Refuse a weight group that could never meet.
+
+    A worker's engines have consecutive indexes. They share a `rank_offset`, to which each process
+    adds its rank within the worker. So two workers with one offset would claim the same ranks.
+    """
+    if len({index - each.data_parallel_rank for index, each in engines.items()}) > 1:
+        raise InvalidJobError(f"{group.tag()}: {named(engines)} {SHARED_OFFSET}")
+    for index, each in engines.items():
+        if group.rank_offset + each.world_size > group.world_size:
+            raise InvalidJobError(
+                f"{group.tag()}: the worker of engine {index} takes {each.world_size} ranks from "
+                f"rank_offset {group.rank_offset}, but world_size is {group.world_size}"
+            )
 
 
 def objection_of(registration: EngineCoreReadyResponse, stream: Stream) -> str | None:

@@ -12,7 +12,7 @@ from ts_wire.client.session.base import Session
 from ts_wire.client.session.fleet import Fleet, named
 from ts_wire.client.session.pending import NamedCall, Pending, Readiness, Stream, TaggedCall
 from ts_wire.client.session.port import Port
-from ts_wire.client.session.results import as_named_reply
+from ts_wire.client.session.results import as_named_reply, as_tagged_reply
 from ts_wire.codec.limits import DEFAULT_LIMITS, Limits
 from ts_wire.errors import DecodeError
 from ts_wire.frames import Abort, EngineDead, decode_output, encode_request
@@ -159,11 +159,14 @@ class GatewaySession(Session):
             for call_id in call.unanswered:
                 del self._calls[call_id]
             call.replies.sort(key=lambda reply: reply.engine_index)
-        elif isinstance(call, TaggedCall) and call.says_who:
+            senders = [reply.engine_index for reply in call.replies]
+            if (cls := call.reply_type) is not None:
+                call.replies[:] = [as_tagged_reply(each.outcome(), cls) for each in call.replies]
+            return senders
+        if isinstance(call, TaggedCall) and call.says_who:
             call.replies[:] = map(as_named_reply, call.replies, call.sent_to)
-        else:
-            return super()._gather_replies(call)
-        return [reply.engine_index for reply in call.replies]
+            return call.sent_to[: len(call.replies)]
+        return super()._gather_replies(call)
 
     def _route(self, item: Pending) -> Sequence[int] | None:
         if not isinstance(item, Stream):

@@ -34,6 +34,7 @@ def deliver_reply(session: Session, reply: ControlOutput, frames: Frames) -> boo
     lane = session.lanes.get(reply.tag())
     if lane is None or not lane.owed:
         report_unexpected(session, f"a surplus or unsolicited {reply.tag()}")
+        session.on_surplus_reply(reply)
         return False
     if type(reply) is lane.reply_type:
         _count(session, lane, reply)

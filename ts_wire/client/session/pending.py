@@ -6,7 +6,7 @@ The I/O thread changes these objects, and one caller reads each, with no lock be
 
 import math
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol, final
 
@@ -33,6 +33,7 @@ class Pending:
         lasting: A copy of the request, if it is one that a later engine would have missed.
         give_up_at: When to stop waiting for a dead engine's replacement.
         sent_to: The engines that got the request.
+        incarnations: Which processes those engines were when it was sent, for a lasting call.
         waiter: Whoever waits sets it.
     """
 
@@ -49,6 +50,11 @@ class Pending:
     error: WireError | None = None
     is_done: bool = False
     waiter: Waiter | None = None
+    incarnations: Mapping[Any, object] | None = None
+
+    def has_failed(self) -> bool:
+        """Return whether a call is bound to fail, though some engines may still be at work."""
+        return self.error is not None or not all(each.outcome().success for each in self.replies)
 
     def notify(self) -> None:
         waiter = self.waiter
@@ -71,19 +77,27 @@ class TaggedCall(Pending):
     Attributes:
         says_who: Ask one engine at a time, and give the replies as those of a call by name.
         unasked: The engines whose turn is still to come.
+        wants_version: Each reply becomes a reply by name, whose message is the weight version.
     """
 
     reply_type: type[ControlOutput]
     says_who: bool = False
     unasked: Sequence[int] = ()
+    wants_version: bool = False
 
 
 @final
 @dataclass(slots=True, eq=False)
 class NamedCall(Pending):
-    """A `ControlCall`. `unanswered` maps each call id that is still open to its engine."""
+    """A `ControlCall`.
+
+    Attributes:
+        unanswered: For each call id that is still open, its engine.
+        reply_type: The class to give the replies, if the caller submitted a typed request.
+    """
 
     unanswered: dict[int, int] = field(default_factory=dict)
+    reply_type: type[ControlOutput] | None = None
 
 
 @final

@@ -3,15 +3,18 @@
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass, field, fields
-from typing import Generic, TypeVar, final
+from typing import Any, Generic, TypeVar, final
 
 from ts_wire.codec.json_form import to_json
 from ts_wire.messages.calls import ControlReplySlim
 from ts_wire.messages.control_families import ControlOutput
+from ts_wire.messages.conventions import Outcome
 from ts_wire.text import quoted
 
 AnyReply_co = TypeVar("AnyReply_co", bound=ControlOutput | ControlReplySlim, covariant=True)
 
+VERSION_METHOD = "get_weight_version"
+NO_VERSION = "it reports no weight version"
 _VALUES_SHOWN = 8
 _NOT_ANSWERS = {"message", *(each.name for each in fields(ControlOutput))}
 
@@ -28,6 +31,7 @@ class CallResult(Generic[AnyReply_co]):
             those of a call by name are in order of `engine_index`.
         engines: Who sent each reply: an index, a worker's name, or None if the wire does not say.
         disagreement: How the answers to a query differ, or "" if they do not.
+        unverified: For a weight swap, why it could not be verified, or "" if it was.
     """
 
     success: bool
@@ -35,6 +39,7 @@ class CallResult(Generic[AnyReply_co]):
     replies: Sequence[AnyReply_co]
     engines: Sequence[int | str | None] = field(default=(), compare=False)
     disagreement: str = field(default="", compare=False)
+    unverified: str = field(default="", compare=False)
 
     def __bool__(self) -> bool:
         return self.success
@@ -63,6 +68,34 @@ def as_named_reply(reply: ControlOutput, engine: int) -> ControlReplySlim:
     return ControlReplySlim(
         call_id=0, success=success, message=message or None, engine_index=engine
     )
+
+
+def as_tagged_reply(outcome: Outcome, reply_type: type[ControlOutput]) -> Any:
+    """Return what an engine said by name, or over HTTP, as the operation's own reply."""
+    # A refusal fills in the fields that only the tagged reply has.
+    reply: Any = reply_type.refusal(outcome.message)
+    reply.success = outcome.success
+    return reply
+
+
+def version_reply(state: Any, loaded: str | None, engine: int) -> ControlReplySlim:
+    """Answer `get_weight_version` from an engine's internal state, or else from what it loaded.
+
+    The message is None for weights that have no version. If neither source knows, it is a refusal.
+    """
+    is_reported = isinstance(state, dict) and "weight_version" in state
+    version = state["weight_version"] if is_reported else loaded
+    is_known = is_reported or loaded is not None
+    message = (None if version is None else str(version)) if is_known else NO_VERSION
+    return ControlReplySlim(call_id=0, success=is_known, message=message, engine_index=engine)
+
+
+def note_versions(result: CallResult[Any]) -> None:
+    """Give a result of `get_weight_version` its `disagreement`."""
+    versions = list(dict.fromkeys(reply.message for reply in result.replies))
+    if result.success and len(versions) > 1:
+        shown = ", ".join(map(quoted, versions[:_VALUES_SHOWN]))
+        result.message = result.disagreement = f"the workers disagree on weight_version ({shown})"
 
 
 def _answer_fields(reply: ControlOutput | ControlReplySlim) -> list[str]:

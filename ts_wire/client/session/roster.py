@@ -1,4 +1,4 @@
-"""Which engines have come and gone, and whether a newcomer may have jobs.
+"""Which engines have come and gone, what they hold, and whether a newcomer may have jobs.
 
 An engine that replaces another starts with its boot weights, awake and not paused. So the client
 remembers what its own calls have done to each engine. A newcomer gets no job while a member is
@@ -17,18 +17,17 @@ from typing import Literal, TypeAlias, final
 
 from ts_wire.client.session.pending import Pending
 from ts_wire.errors import WireError
+from ts_wire.messages.control import InitWeightsUpdateGroupReqInput
 from ts_wire.protocol.errors import UnexpectedMessageError
-from ts_wire.rules import states
+from ts_wire.rules import states, weights
 from ts_wire.rules.states import REVISION_1, EngineState, Mode
 from ts_wire.text import quoted
 
 Engine: TypeAlias = int | None
 # The operations that a newcomer can miss.
-Lasting: TypeAlias = states.Pause | states.Resume | states.Release | states.Wake | states.WeightLoad
+Lasting: TypeAlias = states.Switch | states.WeightLoad | InitWeightsUpdateGroupReqInput
 
 _CHANGES_KEPT = 1000
-# Stands for every parameter, where a load names none.
-_WHOLE_MODEL = ""
 _SERVES_ANYWAY = "and gets jobs since no older engine is left"
 
 
@@ -54,35 +53,32 @@ class _Record:
     """What calls have done to one engine.
 
     Attributes:
-        joined: The number of that change, as is `left`.
-        weights: For each parameter, the label of its last load.
+        joined: The number of the `EngineChange` in which it joined.
+        left: The number of the one in which it left, or 0.
+        labels: What it is taken to have loaded, by the cautious guess.
+        version: The version that it is known to hold, or None.
+        last_load: The load that was sent to it last. Only that one's reply can tell the version.
     """
 
     joined: int
     left: int = 0
     state: EngineState = field(default_factory=EngineState)
-    weights: dict[str, str] = field(default_factory=dict)
+    labels: weights.Labels = field(default_factory=dict)
+    version: str | None = None
+    last_load: Pending | None = None
 
     def apply(self, request: object) -> None:
         accepted = states.transition(REVISION_1, self.state, request).state
         self.state = states.drained(REVISION_1, accepted)
         if isinstance(request, states.WeightLoad):
-            source = getattr(request, "model_path", getattr(request, "version", ""))
-            label = states.version_of(request) or str(source)
-            names = getattr(request, "names", None)
-            if names is None:
-                self.weights = {_WHOLE_MODEL: label}
-            else:
-                self.weights.update(dict.fromkeys(names, label))
+            weights.apply_load(self.labels, request)
 
     def missed_by(self, other: "_Record") -> list[str]:
         missed = []
         if self.state.mode is not Mode.OPEN:
             missed.append("a release of memory" if self.state.is_asleep else "a pause")
-        whole = other.weights.get(_WHOLE_MODEL)
-        for name, label in reversed(self.weights.items()):
-            if other.weights.get(name, whole) != label:
-                return [*missed, f"the weights {quoted(label)}" if label else "a weight load"]
+        if (label := weights.missed_label(self.labels, other.labels)) is not None:
+            missed.append(f"the weights {quoted(label)}" if label else "a weight load")
         return missed
 
 
@@ -90,13 +86,17 @@ class Roster:
     """The engines that are present. The internal link's ranks are one engine here, named None.
 
     Attributes:
-        newcomers: Those that get no jobs, and what each has missed. Other threads read this, so
-            it is replaced and never changed.
+        newcomers: Those that get no jobs, and what each has missed.
+        incarnations: For each engine, a value that changes when another process may have taken
+            its place. Other threads read these two, so they are replaced and never changed.
+        epoch: Counts up whenever `version_on` may have another answer.
     """
 
     def __init__(self, report: Callable[[WireError], None]) -> None:
         self.changes: deque[EngineChange] = deque(maxlen=_CHANGES_KEPT)
         self.newcomers: dict[int, str] = {}
+        self.incarnations: dict[Engine, object] = {}
+        self.epoch = 0
         self._report = report
         self._numbers = itertools.count(1)
         self._present: dict[Engine, _Record] = {}
@@ -105,6 +105,14 @@ class Roster:
 
     def __contains__(self, engine: Engine) -> bool:
         return engine in self._present
+
+    def version_on(self, engine: Engine) -> str | None:
+        """Return the version of the weights behind the rows that are read now, if it is known.
+
+        It is unknown from the moment a load is sent until the engine has said yes to it.
+        """
+        record = self._present.get(None) or self._present.get(engine)
+        return None if record is None else record.version
 
     def join(self, engine: Engine) -> None:
         record = _Record(next(self._numbers))
@@ -116,6 +124,7 @@ class Roster:
             self._tell(f"{who} missed {missed}, {_SERVES_ANYWAY}")
         self._departed.pop(engine, None)
         self._present[engine] = record
+        self.incarnations = {**self.incarnations, engine: object()}
         self.changes.append(EngineChange(record.joined, "joined", engine, missed))
 
     def leave(self, engine: Engine) -> None:
@@ -123,6 +132,15 @@ class Roster:
         record.left = next(self._numbers)
         self.changes.append(EngineChange(record.left, "left", engine))
         self.newcomers = {index: text for index, text in self.newcomers.items() if index != engine}
+        self.incarnations = {each: self.incarnations[each] for each in self._present}
+        self.epoch += 1
+
+    def distrust(self) -> None:
+        """Forget what loads have shown, because a reply was taken for the wrong one."""
+        for record in self._present.values():
+            record.version = record.last_load = None
+        self.incarnations = {engine: object() for engine in self._present}
+        self.epoch += 1
 
     def admit(self, engine: int) -> None:
         newcomers = dict(self.newcomers)
@@ -134,7 +152,11 @@ class Roster:
     def call_sent(self, call: Pending, engines: Iterable[int]) -> None:
         names: Iterable[Engine] = [None] if None in self._present else engines
         records = self._under_way.setdefault(call, {})
-        records.update({each: self._present[each] for each in names if each in self._present})
+        for name in filter(self.__contains__, names):
+            record = records[name] = self._present[name]
+            if isinstance(call.lasting, states.WeightLoad):
+                record.version, record.last_load = None, call
+                self.epoch += 1
 
     def call_ended(self, call: Pending, senders: Sequence[int | None]) -> None:
         records = self._under_way.pop(call, {})
@@ -147,6 +169,10 @@ class Roster:
         for engine, record in records.items():
             if outcomes.get(engine, not is_undoing and engine not in self.newcomers):
                 record.apply(call.lasting)
+            is_last = record.last_load is call
+            if is_last and outcomes.get(engine) and isinstance(call.lasting, states.WeightLoad):
+                record.version = states.version_of(call.lasting)
+                self.epoch += 1
         self.review()
 
     def review(self) -> None:
@@ -169,7 +195,11 @@ class Roster:
         members = self._members()
         missed = [each for member in members for each in member.missed_by(newcomer)]
         if members and not missed:
-            missed = [f"{call.name}, which is under way" for call in self._under_way]
+            missed = [
+                f"{call.name}, which is under way"
+                for call in self._under_way
+                if not isinstance(call.lasting, InitWeightsUpdateGroupReqInput)
+            ]
         return " and ".join(dict.fromkeys(missed))
 
     def _missed_by_all(self, engine: Engine, newcomer: _Record) -> str:

@@ -11,10 +11,11 @@ from ts_wire.client.session.gateway import GatewaySession
 from ts_wire.client.session.internal import InternalSession
 from ts_wire.client.session.jobs import InferenceJob, checked_request
 from ts_wire.client.session.pending import NamedCall, Pending, Stream, TaggedCall
+from ts_wire.client.session.results import VERSION_METHOD
 from ts_wire.client.session.roster import Lasting
 from ts_wire.errors import EncodeError
+from ts_wire.messages import control
 from ts_wire.messages.calls import ControlCall
-from ts_wire.messages.control import UpdateWeightsFromTensorReqInput
 from ts_wire.messages.control_families import (
     LONG_TIMEOUT,
     SHORT_TIMEOUT,
@@ -36,6 +37,29 @@ AnySession: TypeAlias = InternalSession | GatewaySession
 
 # Requests are held during a pause, which lasts as long as a weight load.
 STREAM_SECONDS = LONG_TIMEOUT
+
+
+# An engine answers these only once all members of its weight group take part.
+_COLLECTIVE = (
+    control.InitWeightsUpdateGroupReqInput,
+    control.UpdateWeightsFromDistributedReqInput,
+    control.DestroyWeightsUpdateGroupReqInput,
+)
+
+
+def typed_call(
+    session: AnySession,
+    request: ControlRequest[Any],
+    timeout: float | None,
+    engines: Iterable[Any] | None = None,
+) -> Pending:
+    """Send a request tagged, unless waiting for its turn among those of its type could deadlock."""
+    if engines is None or isinstance(session, InternalSession) or type(request) not in _COLLECTIVE:
+        return tagged_call(session, request, timeout, engines)
+    method, body = methods.method_of(request).name, methods.body_of(request)
+    call = raw_call(session, method, [body], timeout, engines)
+    call.name, call.reply_type = request.tag(), request.reply_type()
+    return call
 
 
 def tagged_call(
@@ -88,6 +112,11 @@ def named_call(
     engines: Iterable[Any] | None = None,
 ) -> Pending:
     """Send the operation with this name or tag, in the form in which engines serve it."""
+    if method == VERSION_METHOD:
+        query = tagged_call(session, control.GetInternalStateReq(), timeout, engines)
+        query.name, query.wants_version = f"call {quoted(method)}", True
+        query.says_who = isinstance(session, GatewaySession)
+        return query
     if isinstance(session, InternalSession) or not _is_unserved(method):
         return raw_call(session, method, args, timeout, engines)
     request = methods.request_of(ControlCall(call_id=0, method=method, args=args))
@@ -153,9 +182,14 @@ def vetted(request: ControlRequest[Any]) -> object:
     """Refuse a request that would hang someone. Return a copy if a later engine would miss it."""
     if not isinstance(request, Lasting):
         return None
-    if isinstance(request, UpdateWeightsFromTensorReqInput):
+    if isinstance(request, control.UpdateWeightsFromTensorReqInput):
         request = replace(request, serialized_named_tensors=[])
     copy = request.decode(request.encode())
     if (objection := objection_to_operation(copy)) is not None:
         raise InvalidJobError(f"{request.tag()}: {objection}")
+    if isinstance(copy, control.InitWeightsUpdateGroupReqInput) and not (
+        0 <= copy.rank_offset < copy.world_size
+    ):
+        reason = f"rank_offset {copy.rank_offset} is no rank of a world_size of {copy.world_size}"
+        raise InvalidJobError(f"{request.tag()}: {reason}")
     return copy

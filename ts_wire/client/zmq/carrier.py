@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import threading
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any, Protocol
 
@@ -48,6 +48,10 @@ class Carrier(Owner, Protocol):
 
     @property
     def newcomers(self) -> dict[int, str]: ...
+
+    @property
+    def incarnations(self) -> Mapping[Any, object]:
+        """For each engine, a value that changes when another process may have taken its place."""
 
     def start_request(
         self,
@@ -116,6 +120,10 @@ class ZmqCarrier:
     def newcomers(self) -> dict[int, str]:
         return dict(self._session.roster.newcomers)
 
+    @property
+    def incarnations(self) -> Mapping[Any, object]:
+        return self._session.roster.incarnations
+
     def start_request(
         self,
         request: ControlRequest[Any] | ControlCall,
@@ -126,7 +134,7 @@ class ZmqCarrier:
         if isinstance(request, ControlCall):
             method, args = request.method, request.args
             return self._start(submissions.raw_call(session, method, args, timeout, engines))
-        return self._start(submissions.tagged_call(session, request, timeout, engines))
+        return self._start(submissions.typed_call(session, request, timeout, engines))
 
     def start_call(
         self, method: str, args: list[Any], timeout: float | None, engines: Iterable[Any] | None
