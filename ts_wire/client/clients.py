@@ -47,6 +47,7 @@ _MAX_PENDING = 10_000
 _ONE_SWAP_AT_A_TIME = (
     "another swap is under way, or the broadcast of a cancelled one still runs in its thread"
 )
+_LOOP_HAS_ENDED = "the client's I/O worker is gone: its event loop has ended"
 _YEAR_SECONDS = 365 * 86_400
 
 
@@ -385,7 +386,7 @@ class AsyncClient(_BaseClient):
         super().__init__(carrier, link, engines)
         # A loop tells nobody that it closes, but it drops its timers then. Nothing else holds this.
         timer = self._home_loop().call_later(100 * _YEAR_SECONDS, int)
-        self._with_the_loop = weakref.finalize(timer, carrier.close)
+        self._with_the_loop = weakref.finalize(timer, carrier.close, _LOOP_HAS_ENDED)
 
     async def wait_ready(self, timeout: float = STARTUP_SECONDS) -> None:
         """Wait until the engines have connected, or raise `CallTimeoutError`."""

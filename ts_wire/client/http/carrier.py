@@ -78,7 +78,7 @@ class HttpCarrier:
         self._tasks: dict[HttpCall, asyncio.Task[None] | None] = {}
         # The tasks of calls that have ended, which stay to hear their late answers.
         self._listening: dict[asyncio.Task[None], asyncio.TimerHandle] = {}
-        self._is_closed = False
+        self._why_closed = ""
         self._loop = asyncio.SelectorEventLoop()
         self._thread = threading.Thread(target=self._serve, name="ts-wire-http", daemon=True)
         self._thread.start()
@@ -121,9 +121,9 @@ class HttpCarrier:
             self._loop.call_soon_threadsafe(self._end, item, CallCancelledError, " was cancelled")
         return True
 
-    def close(self) -> None:
+    def close(self, reason: str = "the client is closed") -> None:
         if self._process == os.getpid():
-            self._is_closed = True
+            self._why_closed = self._why_closed or reason
             with contextlib.suppress(RuntimeError):
                 self._loop.call_soon_threadsafe(self._shut)
             self._thread.join()
@@ -134,7 +134,7 @@ class HttpCarrier:
 
     def check_may_block(self) -> None:
         self.check_alive()
-        if threading.get_ident() == self._home_thread and not self._is_closed:
+        if threading.get_ident() == self._home_thread and not self._why_closed:
             raise MisuseError("blocking here would stop the client's own event loop: use await")
 
     @property
@@ -206,9 +206,9 @@ class HttpCarrier:
         except RuntimeError:
             pass
         # Looked at last: if the client was still open then, closing will find the call.
-        if self._is_closed:
+        if self._why_closed:
             self._tasks.pop(call, None)
-            raise ClosedError("the client is closed")
+            raise ClosedError(self._why_closed)
         return call
 
     # The rest runs on the link's thread.
@@ -218,7 +218,7 @@ class HttpCarrier:
             self._loop.run_forever()
 
     def _begin(self, call: HttpCall, work: _Work) -> None:
-        if not self._is_closed:
+        if not self._why_closed:
             self._tasks[call] = self._loop.create_task(self._carry(call, work))
 
     async def _carry(self, call: HttpCall, work: _Work) -> None:
@@ -251,7 +251,7 @@ class HttpCarrier:
 
     def _shut(self) -> None:
         for call in list(self._tasks):
-            self._end(call, ClosedError, " ended because the client is closed")
+            self._end(call, ClosedError, f" ended because {self._why_closed}")
         for task in self._listening:
             task.cancel()
         # The cancelled tasks still have their connections to close.

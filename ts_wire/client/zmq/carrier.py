@@ -76,7 +76,7 @@ class Carrier(Owner, Protocol):
 
     def admit(self, engine: int) -> None: ...
 
-    def close(self) -> None: ...
+    def close(self, reason: str = ...) -> None: ...
 
 
 class ZmqCarrier:
@@ -228,8 +228,8 @@ class ZmqCarrier:
             with contextlib.suppress(IndexError):
                 warnings.warn(self._link.warnings.pop(0), LayoutWarning, stacklevel=5)
 
-    def close(self) -> None:
-        self._driver.close()
+    def close(self, reason: str = "the client is closed") -> None:
+        self._driver.close(reason)
 
     def _check_usable(self) -> None:
         self.check_alive()

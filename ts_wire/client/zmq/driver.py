@@ -197,4 +197,5 @@ def _disown_all() -> None:
 
 
 atexit.register(_close_all)
-os.register_at_fork(after_in_child=_disown_all)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_disown_all)
