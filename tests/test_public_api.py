@@ -19,6 +19,7 @@ PROTOCOLS |= {"__array__", "__dlpack__"}
 # Only the library calls these constructors.
 MADE_BY_US = {
     *("AsyncClient", "Client", "EngineEndpoint", "SimulatedEngine", "ExecutionHandle"),
+    "StepStream",
     *("TokenStream", "Operation", "ReadyJobBuilder", "InferenceJob", "Entry", "Finding", "Schema"),
     *("Generation", "EngineChange", "EngineStatus", "CallRecord", "RequestRecord", "StateRecord"),
     *("EngineCheck", "CheckReport", "Verdict", "Breach"),

@@ -102,7 +102,7 @@ from ts_wire.messages.multimodal import (
     MultimodalInputs,
     ShmTensorHandle,
 )
-from ts_wire.messages.outputs import BatchTokenIDOutSlim, OutputRow
+from ts_wire.messages.outputs import BatchTokenIDOutSlim, OutputRow, WeightSpan
 from ts_wire.streams import Decoder, Encoder
 from ts_wire.tensor.handle import TensorHandle
 from ts_wire.wire import Message, Wire
@@ -210,6 +210,7 @@ __all__ = [
     "UpdateWeightsFromMooncakeReqOutput",
     "UpdateWeightsFromTensorReqInput",
     "UpdateWeightsFromTensorReqOutput",
+    "WeightSpan",
     "Wire",
     "WireCapabilities",
     "WireError",

@@ -24,7 +24,7 @@ from tests.transport.support import (
     tokens,
 )
 from ts_wire import transport as t
-from ts_wire.client.session import agenda, outputs
+from ts_wire.client.session import agenda, delivery
 from ts_wire.client.session import base as session
 
 internal_only = pytest.mark.parametrize("link", ["internal"])
@@ -292,7 +292,7 @@ def test_a_burst_longer_than_zmqs_queue_arrives_in_order(client, ranks):
 
 @gateway_only
 def test_unread_log_probabilities_count_as_bytes(client, ranks, monkeypatch):
-    monkeypatch.setattr(outputs, "MOST_UNREAD_BYTES", 100_000)
+    monkeypatch.setattr(delivery, "MOST_UNREAD_BYTES", 100_000)
     stream = client.submit(job(rid="r", devices=[0]))
     ranks.take()
     top = {"output_top_logprobs_val": [[-1.0] * 20], "output_top_logprobs_idx": [[5] * 20]}

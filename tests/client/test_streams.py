@@ -6,7 +6,7 @@ import pytest
 import ts_wire as w
 from tests.transport.support import PATIENCE, batch, job, simulate, tokens
 from ts_wire import transport as t
-from ts_wire.client.session import outputs
+from ts_wire.client.session import delivery
 
 
 def aborts(engines):
@@ -103,7 +103,7 @@ def test_a_slow_reader_loses_nothing_and_stalls_nobody(client, ranks):
 
 
 def test_unread_tokens_are_bounded(client, ranks, monkeypatch):
-    monkeypatch.setattr(outputs, "MOST_UNREAD_BYTES", 1000)
+    monkeypatch.setattr(delivery, "MOST_UNREAD_BYTES", 1000)
     stream = client.submit(job(rid="r", devices=[0]))
     ranks.take()
     ranks.say(*[batch(ranks, "r", [1] * 100)] * 3)

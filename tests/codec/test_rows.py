@@ -69,8 +69,8 @@ def test_a_wrong_field_names_its_column_and_row(engine_index):
 
 @LINKS
 def test_rows_of_another_class_and_rows_with_a_field_deleted(engine_index):
-    names = [each.name for each in dataclasses.fields(FULL)]
-    lookalike = dataclasses.make_dataclass("Lookalike", names)(*dataclasses.astuple(FULL))
+    names = [each.name for each in dataclasses.fields(FULL) if each.compare]
+    lookalike = dataclasses.make_dataclass("Lookalike", names)(*dataclasses.astuple(FULL)[:-2])
     assert encode_rows([FULL, lookalike], engine_index) == encode_rows([FULL, FULL], engine_index)
     for name in names:
         broken = running()

@@ -12,11 +12,12 @@ from typing import TYPE_CHECKING, Any, TypeVar, cast, final, overload
 
 from ts_wire.client import waiting
 from ts_wire.client.flushing import flush_when_idle
-from ts_wire.client.handles import ExecutionHandle, TokenStream
+from ts_wire.client.handles import ExecutionHandle
 from ts_wire.client.procedures import Blocking, Suspending, Waiting, run_blocking
 from ts_wire.client.session.jobs import InferenceJob
 from ts_wire.client.session.results import CallResult
 from ts_wire.client.session.roster import EngineChange
+from ts_wire.client.streams import StepStream, TokenStream
 from ts_wire.client.swap import Send, Swap
 from ts_wire.client.swap_loads import LinkName, Loads, PauseMode
 from ts_wire.client.zmq.carrier import Carrier, ZmqCarrier
@@ -226,6 +227,19 @@ class _BaseClient(ABC):
         args = [] if body is None or body == {} else [body]
         call = self._carrier.start_call(method, args, timeout, engines)
         return ExecutionHandle(self._carrier, call)
+
+    def steps(self, streams: Iterable[TokenStream] = (), *, keep_open: bool = False) -> StepStream:
+        """Read many streams in one loop, which gets each engine step's rows as one list.
+
+        More can be added at any time. The loop ends when every stream has, or with `keep_open`
+        only when it is cancelled or the client closes.
+        """
+        if isinstance(streams, TokenStream):
+            raise MisuseError("steps takes a list of streams, not one stream")
+        steps = self._carrier.start_steps(keep_open)
+        for stream in streams:
+            steps.add(stream)
+        return steps
 
     def abort(self, *rids: str) -> ExecutionHandle[ControlReplySlim]:
         """Abort the requests with these ids. Their streams end in `CallCancelledError`."""

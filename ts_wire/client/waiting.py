@@ -8,12 +8,12 @@ a waiter. One of them is bound to see the other.
 import contextlib
 import threading
 from asyncio import AbstractEventLoop, CancelledError, get_running_loop
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sized
 from contextvars import Context
 from itertools import repeat
 from typing import Any, Protocol
 
-from ts_wire.client.session.pending import Pending, Stream
+from ts_wire.client.session.pending import Awaited
 from ts_wire.protocol.errors import MisuseError
 
 LIVENESS_SECONDS = 0.5
@@ -22,7 +22,7 @@ LIVENESS_SECONDS = 0.5
 class Owner(Protocol):
     """Whatever completes the items that handles wait for."""
 
-    def cancel(self, item: Pending) -> bool: ...
+    def cancel(self, item: Any) -> bool: ...
 
     def check_alive(self) -> None:
         """Make sure that pending items will end, or raise."""
@@ -87,7 +87,7 @@ class TaskWaiter:
         _resume_soon(self._loop, [self])
 
 
-def wake_all(items: Iterable[Pending]) -> None:
+def wake_all(items: Iterable[Awaited]) -> None:
     tasks: dict[AbstractEventLoop, list[TaskWaiter]] = {}
     loop, on_loop = None, []
     for item in items:
@@ -103,22 +103,18 @@ def wake_all(items: Iterable[Pending]) -> None:
         _resume_soon(loop, on_loop)
 
 
-def has_news(item: Pending) -> bool:
-    return item.is_done or (isinstance(item, Stream) and bool(item.rows))
-
-
-def block(owner: Owner, item: Pending) -> None:
-    """Wait in this thread until the item has news. An interruption cancels it."""
-    if has_news(item):
+def block(owner: Owner, item: Awaited, rows: Sized = ()) -> None:
+    """Wait in this thread until the item is done, or has `rows`. An interruption cancels it."""
+    if item.is_done or rows:
         return
     owner.check_alive()
     waiter = item.waiter
-    _check_unwatched(item)
+    check_unwatched(item)
     if type(waiter) is not ThreadWaiter:
         waiter = item.waiter = ThreadWaiter()
     try:
         waiter.thread = threading.get_ident()
-        while not has_news(item):
+        while not (item.is_done or rows):
             if not waiter.signal.acquire(timeout=LIVENESS_SECONDS):
                 owner.check_alive()
     except BaseException:
@@ -128,36 +124,36 @@ def block(owner: Owner, item: Pending) -> None:
         waiter.thread = None
 
 
-async def suspend(owner: Owner, item: Pending) -> None:
-    """Wait in this task until the item has news. Cancelling the task cancels it."""
-    if has_news(item):
+async def suspend(owner: Owner, item: Awaited) -> None:
+    """Wait in this task until the item is done. Cancelling the task cancels it."""
+    if item.is_done:
         return
     waiter = task_waiter(owner, item)
     try:
-        while not has_news(item):
+        while not item.is_done:
             await waiter
     except CancelledError:
         owner.cancel(item)
         raise
 
 
-def task_waiter(owner: Owner, item: Pending) -> TaskWaiter:
+def task_waiter(owner: Owner, item: Awaited) -> TaskWaiter:
     """Put a waiter for the running loop on the item, unless it has one."""
     owner.check_alive()
-    _check_unwatched(item)
+    check_unwatched(item)
     waiter, loop = item.waiter, get_running_loop()
     if type(waiter) is not TaskWaiter or waiter._loop is not loop:
         waiter = item.waiter = TaskWaiter(loop)
     return waiter
 
 
-def conclude(owner: Owner, item: Pending) -> None:
+def conclude(owner: Owner, item: Awaited) -> None:
     owner.warn()
     if item.error is not None:
         raise item.error
 
 
-def _check_unwatched(item: Pending) -> None:
+def check_unwatched(item: Awaited) -> None:
     waiter = item.waiter
     if (isinstance(waiter, TaskWaiter) and waiter.callback is not None) or (
         isinstance(waiter, ThreadWaiter) and waiter.thread not in (None, threading.get_ident())

@@ -20,9 +20,12 @@ class RowPlan:
         native: The native core's compiled form, once it has one.
     """
 
-    def __init__(self, cls: Any, fillers: dict[str, object], default: object) -> None:
+    def __init__(
+        self, cls: Any, fillers: dict[str, object], default: object, without: Sequence[str] = ()
+    ) -> None:
+        """A plan that is only for joining may do `without` fields that have no column."""
         self.cls = cls
-        self.names = tuple(field.name for field in fields(cls))
+        self.names = tuple(field.name for field in fields(cls) if field.name not in without)
         self.fillers = tuple(fillers.get(name, default) for name in self.names)
         self.native: object = None
 

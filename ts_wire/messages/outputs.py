@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, fields
 from operator import attrgetter
-from typing import Any, final
+from typing import Any, NamedTuple, final
 
 from ts_wire.codec import backends, faults
 from ts_wire.codec.tables import REQUIRED, RowPlan, first_ragged
@@ -11,11 +11,30 @@ from ts_wire.errors import DecodeError
 from ts_wire.messages.bases import Batch, GatewayOutput
 from ts_wire.text import counted
 
+# Only this message in a finish detail tells a pause's abort from a failure: their codes are equal.
+ABORTED_BY_PAUSE = "Aborted by pause"
+
+
+@final
+class WeightSpan(NamedTuple):
+    """The weights `version` made `output_ids[start:stop]`. None stands for unknown ones."""
+
+    version: str | None
+    start: int
+    stop: int
+
 
 @final
 @dataclass(slots=True)
 class OutputRow:
-    """One request's share of a `BatchTokenIDOutSlim`. A column that was left empty gives None."""
+    """One request's share of a `BatchTokenIDOutSlim`. A column that was left empty gives None.
+
+    The last two fields do not travel, and do not count when rows are compared. A client sets them.
+
+    Attributes:
+        weight_version: The label of the weights that made all these tokens, if that is known.
+        weight_spans: In a job's whole result, which weights made which of its tokens.
+    """
 
     rid: str
     output_ids: list[int]
@@ -34,6 +53,16 @@ class OutputRow:
     input_top_logprobs_idx: list[list[int] | None] | None = None
     output_top_logprobs_val: list[list[float]] | None = None
     output_top_logprobs_idx: list[list[int]] | None = None
+    weight_version: str | None = field(default=None, compare=False)
+    weight_spans: list[WeightSpan] | None = field(default=None, compare=False)
+
+    @property
+    def aborted_by_pause(self) -> bool | None:
+        """Whether a pause ended the request. None if the engine aborted it and gave no reason."""
+        if self.finished_reason != "abort":
+            return False
+        message = (self.finish_reason_detail or {}).get("message")
+        return message == ABORTED_BY_PAUSE if message else None
 
 
 @dataclass(slots=True, kw_only=True)
@@ -75,22 +104,34 @@ class BatchTokenIDOutSlim(Batch, GatewayOutput):
         Raises:
             DecodeError: A column has too few or too many entries. The gateway drops such a batch.
         """
-        return split_batch(self, _ROWS, _columns_of(self), _COLUMNS)
+        return columns_of_slim(self).rows()
 
 
-def split_batch(
-    batch: Batch, plan: RowPlan, columns: Sequence[Any], names: Sequence[str]
-) -> list[OutputRow]:
-    """Return the rows of a batch's columns, which come in the order of a row's fields."""
-    rows = backends.active.split_columns(plan, columns)
-    if rows is not None:
-        return rows
-    position = first_ragged(plan, columns) or 0
-    size, count = (0 if each is None else len(each) for each in (columns[position], columns[0]))
-    reason = f"ragged column: {counted(size, 'entry', 'entries')} for {counted(count, 'request')}"
-    raise faults.placed(DecodeError, [batch.tag(), names[position]], reason)
+class Columns(NamedTuple):
+    """A batch's columns, in the order of a row's fields, and what the batch calls them."""
+
+    batch: Batch
+    plan: RowPlan
+    values: Sequence[Any]
+    names: Sequence[str]
+
+    def rows(self) -> list[OutputRow]:
+        batch, plan, values, names = self
+        rows = backends.active.split_columns(plan, values)
+        if rows is not None:
+            return rows
+        position = first_ragged(plan, values) or 0
+        size, count = (0 if each is None else len(each) for each in (values[position], values[0]))
+        sizes = f"{counted(size, 'entry', 'entries')} for {counted(count, 'request')}"
+        raise faults.placed(DecodeError, [batch.tag(), names[position]], f"ragged column: {sizes}")
 
 
+def columns_of_slim(batch: BatchTokenIDOutSlim) -> Columns:
+    return Columns(batch, _ROWS, _columns_of(batch) + NO_COLUMNS, _COLUMNS)
+
+
+# The fields of a row that have no column, and what stands in for theirs.
+CLIENT_FIELDS, NO_COLUMNS = ("weight_version", "weight_spans"), ((), ())
 # A column has the name of the row's field, except for these.
 COLUMN_NAMES = {
     "rid": "rids",
@@ -100,5 +141,5 @@ COLUMN_NAMES = {
 _ROWS = RowPlan(
     OutputRow, {each.name: None for each in fields(OutputRow) if each.default is None}, REQUIRED
 )
-_COLUMNS = [COLUMN_NAMES.get(name, name) for name in _ROWS.names]
+_COLUMNS = [COLUMN_NAMES.get(name, name) for name in _ROWS.names if name not in CLIENT_FIELDS]
 _columns_of = attrgetter(*_COLUMNS)

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from types import MappingProxyType
 
 from ts_wire.errors import WireError
+from ts_wire.messages.outputs import OutputRow
 from ts_wire.wire import Message
 
 
@@ -15,12 +16,14 @@ class CallError(WireError):
         engines: Who sent each of them; None where the wire does not say.
         failures: Over HTTP, why each of the other workers gave none.
         was_sent: False if no engine can have seen the request.
+        output: From waiting for a job's whole result, the tokens that had come, if any row had.
     """
 
     replies: Sequence[Message] = ()
     engines: Sequence[int | str | None] = ()
     failures: Mapping[str, "CallError"] = MappingProxyType({})
     was_sent: bool = False
+    output: OutputRow | None = None
 
 
 class CallTimeoutError(CallError, TimeoutError):

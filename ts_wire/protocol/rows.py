@@ -10,9 +10,16 @@ from ts_wire.codec import backends
 from ts_wire.codec.limits import DEFAULT_LIMITS, Limits
 from ts_wire.codec.tables import REQUIRED, RowPlan
 from ts_wire.messages.internal import BatchTokenIDOut
-from ts_wire.messages.outputs import COLUMN_NAMES, BatchTokenIDOutSlim, OutputRow, split_batch
+from ts_wire.messages.outputs import (
+    CLIENT_FIELDS,
+    COLUMN_NAMES,
+    NO_COLUMNS,
+    BatchTokenIDOutSlim,
+    Columns,
+    OutputRow,
+)
 
-_ROW_FIELDS = [each.name for each in fields(OutputRow)]
+_ROW_FIELDS = [each.name for each in fields(OutputRow) if each.name not in CLIENT_FIELDS]
 _optional_fields = attrgetter(*(each.name for each in fields(OutputRow) if each.default is None))
 _ALWAYS_SENT = dict.fromkeys(("rid", "output_ids", "finished_reason"), REQUIRED)
 _COUNTS = ("prompt_tokens", "completion_tokens", "cached_tokens")
@@ -27,6 +34,7 @@ _SENT = RowPlan(
     | dict.fromkeys(_COUNTS, REQUIRED)
     | {"finish_reason_detail": None, "accept_draft_tokens": None, "spec_verify_ct": 0},
     list,
+    without=CLIENT_FIELDS,
 )
 _INTERNAL_NAMES = COLUMN_NAMES | {
     "finish_reason_detail": "finished_reasons",
@@ -39,6 +47,7 @@ _OPTIONAL_INTERNAL_COLUMNS = _INTERNAL_COLUMNS[len(_ALWAYS_SENT) :]
 def merge_into(row: OutputRow, later: OutputRow) -> None:
     """Make `row` cover both steps: lists are joined, and the later counts win."""
     has_top_logprobs = later.output_top_logprobs_val or later.output_top_logprobs_idx
+    row.weight_version = later.weight_version
     if _optional_fields(row) == _optional_fields(later) and not has_top_logprobs:
         # What the loop below would do. This runs for every token of a reader that lags.
         row.output_ids += later.output_ids
@@ -63,6 +72,10 @@ def rows_of(batch: BatchTokenIDOut) -> list[OutputRow]:
     Raises:
         DecodeError: A column that is in use has too few or too many entries.
     """
+    return columns_of_full(batch).rows()
+
+
+def columns_of_full(batch: BatchTokenIDOut) -> Columns:
     rids, details = batch.rids or [], batch.finished_reasons or []
     if details.count(None) == len(details):
         reasons = [""] * len(details)
@@ -73,7 +86,7 @@ def rows_of(batch: BatchTokenIDOut) -> list[OutputRow]:
         column = getattr(batch, name)
         # The engine fills some columns only for the requests that use them, without saying which.
         columns.append(column if len(column) == len(rids) else ())
-    return split_batch(batch, _RECEIVED, columns, _INTERNAL_COLUMNS)
+    return Columns(batch, _RECEIVED, (*columns, *NO_COLUMNS), _INTERNAL_COLUMNS)
 
 
 def _finish_type(detail: dict[Any, Any]) -> str:

@@ -14,6 +14,7 @@ from ts_wire.errors import WireError
 from ts_wire.messages import control, conventions
 from ts_wire.messages.control_families import ControlOutput
 from ts_wire.messages.generate import TokenizedGenerateReqInput
+from ts_wire.messages.outputs import ABORTED_BY_PAUSE
 from ts_wire.protocol.methods import method_named
 from ts_wire.rules import states
 from ts_wire.rules.states import Mode, Pause, Release, Resume, Revision, Wake
@@ -26,8 +27,6 @@ StateQuery: TypeAlias = control.GetInternalStateReq
 PAGE_TOKENS = 16
 # The scheduler answers these by itself.
 OWN_OPERATIONS = (Pause, Resume, control.IsSchedulerPausedReqInput, control.IsSleepingReqInput)
-# The released engine's words. Nothing else on the wire tells a pause's abort from a failure.
-ABORTED_BY_PAUSE = "Aborted by pause"
 _ABORTS_KEPT = 100_000
 
 

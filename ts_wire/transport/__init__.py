@@ -1,10 +1,11 @@
 """Both links over pyzmq: clients for frontends, and an endpoint for engines."""
 
 from ts_wire.client.clients import AsyncClient, Client
-from ts_wire.client.handles import ExecutionHandle, TokenStream
+from ts_wire.client.handles import ExecutionHandle
 from ts_wire.client.session.jobs import InferenceJob, InferenceJobBuilder, ReadyJobBuilder
 from ts_wire.client.session.results import CallResult
 from ts_wire.client.session.roster import EngineChange
+from ts_wire.client.streams import StepStream, TokenStream
 from ts_wire.client.swap_report import EngineStatus, SwapError
 from ts_wire.protocol.errors import (
     AddressError,
@@ -59,6 +60,7 @@ __all__ = [
     "Operation",
     "QueueFullError",
     "ReadyJobBuilder",
+    "StepStream",
     "SurplusEngineError",
     "SwapError",
     "TokenStream",

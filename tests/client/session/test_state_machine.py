@@ -254,7 +254,8 @@ class Fleet(RuleBasedStateMachine):
             expected = [f"{label} {rank}" for rank in self.ranks]
             assert len(set(said)) == len(said) and set(said) <= set(expected)
             if isinstance(item, Stream):
-                assert all(row.output_ids == [int(label)] for row in item.rows)
+                rows = filter(None, [*item.rows, item.gathered])
+                assert {token for row in rows for token in row.output_ids} <= {int(label)}
             elif item.is_done and item.error is None:
                 assert said == expected
 

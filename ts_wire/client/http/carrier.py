@@ -179,6 +179,9 @@ class HttpCarrier:
     def start_job(self, job: object, timeout: float | None, engines: object) -> NoReturn:
         raise UnsupportedError("the HTTP link carries control calls, and no jobs")
 
+    def start_steps(self, keeps_open: bool) -> NoReturn:
+        raise UnsupportedError("the HTTP link carries no jobs, so it has no steps")
+
     def admit(self, engine: int) -> None:
         raise UnsupportedError("the HTTP link carries no jobs, so it holds no engine back")
 

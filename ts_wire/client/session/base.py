@@ -25,10 +25,12 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any, get_args
 
+from ts_wire.client.session import versions
 from ts_wire.client.session.agenda import Agenda, fits
 from ts_wire.client.session.fence import Fence
+from ts_wire.client.session.groups import StreamGroup
 from ts_wire.client.session.lanes import Lane
-from ts_wire.client.session.pending import Pending, Readiness, Stream, TaggedCall
+from ts_wire.client.session.pending import Awaited, Pending, Readiness, Stream, TaggedCall
 from ts_wire.client.session.port import Port
 from ts_wire.client.session.request_ids import RequestIds
 from ts_wire.client.session.results import note_versions, result_of, version_reply
@@ -63,6 +65,7 @@ class Session(ABC):
     Attributes:
         settle_at: When the engines that are leaving count as dead; infinite if none is.
         changed: The items whose waiters are to be woken. Whoever does that empties the list.
+        groups: The groups of streams to which steps may still come.
     """
 
     def __init__(
@@ -70,7 +73,8 @@ class Session(ABC):
     ) -> None:
         self.port, self.engines, self.max_pending, self.limits = port, engines, max_pending, limits
         self.settle_at = math.inf
-        self.changed: list[Pending] = []
+        self.changed: list[Awaited] = []
+        self.groups: dict[StreamGroup, None] = {}
         self.lanes: dict[str, Lane] = {}
         self.ids = RequestIds()
         self.roster = Roster(port.report)
@@ -209,6 +213,7 @@ class Session(ABC):
         """If a load is answered once too often, an earlier reply was a former frontend's."""
         if reply.tag() in self.lanes and isinstance(reply, _LOAD_REPLIES):
             self.roster.distrust()
+            self.relabel()
 
     def on_answered(self, call: TaggedCall) -> None:
         if call.unasked:
@@ -219,7 +224,6 @@ class Session(ABC):
     def finish(self, item: Pending) -> None:
         self._agenda.remove(item)
         if isinstance(item, Stream):
-            item.release_overflow()
             self.ids.remove(item)
             for engine in item.sent_to:
                 self._streams_on[engine] -= 1
@@ -234,6 +238,10 @@ class Session(ABC):
         if isinstance(item, Stream) and item.sent_to and is_running:
             self._abort(item.wire_id, item.sent_to)
         self.finish(item)
+
+    def relabel(self) -> None:
+        """Have the streams follow what the roster says of their engines' weights."""
+        versions.relabel(self.roster, self.ids.by_rid.values())
 
     def _check_room(self, item: Pending) -> None:
         streams = self.ids.by_rid
@@ -306,7 +314,9 @@ class Session(ABC):
         if item.lasting is not None:
             item.incarnations = item.incarnations or self.roster.incarnations
             self.roster.call_sent(item, engines)
+            self.relabel()
         if isinstance(item, Stream):
+            item.weight_version = self.roster.version_on(engines[0])
             self._streams_on[engines[0]] += 1
         elif isinstance(item, TaggedCall):
             self._lane_of(item).enter(item, engines)
@@ -329,6 +339,7 @@ class Session(ABC):
             ]
         if call.lasting is not None and call.sent_to:
             self.roster.call_ended(call, senders)
+            self.relabel()
             self._has_news |= bool(self._agenda.held)
         if isinstance(call.error, CallError):
             call.error.engines = senders

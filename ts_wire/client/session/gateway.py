@@ -7,7 +7,7 @@ from typing import Any
 
 import msgpack
 
-from ts_wire.client.session import outputs
+from ts_wire.client.session import delivery, outputs
 from ts_wire.client.session.base import Session
 from ts_wire.client.session.fleet import Fleet, named
 from ts_wire.client.session.pending import NamedCall, Pending, Readiness, Stream, TaggedCall
@@ -19,7 +19,7 @@ from ts_wire.frames import Abort, EngineDead, decode_output, encode_request
 from ts_wire.messages.calls import ControlReplySlim
 from ts_wire.messages.generate import TokenizedGenerateReqInput
 from ts_wire.messages.handshake import EngineCoreReadyResponse
-from ts_wire.messages.outputs import BatchTokenIDOutSlim
+from ts_wire.messages.outputs import BatchTokenIDOutSlim, columns_of_slim
 from ts_wire.protocol.errors import CallError, UnexpectedMessageError
 from ts_wire.protocol.multipart import Frames, size_of, snapshot
 from ts_wire.protocol.salvage import first_two
@@ -101,7 +101,7 @@ class GatewaySession(Session):
             if isinstance(output, BatchTokenIDOutSlim):
                 if output.rids and (stream := self.ids.find(output.rids[0])) is not None:
                     self._heard_on.setdefault(connection, set()).update(stream.sent_to)
-                outputs.deliver_rows(self, output.rows(), now)
+                delivery.deliver_batch(self, columns_of_slim(output), now)
             elif isinstance(output, ControlReplySlim):
                 self._on_answer(output, connection)
             elif isinstance(output, EngineDead):

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Literal, TypeAlias
 
-from ts_wire.client.session import outputs
+from ts_wire.client.session import delivery, outputs
 from ts_wire.client.session.base import Session
 from ts_wire.client.session.pending import Pending, Readiness, Stream
 from ts_wire.client.session.port import Port
@@ -15,7 +15,7 @@ from ts_wire.messages.generate import TokenizedGenerateReqInput
 from ts_wire.messages.internal import AbortReq, BatchTokenIDOut
 from ts_wire.protocol.errors import CallError, InvalidJobError, SurplusEngineError
 from ts_wire.protocol.multipart import Frames, size_of, snapshot
-from ts_wire.protocol.rows import rows_of
+from ts_wire.protocol.rows import columns_of_full
 from ts_wire.rules.requests import objection_to_length
 from ts_wire.wire import Message
 
@@ -109,7 +109,8 @@ class InternalSession(Session):
         try:
             output = Message.decode_frames(frames, limits=self.limits)
             if isinstance(output, BatchTokenIDOut):
-                outputs.deliver_rows(self, rows_of(output), now)
+                if delivery.deliver_batch(self, columns_of_full(output), now):
+                    self._heard.add(connection)
             elif isinstance(output, ControlOutput):
                 if (lane := self.lanes.get(output.tag())) is not None and lane.call is not None:
                     self._outlived.discard(connection)

@@ -3,7 +3,7 @@
 import operator
 import os
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, SupportsIndex, final
 
 from ts_wire.codec import backends
@@ -28,6 +28,9 @@ _USUAL_IDS = (1 << 30) - 1
 class InferenceJob:
     """What `InferenceJobBuilder` builds. Submitting it gives its token stream.
 
+    Each submission is a new sample: from the second on, a job gets another id and another seed,
+    unless its builder was given them.
+
     Attributes:
         devices: The engines that may run it; the least busy one does. None means all.
     """
@@ -36,6 +39,10 @@ class InferenceJob:
     devices: tuple[int, ...] | None = None
     # The id, the encoded parameters and the prompt, as they were when `build` checked them.
     _checked: tuple[object, ...] = field(default=(), compare=False, repr=False, kw_only=True)
+    # The id and the seed that `build` made up, if it did, and an item until they have been used.
+    _made_up: tuple[str, int | None, list[None]] | None = field(
+        default=None, compare=False, repr=False, kw_only=True
+    )
 
 
 @final
@@ -104,10 +111,13 @@ class ReadyJobBuilder:
             InvalidJobError: An engine would refuse it.
         """
         request = TokenizedGenerateReqInput.decode_frames(self._state)
+        params = request.sampling_params
+        has_rid, has_seed = request.rid is not None, params.seed is not None
         _prepare(request, None if self._input_ids else objection_to_prompt(None))
+        made_up = None if has_rid else (str(request.rid), None if has_seed else params.seed, [None])
         request.input_ids = self._input_ids.copy()
         checked = request.rid, request.sampling_params.encode(), self._input_ids
-        return InferenceJob(request, self._devices, _checked=checked)
+        return InferenceJob(request, self._devices, _checked=checked, _made_up=made_up)
 
 
 def prepared(given: TokenizedGenerateReqInput) -> TokenizedGenerateReqInput:
@@ -123,6 +133,15 @@ def prepared(given: TokenizedGenerateReqInput) -> TokenizedGenerateReqInput:
 def checked_request(job: InferenceJob) -> TokenizedGenerateReqInput:
     """Return the job's request if nobody has changed what `build` checked, or else prepare it."""
     request = job.request
+    if job._made_up is not None and request.rid == job._made_up[0]:
+        _, seed, unused = job._made_up
+        try:
+            unused.pop()
+        except IndexError:
+            params = request.sampling_params
+            if type(params) is SamplingParams and params.seed == seed:
+                params = replace(params, seed=None)
+            return prepared(replace(request, rid=None, sampling_params=params))
     params = request.sampling_params
     is_as_built = (
         job._checked

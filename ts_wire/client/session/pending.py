@@ -6,9 +6,9 @@ The I/O thread changes these objects, and one caller reads each, with no lock be
 
 import math
 from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol, final
+from typing import TYPE_CHECKING, Any, Protocol, final
 
 from ts_wire.client.session.results import CallResult
 from ts_wire.errors import WireError
@@ -16,11 +16,25 @@ from ts_wire.messages.control_families import ControlOutput
 from ts_wire.messages.outputs import OutputRow
 from ts_wire.protocol.multipart import Frames
 
+if TYPE_CHECKING:
+    from ts_wire.client.session.groups import StreamGroup
+
 
 class Waiter(Protocol):
     """A thread or task that waits. Waking it when there is no news does no harm."""
 
     def wake(self) -> None: ...
+
+
+class Awaited(Protocol):
+    """What a thread or task can wait for: something `Pending`, or a group of streams."""
+
+    name: str
+    error: WireError | None
+    waiter: Waiter | None
+
+    @property
+    def is_done(self) -> bool: ...
 
 
 @dataclass(slots=True, eq=False)
@@ -103,28 +117,49 @@ class NamedCall(Pending):
 @final
 @dataclass(slots=True, eq=False, kw_only=True)
 class Stream(Pending):
-    """A job and its outputs.
+    """A job and its outputs. `backlog` explains where those wait, and `versions` their labels.
 
     Attributes:
+        holds_tokens_back: The engine does not send each token at once.
         wire_id: What the engine calls it. That is `rid`, unless `rid` was aborted lately.
         received: How many tokens have come.
         is_counted: False once a row has come without the engine's own count.
+        weight_version: The label of the weights that make its tokens now.
+        may_straddle: Its next row may hold tokens of the weights before those.
+        wants_rows: Its reader iterates, or is a group. The reader sets this.
         rows: Ready for the reader.
-        overflow: All later rows, joined into one, while the reader lags far behind.
-        sizes: The estimated bytes of the unread rows, the overflow included.
+        gathered: All later rows, joined into one.
+        cuts: The `completion_tokens` of each of those but the last; None if nobody will ask.
+        remainder: Those rows, while the reader of a stream that is done moves them to `rows`.
+        sizes: The estimated bytes of the unread rows, but for light ones.
+        gathered_bytes: The same for what `gathered` holds besides tokens.
     """
 
     rid: str
     prompt_tokens: int
     has_stop_strings: bool
+    holds_tokens_back: bool = False
     wire_id: str = ""
     received: int = 0
     is_counted: bool = True
+    weight_version: str | None = None
+    may_straddle: bool = False
+    wants_rows: bool = False
+    group: "StreamGroup | None" = None
     rows: deque[OutputRow] = field(default_factory=deque)
-    overflow: OutputRow | None = None
+    gathered: OutputRow | None = None
+    cuts: list[int] | None = field(default_factory=list)
+    remainder: Iterator[OutputRow] | None = None
     sizes: list[int] = field(default_factory=list)
+    gathered_bytes: int = 0
 
-    def release_overflow(self) -> None:
-        if self.overflow is not None:
-            self.rows.append(self.overflow)
-            self.overflow = None
+    @property
+    def holds_rows_back(self) -> bool:
+        """Whether a reader that finds no rows must ask the I/O thread for them."""
+        return self.gathered is not None
+
+    @property
+    def rows_unread(self) -> int:
+        """At most how many of its rows wait for the reader, here and in its group's steps."""
+        group = self.group
+        return len(self.rows) + (0 if group is None else len(group.rows))

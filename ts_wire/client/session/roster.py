@@ -58,6 +58,7 @@ class _Record:
         labels: What it is taken to have loaded, by the cautious guess.
         version: The version that it is known to hold, or None.
         last_load: The load that was sent to it last. Only that one's reply can tell the version.
+        is_mode_known: Whether it is paused, as `state` has it, is more than the cautious guess.
     """
 
     joined: int
@@ -66,6 +67,15 @@ class _Record:
     labels: weights.Labels = field(default_factory=dict)
     version: str | None = None
     last_load: Pending | None = None
+    is_mode_known: bool = True
+
+    def note_switch(self, request: states.Switch, success: bool | None) -> None:
+        """None is an unknown outcome. Revisions differ on a wake while nothing sleeps."""
+        is_wake = isinstance(request, states.Wake)
+        if success is None or (is_wake and not self.state.is_asleep):
+            self.is_mode_known = False
+        elif success and not is_wake:
+            self.is_mode_known = True
 
     def apply(self, request: object) -> None:
         accepted = states.transition(REVISION_1, self.state, request).state
@@ -89,14 +99,12 @@ class Roster:
         newcomers: Those that get no jobs, and what each has missed.
         incarnations: For each engine, a value that changes when another process may have taken
             its place. Other threads read these two, so they are replaced and never changed.
-        epoch: Counts up whenever `version_on` may have another answer.
     """
 
     def __init__(self, report: Callable[[WireError], None]) -> None:
         self.changes: deque[EngineChange] = deque(maxlen=_CHANGES_KEPT)
         self.newcomers: dict[int, str] = {}
         self.incarnations: dict[Engine, object] = {}
-        self.epoch = 0
         self._report = report
         self._numbers = itertools.count(1)
         self._present: dict[Engine, _Record] = {}
@@ -111,8 +119,21 @@ class Roster:
 
         It is unknown from the moment a load is sent until the engine has said yes to it.
         """
-        record = self._present.get(None) or self._present.get(engine)
+        record = self._record_of(engine)
         return None if record is None else record.version
+
+    def is_loading(self, engine: Engine) -> bool:
+        record = self._record_of(engine)
+        return record is not None and record.last_load in self._under_way
+
+    def is_surely_paused(self, engine: Engine) -> bool:
+        record = self._record_of(engine)
+        if record is None or not record.is_mode_known or record.state.mode is Mode.OPEN:
+            return False
+        return not any(
+            isinstance(call.lasting, states.Switch) and (None in records or engine in records)
+            for call, records in self._under_way.items()
+        )
 
     def join(self, engine: Engine) -> None:
         record = _Record(next(self._numbers))
@@ -133,14 +154,12 @@ class Roster:
         self.changes.append(EngineChange(record.left, "left", engine))
         self.newcomers = {index: text for index, text in self.newcomers.items() if index != engine}
         self.incarnations = {each: self.incarnations[each] for each in self._present}
-        self.epoch += 1
 
     def distrust(self) -> None:
         """Forget what loads have shown, because a reply was taken for the wrong one."""
         for record in self._present.values():
             record.version = record.last_load = None
         self.incarnations = {engine: object() for engine in self._present}
-        self.epoch += 1
 
     def admit(self, engine: int) -> None:
         newcomers = dict(self.newcomers)
@@ -156,7 +175,6 @@ class Roster:
             record = records[name] = self._present[name]
             if isinstance(call.lasting, states.WeightLoad):
                 record.version, record.last_load = None, call
-                self.epoch += 1
 
     def call_ended(self, call: Pending, senders: Sequence[int | None]) -> None:
         records = self._under_way.pop(call, {})
@@ -167,12 +185,13 @@ class Roster:
             outcomes = {who: yes for who, yes in zip(senders, said, strict=True) if who is not None}
         is_undoing = isinstance(call.lasting, states.Resume | states.Wake)
         for engine, record in records.items():
+            if isinstance(call.lasting, states.Switch):
+                record.note_switch(call.lasting, outcomes.get(engine))
             if outcomes.get(engine, not is_undoing and engine not in self.newcomers):
                 record.apply(call.lasting)
             is_last = record.last_load is call
             if is_last and outcomes.get(engine) and isinstance(call.lasting, states.WeightLoad):
                 record.version = states.version_of(call.lasting)
-                self.epoch += 1
         self.review()
 
     def review(self) -> None:
@@ -184,6 +203,9 @@ class Roster:
                 self._tell(f"engine {engine} missed {self.newcomers[engine]}, {_SERVES_ANYWAY}")
             self.admit(engine)
         self.newcomers = {engine: text for engine, text in missed.items() if text}
+
+    def _record_of(self, engine: Engine) -> _Record | None:
+        return self._present.get(None) or self._present.get(engine)
 
     def _tell(self, news: str) -> None:
         self._report(UnexpectedMessageError(news))

@@ -158,6 +158,7 @@ def stream(
         rid=str(request.rid),
         prompt_tokens=len(request.input_ids or ()),
         has_stop_strings=bool(request.sampling_params.stop_strs),
+        holds_tokens_back=not request.stream or (request.sampling_params.stream_interval or 1) > 1,
     )
 
 

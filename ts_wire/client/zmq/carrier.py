@@ -8,14 +8,16 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any, Protocol
 
-from ts_wire.client.handles import TokenStream
-from ts_wire.client.session import submissions
+from ts_wire.client.readers import Feed
+from ts_wire.client.session import backlog, submissions
 from ts_wire.client.session.gateway import GatewaySession
+from ts_wire.client.session.groups import StreamGroup
 from ts_wire.client.session.internal import InternalSession
 from ts_wire.client.session.jobs import InferenceJob
 from ts_wire.client.session.pending import Pending, Readiness, Stream
 from ts_wire.client.session.results import result_of
 from ts_wire.client.session.roster import EngineChange
+from ts_wire.client.streams import StepStream, TokenStream
 from ts_wire.client.waiting import Owner
 from ts_wire.client.zmq.driver import Driver
 from ts_wire.client.zmq.links import Link
@@ -67,6 +69,8 @@ class Carrier(Owner, Protocol):
     def start_job(
         self, job: InferenceJob, timeout: float | None, engines: Iterable[Any] | None
     ) -> TokenStream: ...
+
+    def start_steps(self, keeps_open: bool) -> StepStream: ...
 
     def start_abort(self, rids: Sequence[str] | None) -> Pending: ...
 
@@ -167,6 +171,12 @@ class ZmqCarrier:
         driver.check_open()
         return handle
 
+    def start_steps(self, keeps_open: bool) -> StepStream:
+        self._check_usable()
+        steps = StepStream(self, group := StreamGroup(keeps_open))
+        self.fetch(group)
+        return steps
+
     def start_abort(self, rids: Sequence[str] | None) -> Pending:
         self._check_usable()
         self._driver.ask(lambda now: self._session.abort(rids))
@@ -185,26 +195,29 @@ class ZmqCarrier:
             raise MisuseError(f"engine {engine} is not among the registrations")
         self._driver.ask(lambda now: self._session.admit(engine))
 
-    def cancel(self, item: Pending) -> bool:
+    def cancel(self, item: Pending | StreamGroup) -> bool:
         try:
-            return not item.is_done and self._driver.ask(lambda now: self._session.cancel(item))
+            return not item.is_done and self._driver.ask(partial(self._cancel, item))
         except ClosedError:
             return False
 
-    def abandon(self, stream: Stream) -> None:
+    def abandon(self, feed: Feed) -> None:
         def cancel(now: float) -> None:
-            self._session.cancel(stream)
-            # An interrupt may have come between noting the id and posting the job.
-            self._posted.discard(stream.rid)
+            self._cancel(feed, now)
+            if isinstance(feed, Stream):
+                # An interrupt may have come between noting the id and posting the job.
+                self._posted.discard(feed.rid)
 
         self._driver.post(cancel)
 
-    def fetch_overflow(self, stream: Stream) -> None:
-        def fetch(now: float) -> None:
-            stream.release_overflow()
-            self._session.changed.append(stream)
-
-        self._driver.post(fetch)
+    def fetch(self, feed: Feed) -> None:
+        driver = self._driver
+        driver.post(partial(self._fetch, feed))
+        if driver.end is not None and isinstance(feed, StreamGroup) and not driver.is_forked:
+            # The I/O thread may not run that any more. Once it is gone, this thread can.
+            driver.close()
+            self._fetch(feed, 0.0)
+            driver.wake_readers()
 
     def catch_up(self, stream: Stream) -> None:
         if stream.rid in self._posted:
@@ -246,6 +259,26 @@ class ZmqCarrier:
         if len(devices) == 1:
             return session.place(devices)
         return self._driver.ask(lambda now: session.place(devices))
+
+    def _cancel(self, item: Pending | StreamGroup, now: float) -> bool:
+        if not isinstance(item, StreamGroup):
+            return self._session.cancel(item)
+        was_running, item.is_cancelled = not item.is_done, True
+        self._fetch(item, now)
+        return was_running
+
+    def _fetch(self, feed: Feed, now: float) -> None:
+        session = self._session
+        session.changed.append(feed)
+        if isinstance(feed, StreamGroup):
+            session.groups[feed] = None
+            feed.take_in()
+            if feed.is_cancelled:
+                feed.keeps_open = False
+                for stream in feed.members:
+                    session.cancel(stream)
+        elif feed.wants_rows and not feed.is_done:
+            backlog.release(feed)
 
     def _take_posted(self, stream: Stream, now: float) -> None:
         try:

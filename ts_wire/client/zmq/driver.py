@@ -19,6 +19,7 @@ from collections.abc import Callable
 from time import monotonic
 from typing import Any, Generic, TypeVar
 
+from ts_wire.client.session.groups import end_step
 from ts_wire.client.waiting import LIVENESS_SECONDS, wake_all
 from ts_wire.client.zmq.links import Link
 from ts_wire.errors import WireError
@@ -94,6 +95,18 @@ class Driver:
                     self._has_ended.acquire(timeout=LIVENESS_SECONDS)
                 self._thread.join()
 
+    def wake_readers(self) -> None:
+        """Wake those who wait for what has changed. Only the I/O thread may, while it lives."""
+        changed, groups = self.session.changed, self.session.groups
+        if groups:
+            if self.end is not None:
+                for group in groups:
+                    group.keeps_open = False
+                changed += groups
+            end_step(groups, changed)
+        wake_all(changed)
+        changed.clear()
+
     def _ring(self) -> None:
         if not self.is_forked:
             with contextlib.suppress(OSError):
@@ -114,7 +127,7 @@ class Driver:
                 while self.inbox:
                     self.inbox.popleft()(monotonic())
             finally:
-                wake_all(self.session.changed)
+                self.wake_readers()
                 self._release()
 
     def _release(self) -> None:
@@ -152,8 +165,7 @@ class Driver:
             session.advance(now)
             wake_at = min(link.follow_up(now), session.wake_at)
             if session.changed:
-                wake_all(session.changed)
-                session.changed.clear()
+                self.wake_readers()
 
     def _run_tasks(self, now: float, *, with_questions: bool) -> None:
         inbox = self.inbox
