@@ -4,7 +4,7 @@
 
 A frontend on libzmq sends a message over ipc:// and waits for its echo, so that each message is a
 system call of its own. It runs with and without a recorder, in turns. All figures are CPU time. The
-thread that makes the call stands still while strace works, so strace's time is a delay.
+thread that makes the call stands still while the tracer works, so its time is a delay.
 """
 
 import argparse
@@ -22,14 +22,14 @@ import zmq
 
 import ts_wire
 
-SIZES = (200, 4_000, 100_000, 1_000_000)
+SIZES = (200, 4_000, 100_000, 1_000_000, 30_000_000)
 
 
 class Cost(NamedTuple):
-    """Seconds of CPU time. `all_tools` is strace, the recorder and the relay between them."""
+    """Seconds of CPU time. `all_tools` is the tracer and the recorder."""
 
     process: float
-    strace: float
+    tracer: float
     all_tools: float
 
 
@@ -48,10 +48,10 @@ def _exchange(socket: "zmq.Socket[bytes]", payload: bytes, count: int) -> float:
     return time.process_time() - start
 
 
-def _strace_seconds() -> float:
+def _tracer_seconds() -> float:
     statuses = (path.read_text() for path in Path("/proc/self/task").glob("*/status"))
-    tracer = max(int(status.split("TracerPid:")[1].split()[0]) for status in statuses)
-    return int(Path(f"/proc/{tracer}/schedstat").read_text().split()[0]) / 1e9
+    thread = max(int(status.split("TracerPid:")[1].split()[0]) for status in statuses)
+    return int(Path(f"/proc/{thread}/task/{thread}/schedstat").read_text().split()[0]) / 1e9
 
 
 def _recorded(socket: "zmq.Socket[bytes]", payload: bytes, count: int, path: Path) -> Cost:
@@ -62,14 +62,14 @@ def _recorded(socket: "zmq.Socket[bytes]", payload: bytes, count: int, path: Pat
     with recorder.stderr:
         if b"attached" not in (said := recorder.stderr.readline()):
             raise SystemExit(said.decode())
-        before = _strace_seconds()
-        process, strace = _exchange(socket, payload, count), _strace_seconds() - before
+        before = _tracer_seconds()
+        process, tracer = _exchange(socket, payload, count), _tracer_seconds() - before
         recorder.terminate()
         if f"after {2 * count:,} message".encode() not in (said := recorder.stderr.read()):
             raise SystemExit(f"the recorder missed some of {2 * count:,} messages: {said.decode()}")
     _, recorder.returncode, usage = os.wait4(recorder.pid, 0)
     path.unlink()
-    return Cost(process, strace, usage.ru_utime + usage.ru_stime)
+    return Cost(process, tracer, usage.ru_utime + usage.ru_stime)
 
 
 def main() -> None:
@@ -77,7 +77,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=formatter)
     parser.add_argument("--rounds", type=int, default=3, help="the median counts")
     rounds = range(parser.parse_args().rounds)
-    print("| Bytes | The process alone, µs | Added to it | strace | The recorder |")
+    print("| Bytes | The process alone, µs | Added to it | The tracer | The recorder |")
     print("|---|---|---|---|---|")
     with tempfile.TemporaryDirectory() as folder, zmq.Context() as context:
         path, address = Path(folder) / "recording", f"ipc://{folder}/link"
@@ -98,8 +98,8 @@ def main() -> None:
                 columns = [
                     [alone for alone, _ in runs],
                     [cost.process - alone for alone, cost in runs],
-                    [cost.strace for _, cost in runs],
-                    [cost.all_tools - cost.strace - start_up for _, cost in runs],
+                    [cost.tracer for _, cost in runs],
+                    [cost.all_tools - cost.tracer - start_up for _, cost in runs],
                 ]
                 cells = (f"{statistics.median(each) * 1e6 / (2 * count):,.0f}" for each in columns)
                 print(f"| {size:,} | {' | '.join(cells)} |", flush=True)

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from tests.capture.builders import FLUSH, FLUSHED, rules
 from tests.support import CAPTURES
+from ts_wire import schema
 from ts_wire.capture import Capture, CapturedMessage, CaptureError, RecordingWriter
 from ts_wire.capture.coverage import Coverage
 from ts_wire.capture.formats.recording import write_coverage
@@ -172,3 +173,23 @@ def test_a_message_that_cannot_be_recorded_writes_nothing(wrong):
     with pytest.raises(CaptureError, match="cannot be recorded"):
         RecordingWriter(file).write(CapturedMessage(**{"frames": [b""], **wrong}))
     assert file.getvalue() == recorded([])
+
+
+def test_each_address_keeps_its_schema_also_when_the_start_is_dropped(tmp_path):
+    schemas = {"a": schema.revision("vllm-0.35.0"), "b": schema.current(), "c": None}
+    messages = [
+        CapturedMessage([bytes(20_000)], address=address, schema=schemas[address])
+        for address in "abc" * 30
+    ]
+    flight = FlightRecorder(tmp_path / "run", 1 << 20)
+    for message in messages:
+        flight.write(message)
+    flight.close()
+    whole, latest = list(Capture(recorded(messages))), list(Capture(tmp_path / "run"))
+    assert 3 < len(latest) < len(whole) == 90
+    assert recorded(messages).count(b"EngineCoreEventType") == recorded(messages[:1]).count(
+        b"EngineCoreEventType"
+    )
+    names = {"a": "vllm 0.35.0", "b": schema.current().name, "c": None}
+    for message in whole + latest:
+        assert (message.schema and message.schema.name) == names[message.address]

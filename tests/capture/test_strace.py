@@ -112,6 +112,19 @@ def test_a_reply_on_another_thread_does_not_overtake_its_unfinished_request():
     assert frames_in("\n".join(lines).encode()) == [[FLUSH], [FLUSHED]]
 
 
+def test_arguments_with_their_names():
+    """As strace 7.2 prints them with -N."""
+    asked, answered = (f'"{in_hex(framed(each))}"' for each in (FLUSH, FLUSHED))
+    size, flags = len(framed(FLUSH)), "flags=0, src_addr=NULL, addrlen=NULL"
+    lines = [
+        f"sendto(sockfd={INPUT}, buf={asked}, len={size}, {flags}) = {size}",
+        f"writev(fd={INPUT}, iov=[{{iov_base={asked}, iov_len={size}}}], iovcnt=1) = {size}",
+        f"recvfrom(sockfd={OUTPUT} <unfinished ...>",
+        f"<... recvfrom resumed>, buf={answered}, len=8192, {flags}) = {len(framed(FLUSHED))}",
+    ]
+    assert frames_in(trace(*lines)) == [[FLUSH], [FLUSH], [FLUSHED]]
+
+
 def test_a_trace_of_both_ends_has_each_message_once():
     lines = [
         ASKED,
@@ -133,9 +146,9 @@ def test_strings_that_were_cut_short_are_reported_and_blame_no_peer():
     assert any("cut 1 string short at 32 bytes" in each.text for each in findings)
 
 
-@pytest.mark.parametrize("loss", [ASKED[:70], "--- ts-wire dropped ---"])
-def test_lost_lines_are_a_gap(loss):
-    capture = Capture(trace(call("sendto", INPUT, framed(FLUSH) + framed(FLUSH)[:9]), loss, ASKED))
+def test_a_cut_line_is_a_gap():
+    begun = call("sendto", INPUT, framed(FLUSH) + framed(FLUSH)[:9])
+    capture = Capture(trace(begun, ASKED[:70], ASKED))
     _, second = capture
     assert (second.frames, [each.kind for each in second.changes]) == ([FLUSH], ["gap"])
     assert "gap" in rules(capture.findings, faults=False)

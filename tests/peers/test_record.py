@@ -116,21 +116,21 @@ def test_the_real_gateway(shared, tmp_path):
 @pytest.mark.parametrize("address", [None, "tcp://127.0.0.1:*"])
 def test_large_messages_arrive_whole(address, tmp_path):
     with talking(address) as (pid, ask), Recorder(pid, tmp_path / "run") as recorder:
-        ask(1, 2_000_000)
+        ask(1, 30_000_000)
         recorder.see("FlushCacheReqOutput")
         (request, reply), faults = recorder.finish()
-    assert (request.message.frames[1], reply.reply_to, faults) == (bytes(2_000_000), 1, [])
+    assert (request.message.frames[1], reply.reply_to, faults) == (bytes(30_000_000), 1, [])
     assert (tmp_path / "run").stat().st_mode & 0o777 == 0o600
 
 
 def test_a_process_in_another_network_namespace(tmp_path):
-    # From outside, strace cannot tell that two sockets are one connection: both ends count.
     alone = ["unshare", "--net"]
     with talking(prefix=alone) as (pid, ask), Recorder(pid, tmp_path / "run") as recorder:
         ask()
         recorder.see("FlushCacheReqOutput")
         entries, _ = recorder.finish()
-    assert {each.tag for each in entries} == {"FlushCacheReqInput", "FlushCacheReqOutput"}
+    assert [each.tag for each in entries] == ["FlushCacheReqInput", "FlushCacheReqOutput"]
+    assert [each.message.address.rpartition("/")[2] for each in entries] == ["in", "out"]
 
 
 def test_the_process_goes_on_if_the_recorder_is_stopped_or_killed(tmp_path):
@@ -149,7 +149,7 @@ def test_the_process_goes_on_if_the_recorder_is_stopped_or_killed(tmp_path):
 def test_a_recorder_that_falls_behind_drops_traffic_and_says_so(tmp_path):
     with talking() as (pid, ask), Recorder(pid, tmp_path / "run", "--quiet") as recorder:
         with stopped(recorder.pid):
-            ask(200, 100_000)
+            ask(200, 1_000_000)
         entries, faults = recorder.finish()
     assert (entries[-1].message.frames, faults) == ([FLUSHED], [])
     assert any("fell behind" in line for line in recorder.lines)
@@ -177,7 +177,7 @@ def test_it_ends_after_the_seconds_or_with_the_process(tmp_path):
     assert len(frames_in(tmp_path / "ended")) >= 2
 
 
-def test_errors_say_what_to_do_and_leave_no_file(tmp_path, monkeypatch):
+def test_errors_say_what_to_do_and_leave_no_file(tmp_path):
     def error(pid):
         status, _, text = run("record", "--pid", pid, tmp_path / "run")
         assert (status, (tmp_path / "run").exists()) == (2, False)
@@ -192,9 +192,6 @@ def test_errors_say_what_to_do_and_leave_no_file(tmp_path, monkeypatch):
         words = [*confined, "record", "--pid", str(pid), tmp_path / "run"]
         refused = subprocess.run(words, capture_output=True, text=True, timeout=PATIENCE)
         assert (refused.returncode, "--cap-add SYS_PTRACE" in refused.stderr) == (2, True)
-        with monkeypatch.context() as patch:
-            patch.setenv("PATH", str(tmp_path))
-            assert "apt-get install strace" in error(pid)
     assert "there is no process" in error(pid)
 
 

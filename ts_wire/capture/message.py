@@ -24,6 +24,7 @@ class ConnectionChange(NamedTuple):
         kind: `opened` if it was seen from its start, `joined` if it is older than the capture,
             `closed` if the engine's end hung up first, or `gap` where bytes were lost. A gap
             without an address may be anywhere.
+        process: The PID of the frontend, where `ts-wire record` knew it.
     """
 
     kind: Literal["opened", "joined", "closed", "gap"]
@@ -32,6 +33,7 @@ class ConnectionChange(NamedTuple):
     address: str | None = None
     peer: str | None = None
     engine: int | None = None
+    process: int | None = None
 
 
 @final

@@ -1,7 +1,7 @@
 """Attach to a running frontend or gateway, show its traffic live, and write a recording.
 
-It needs no restart and no change of address, and it sees ipc:// too. It runs strace, so it needs
-Linux and the right to trace. Ctrl-C detaches and prints the findings. The process goes on whatever
+It needs no restart and no change of address, and it sees ipc:// too. It needs Linux, and the
+right to trace. Ctrl-C detaches and prints the findings. The process goes on whatever
 happens to the recorder.
 """
 
@@ -9,11 +9,11 @@ import argparse
 import contextlib
 import os
 import re
-import sys
 
-from ts_wire.capture import Capture, CaptureError, Finding, Timeline
+from ts_wire.capture import Capture, CaptureError, Timeline
 from ts_wire.capture.formats.recording.flight import SMALLEST_LIMIT
-from ts_wire.capture.formats.strace.tracing import Tracing
+from ts_wire.capture.message import ConnectionChange
+from ts_wire.capture.tracing.attachment import Attachment, Tick
 from ts_wire.cli import inputs, link_options, live, status
 from ts_wire.cli.terminal import FAINT
 from ts_wire.text import counted
@@ -34,7 +34,13 @@ _UNITS = {"": 1, "k": 1 << 10, "m": 1 << 20, "g": 1 << 30, "t": 1 << 40}
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("file", metavar="FILE", help="the recording, which must not exist yet")
-    add("--pid", required=True, type=int, help="the frontend's or the gateway's process")
+    add(
+        "--pid",
+        required=True,
+        type=_pids,
+        action="extend",
+        help="a frontend or gateway, or a process that has started some; may be repeated",
+    )
     add("--seconds", type=link_options.seconds, metavar="N", help="detach after this long")
     add(
         "--max-size",
@@ -47,38 +53,43 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    timeline = Timeline(engines=live.engines_of(arguments), classes=inputs.classes_of(arguments))
+    classes = inputs.classes_of(arguments)
+    timeline = Timeline(engines=live.engines_of(arguments), classes=classes)
+    capture = Capture(b"")
+    coverage = capture._coverage
     with contextlib.ExitStack() as stack:
         watcher = stack.enter_context(live.Watcher(timeline, arguments.quiet, "still attached"))
         watcher.record_to(arguments.file, arguments.max_size)
         try:
-            tracing = Tracing(arguments.pid, arguments.seconds)
+            attachment = Attachment(arguments.pid, arguments.seconds, coverage, classes)
         except CaptureError as error:
             os.unlink(arguments.file)
             raise status.UsageError(str(error)) from None
-        stack.callback(tracing.close)
-        stack.enter_context(live.stopped_by_signal(tracing.stop))
-        process = f"process {arguments.pid} ({tracing.name})"
-        link_options.note(f"attached to {process}; Ctrl-C detaches")
-        capture = Capture(tracing.output, format="strace")
-        for message in capture:
-            watcher.observe(message)
-        if failure := tracing.failure():
-            capture._coverage.findings.fault("unreadable", f"the trace broke off: {failure}")
-        watcher.finish(capture._coverage)
+        stack.callback(attachment.close)
+        stack.enter_context(live.stopped_by_signal(attachment.stop))
+        link_options.note(f"attached to {attachment.name}; Ctrl-C detaches")
+        changes: list[ConnectionChange] = []
+        for event in attachment:
+            if isinstance(event, Tick):
+                changes += event.changes
+            else:
+                event.changes, changes = [*changes, *event.changes], []
+                watcher.observe(event)
+        coverage.last_changes[:0] = changes
+        watcher.finish(coverage)
         link_options.note(f"detached after {counted(watcher.count, 'message')}")
-        return _conclude(watcher, timeline.findings(capture), process)
+        result = watcher.terminal.findings(timeline.findings(capture))
+        if watcher.count and result == status.FINE:
+            watcher.terminal.lines([[], [("no faults found", FAINT)]])
+        return result
 
 
-def _conclude(watcher: live.Watcher, findings: list[Finding], process: str) -> int:
-    if not watcher.count:
-        text = f"{process} sent and received no message: it is idle, or it is not the frontend"
-        findings.append(Finding("no-messages", text, is_fault=False))
-    result = watcher.terminal.findings(findings)
-    if watcher.count and result == status.FINE:
-        watcher.terminal.lines([[], [("no faults found", FAINT)]])
-    sys.stdout.flush()
-    return result
+def _pids(text: str) -> list[int]:
+    """Take several at once, as pgrep prints them."""
+    words = text.replace(",", " ").split()
+    if not words or not all(word.isascii() and word.isdecimal() for word in words):
+        raise argparse.ArgumentTypeError(f"expected the number of a process, got {text!r}")
+    return list(map(int, words))
 
 
 def _size(text: str) -> int:

@@ -9,12 +9,13 @@ import os
 import shutil
 import tempfile
 from collections import deque
+from collections.abc import Sequence
 from typing import BinaryIO, NamedTuple
 
 from ts_wire.capture.coverage import Coverage
 from ts_wire.capture.formats.recording import notes
 from ts_wire.capture.formats.recording.layout import HEADER
-from ts_wire.capture.formats.recording.writer import note_record, open_private, records_of
+from ts_wire.capture.formats.recording.writer import note_records, open_private, records_of
 from ts_wire.capture.message import CapturedMessage, ConnectionChange
 from ts_wire.text import counted
 
@@ -38,18 +39,29 @@ class FlightRecorder:
         self._size = self._count = 0
         self._cuts: deque[_Cut] = deque()
         self._connections: dict[object, ConnectionChange] = {}
+        self._schemas = notes.Schemas()
         self._append([HEADER])
 
     def write(self, message: CapturedMessage) -> None:
-        pieces = records_of(message)
+        pieces, schema = records_of(message), note_records(*self._schemas.notes_before(message))
+        if schema and (self._limit is None or sum(map(len, schema)) <= self._limit // 4):
+            self._add(schema)
         if self._limit is not None and sum(map(len, pieces)) > self._limit // 2:
             skipped = Coverage(last_changes=[*message.changes, ConnectionChange("gap")])
             size = counted(sum(map(len, message.frames)), "byte")
             skipped.findings.remark("gap", f"a message of {size} is over half of the size limit")
-            pieces = note_record(notes.of_coverage(skipped))
+            pieces = note_records(notes.of_coverage(skipped))
         self._add(pieces)
         self._count += 1
-        for change in message.changes:
+        self._follow(message.changes)
+
+    def write_moment(self, time: float, changes: list[ConnectionChange]) -> None:
+        """Say that nothing else has happened up to a time, so that a reader sees the silence."""
+        self.finish(Coverage(last_changes=changes, end_time=time))
+        self._follow(changes)
+
+    def _follow(self, changes: Sequence[ConnectionChange]) -> None:
+        for change in changes:
             key = change.socket, change.address, change.peer
             if change.kind == "closed":
                 self._connections.pop(key, None)
@@ -58,7 +70,7 @@ class FlightRecorder:
 
     def finish(self, coverage: Coverage) -> None:
         """Add what was learned beside the messages."""
-        self._add(note_record(notes.of_coverage(coverage)))
+        self._add(note_records(notes.of_coverage(coverage)))
 
     def close(self) -> None:
         # What a full disk left in the buffer has been reported already.
@@ -80,11 +92,12 @@ class FlightRecorder:
         coverage = Coverage(joined_late=True, last_changes=list(self._connections.values()))
         text = f"the size limit dropped the {counted(self._count, 'message')} before these"
         coverage.findings.remark("dropped", text)
-        note = b"".join(note_record(notes.of_coverage(coverage)))
+        note = b"".join(note_records(notes.of_coverage(coverage)))
         if len(note) > limit // 4:
             coverage.last_changes = []
-            note = b"".join(note_record(notes.of_coverage(coverage)))
-        return note
+            note = b"".join(note_records(notes.of_coverage(coverage)))
+        schemas = b"".join(note_records(*self._schemas.all_notes()))
+        return note + schemas if len(note + schemas) <= limit // 4 else note
 
     def _shorten(self, most: int) -> None:
         """Start the file at the earliest cut that leaves at most `most` bytes."""

@@ -1,17 +1,22 @@
 """A recording's notes: JSON objects that keep what was known beside the messages."""
 
 import dataclasses
+import functools
 import json
 import math
 import re
 from collections.abc import Sequence
-from typing import Any, get_args, get_type_hints
+from typing import TYPE_CHECKING, Any, get_args, get_type_hints
 
 from ts_wire.capture.coverage import Coverage
-from ts_wire.capture.message import ConnectionChange, Socket
+from ts_wire.capture.message import CapturedMessage, ConnectionChange, Socket
 from ts_wire.observer.findings import Finding
 from ts_wire.wording import printable
 
+if TYPE_CHECKING:
+    from ts_wire.schema import Schema
+
+_MOST_ADDRESSES = 4096
 _KINDS = get_args(get_type_hints(ConnectionChange)["kind"])
 _MORE_FINDINGS = re.compile(r"and ([\d,]{1,20}) more of this kind")
 
@@ -32,8 +37,58 @@ def of_coverage(coverage: Coverage) -> bytes:
     return json.dumps(note).encode()
 
 
-def read(data: bytes, coverage: Coverage) -> list[ConnectionChange]:
-    """Add a note to the coverage, and return its changes. Unknown keys are ignored.
+class Schemas:
+    """The schema that the messages at each address are read by, as the notes so far have said."""
+
+    def __init__(self) -> None:
+        self.by_address: dict[str | None, Schema | None] = {}
+
+    def notes_before(self, message: CapturedMessage) -> list[bytes]:
+        if self.by_address.get(message.address) is message.schema:
+            return []
+        self._keep(message.address, message.schema)
+        return [_of_schema(message.schema, [message.address])]
+
+    def all_notes(self) -> list[bytes]:
+        """Say it all again, for a file that starts here."""
+        kept = {id(each): each for each in self.by_address.values() if each is not None}
+        return [
+            _of_schema(schema, [key for key, each in self.by_address.items() if each is schema])
+            for schema in kept.values()
+        ]
+
+    def read(self, note: object, coverage: Coverage) -> None:
+        from ts_wire.schema import SchemaError
+
+        text, schema = note.get("schema") if isinstance(note, dict) else None, None
+        try:
+            schema = _schema_in(text) if isinstance(text, str) else None
+        except SchemaError as error:
+            text = f"the recording's schema is not used: {printable(str(error))}"
+            coverage.findings.remark("unread-schema", text)
+        for address in _given(note, "addresses", list):
+            self._keep(address if isinstance(address, str) else None, schema)
+
+    def _keep(self, address: str | None, schema: "Schema | None") -> None:
+        self.by_address[address] = schema
+        if len(self.by_address) > _MOST_ADDRESSES:
+            del self.by_address[next(iter(self.by_address))]
+
+
+def _of_schema(schema: "Schema | None", addresses: list[str | None]) -> bytes:
+    text = None if schema is None else schema.dumps()
+    return json.dumps({"schema": text, "addresses": addresses}).encode()
+
+
+@functools.lru_cache(maxsize=8)
+def _schema_in(text: str) -> "Schema":
+    from ts_wire.schema import loads
+
+    return loads(text)
+
+
+def read(data: bytes, coverage: Coverage, schemas: Schemas) -> list[ConnectionChange]:
+    """Add a note to the coverage and the schemas, and return its changes. Unknown keys are ignored.
 
     Raises:
         ValueError: It is malformed.
@@ -45,6 +100,8 @@ def read(data: bytes, coverage: Coverage) -> list[ConnectionChange]:
     changes = list(map(_change, _given(note, "changes", list) or ()))
     for finding in _given(note, "findings", list) or ():
         _add_finding(finding, coverage)
+    if _given(note, "addresses", list):
+        schemas.read(note, coverage)
     kinds = {change.kind for change in changes}
     coverage.joined_late |= bool(_given(note, "joined_late", bool)) or "joined" in kinds
     coverage.has_gaps |= bool(_given(note, "has_gaps", bool)) or "gap" in kinds
@@ -71,7 +128,7 @@ def _change(note: object) -> ConnectionChange:
         raise ValueError("an unknown kind or socket")
     address, peer = _given(note, "address", str), _given(note, "peer", str)
     time, engine = _given(note, "time", float), _given(note, "engine", int)
-    return ConnectionChange(kind, time, socket, address, peer, engine)
+    return ConnectionChange(kind, time, socket, address, peer, engine, _given(note, "process", int))
 
 
 def _add_finding(note: object, coverage: Coverage) -> None:

@@ -56,6 +56,7 @@ class _RecordingReader:
         # Version 1 has a peer, but no address or type name.
         self._text_count = 1 if version == 1 else 3
         self._changes: list[ConnectionChange] = []
+        self._schemas = notes.Schemas()
 
     def __iter__(self) -> Iterator[CapturedMessage]:
         window = self._window
@@ -125,7 +126,7 @@ class _RecordingReader:
     ) -> CapturedMessage | None:
         time, socket, sender, engine = CONTEXT.unpack_from(head, PREFIX.size)
         if socket == layout.NOTE:
-            self._changes += notes.read(frames[0], self._coverage)
+            self._changes += notes.read(frames[0], self._coverage, self._schemas)
             return None
         peer, address, type_name, *_ = [text.decode() or None for text in (*texts, b"", b"")]
         return CapturedMessage(
@@ -137,6 +138,7 @@ class _RecordingReader:
             peer,
             type_name,
             address,
+            schema=self._schemas.by_address.get(address),
         )
 
     def _skip_damage(self) -> None:

@@ -24,6 +24,7 @@ class RecordingWriter:
     def __init__(self, target: str | os.PathLike[str] | BinaryIO) -> None:
         self._owns_file = isinstance(target, (str, os.PathLike))
         self._file = open_private(target) if isinstance(target, (str, os.PathLike)) else target
+        self._schemas = notes.Schemas()
         self._file.write(HEADER)
         self._file.flush()
 
@@ -33,7 +34,8 @@ class RecordingWriter:
         Raises:
             CaptureError: An attribute is not of its declared type. Nothing was written.
         """
-        self._append(records_of(message))
+        pieces = records_of(message)
+        self._append(note_records(*self._schemas.notes_before(message)) + pieces)
 
     def _append(self, pieces: list[bytes]) -> None:
         for piece in pieces:
@@ -54,7 +56,7 @@ class RecordingWriter:
 
 def write_coverage(writer: RecordingWriter, coverage: Coverage) -> None:
     """End a recording with what was learned beside its messages. Its reader learns the same."""
-    writer._append(note_record(notes.of_coverage(coverage)))
+    writer._append(note_records(notes.of_coverage(coverage)))
 
 
 def open_private(path: str | os.PathLike[str], is_new: bool = False) -> BinaryIO:
@@ -78,14 +80,14 @@ def records_of(message: CapturedMessage) -> list[bytes]:
             raise ValueError(f"a socket is one of {SOCKETS}, and a sender one of {SENDERS}")
         if message.engine is not None and message.engine < 0:
             raise ValueError("an engine's index is not negative")
-        before = note_record(notes.of_changes(message.changes)) if message.changes else []
+        before = note_records(notes.of_changes(message.changes)) if message.changes else []
         return before + _record(message, SOCKETS.index(message.socket))
     except (struct.error, ValueError, TypeError, OverflowError, AttributeError) as error:
         raise CaptureError(f"this message cannot be recorded: {error}") from None
 
 
-def note_record(note: bytes) -> list[bytes]:
-    return _record(CapturedMessage([note]), layout.NOTE)
+def note_records(*texts: bytes) -> list[bytes]:
+    return [piece for text in texts for piece in _record(CapturedMessage([text]), layout.NOTE)]
 
 
 def _record(message: CapturedMessage, socket: int) -> list[bytes]:

@@ -13,8 +13,9 @@ LINE_START = (
     r"(?:\(\+ +[\d.]+\) )?(?:\[[ \w?]{1,20}\] ){0,2}"
 )
 _ANY_CALL = re.compile(
-    rf"^{LINE_START}(?:(?:(?:send|recv)(?:to|from|msg)|readv?|writev?|epoll_p?wait)\(\d+[<,]"
-    r'|futex\(0x|p?poll\(\[|execve\("|restart_syscall\(<)',
+    rf"^{LINE_START}(?:(?:(?:send|recv)(?:to|from|msg)|readv?|writev?|epoll_p?wait)"
+    r'\((?:\w*fd=)?\d+[<,]|futex\((?:uaddr=)?0x|p?poll\((?:fds=)?\[|execve\((?:\w+=)?"'
+    r"|restart_syscall\(<)",
     re.MULTILINE,
 )
 
@@ -26,7 +27,7 @@ def _fit(sample: Sample) -> Fit:
 def _read(source: Source) -> Iterator[CapturedMessage]:
     from ts_wire.capture.formats.strace.reader import read_strace
 
-    return read_strace(source.lines(), source.coverage)
+    return read_strace(source.lines(), source.coverage, source.catalog)
 
 
 STRACE = InputFormat("strace", _fit, _read)

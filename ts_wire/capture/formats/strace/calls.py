@@ -1,8 +1,9 @@
 """The reads and writes on sockets in strace's output, with whatever options it ran.
 
 A line is `THREAD TIME NAME(DESCRIPTOR<SOCKET>, "BYTES", ...) = RESULT`, where the thread, the time
-and the socket each need an option. When threads overlap, a call is split over two lines: one that
-ends in `<unfinished ...>`, and one that starts with `<... NAME resumed>`.
+and the socket each need an option, and `-N` puts `NAME=` before each argument. When threads
+overlap, a call is split over two lines: one that ends in `<unfinished ...>`, and one that starts
+with `<... NAME resumed>`.
 """
 
 import binascii
@@ -16,9 +17,7 @@ from ts_wire.capture.formats.strace import LINE_START
 
 SENDS = ("sendto", "sendmsg", "send", "write", "writev")
 RECEIVES = ("recvfrom", "recvmsg", "recv", "read", "readv")
-_CALL = re.compile(
-    LINE_START + r"(?:(?P<name>\w+)\(|<\.\.\. (?P<resumed>\w+) resumed>|--- ts-wire (?P<mark>\w+))"
-)
+_CALL = re.compile(LINE_START + r"(?:(?P<name>\w+)\((?:\w+=)?|<\.\.\. (?P<resumed>\w+) resumed>)")
 _DESCRIPTOR = re.compile(r"\d{1,10}(?:<.{1,1000}?>(?=, ))?")
 _RESULT = re.compile(r"\)\s+= (?:(\d{1,12})|-1 (\w+)|\?)")
 _UNFINISHED = " <unfinished ...>"
@@ -45,13 +44,6 @@ class SystemCall(NamedTuple):
     data: bytes = b""
 
 
-class Mark(NamedTuple):
-    """A line that `ts-wire record` adds: `dropped` where lines are missing, or `stopped`."""
-
-    time: float | None
-    word: str
-
-
 @dataclass(slots=True)
 class _Text:
     time: float | None
@@ -60,7 +52,7 @@ class _Text:
     is_whole: bool
 
 
-def read_calls(lines: Iterable[str]) -> Iterator[SystemCall | Mark]:
+def read_calls(lines: Iterable[str]) -> Iterator[SystemCall]:
     """Yield the calls in the order in which their bytes moved.
 
     A write takes effect when it starts, and a read when it ends. So calls wait behind an unfinished
@@ -73,11 +65,7 @@ def read_calls(lines: Iterable[str]) -> Iterator[SystemCall | Mark]:
             continue
         time, thread = clock.read(match["time"]), match["thread"] or ""
         rest = line[match.end() :].rstrip()
-        if match["mark"]:
-            yield from _calls_of(queue)
-            yield Mark(time, match["mark"])
-            unfinished.clear()
-        elif match["resumed"]:
+        if match["resumed"]:
             text = unfinished.pop(thread, None)
             if text is not None and text.name == match["resumed"]:
                 if text.name in RECEIVES:
@@ -96,7 +84,7 @@ def read_calls(lines: Iterable[str]) -> Iterator[SystemCall | Mark]:
         while queue and (queue[0].is_whole or len(queue) > _MOST_OVERTAKING):
             if (call := _call_of(queue.popleft())) is not None:
                 yield call
-    yield from _calls_of(queue)
+    yield from filter(None, map(_call_of, queue))
 
 
 def unescaped(text: str) -> bytes:
@@ -120,11 +108,6 @@ def _is_all_hex(text: str) -> bool:
     """With -xx, every byte is four characters."""
     count = len(text) // 4
     return text[::4] == "\\" * count and text[1::4] == "x" * count
-
-
-def _calls_of(queue: deque[_Text]) -> Iterator[SystemCall]:
-    yield from filter(None, map(_call_of, queue))
-    queue.clear()
 
 
 def _call_of(text: _Text) -> SystemCall | None:
