@@ -11,7 +11,6 @@ from ts_wire import schema
 from ts_wire.capture import CapturedMessage, Timeline
 from ts_wire.capture.frontends import copies
 from ts_wire.observer import calls, requests
-from ts_wire.observer.referee import referee
 
 FLUSH, PAUSE, RESUME = (
     w.FlushCacheReqInput(),
@@ -286,7 +285,6 @@ def test_memory_is_bounded_whatever_is_left_open(monkeypatch):
         (calls, "_MOST_CALL_IDS"),
         (calls, "_MOST_WAITING"),
         (copies, "_MOST_REMEMBERED"),
-        *((referee, name) for name in ("_MOST_RUNNING", "_MOST_ENDED", "_MOST_ASKS")),
     ):
         monkeypatch.setattr(module, name, 50)
     timeline, sizes = Timeline(), []

@@ -14,7 +14,7 @@ from ts_wire.capture import Capture, CapturedMessage, CaptureError, Entry, Findi
 from ts_wire.capture.dialects.decoding import Catalog
 from ts_wire.cli import inputs, reports, status, views
 from ts_wire.cli.terminal import FAINT, STRONG, Terminal
-from ts_wire.observer.records import Observer
+from ts_wire.observer.records import RecordTaker
 from ts_wire.wire import Wire
 from ts_wire.wording import printable
 
@@ -96,7 +96,7 @@ def _inspect(
     files: reports.Reports | None,
 ) -> int:
     view = views.view_for(arguments, Catalog(classes), out)
-    observe: Observer | None = view.record if view.wants_records else None
+    observe: RecordTaker | None = view.record if view.wants_records else None
     if files is not None:
         observe = files.observing(observe)
     try:

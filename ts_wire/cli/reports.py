@@ -14,7 +14,7 @@ from ts_wire.capture.dialects.decoding import Catalog
 from ts_wire.cli.inputs import Input
 from ts_wire.cli.output_file import replacing
 from ts_wire.cli.status import UsageError
-from ts_wire.observer.records import Observer, Record
+from ts_wire.observer.records import Record, RecordTaker
 from ts_wire.wire import Wire
 from ts_wire.wording import printable
 
@@ -39,7 +39,7 @@ class Reports:
                 writer.entry(entry)
             yield entry
 
-    def observing(self, other: Observer | None) -> Observer:
+    def observing(self, other: RecordTaker | None) -> RecordTaker:
         def observe(record: Record) -> None:
             for writer in self._writers:
                 writer.record(record)

@@ -1,180 +1,185 @@
-"""What control operations do to an engine and its requests, and what made them slow or fail."""
+"""What calls do to an engine and its requests, and what made them slow or fail."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
 
-from ts_wire.observer import meanings
-from ts_wire.observer.calls import CallPairing, drains
-from ts_wire.observer.engines import Ending
-from ts_wire.observer.events import Entry
-from ts_wire.observer.exchanges import ControlExchange, Send, cause_text
+from ts_wire.messages.control_families import SHORT_TIMEOUT
+from ts_wire.observer import weights
+from ts_wire.observer.call import ObservedCall
+from ts_wire.observer.calls import Calls
+from ts_wire.observer.engines import Engines, ObservedEngine
+from ts_wire.observer.events import Ending, Event
 from ts_wire.observer.findings import Finding, Findings
-from ts_wire.observer.holds import hold_text, overlap
-from ts_wire.observer.progress import LONG_WAIT
+from ts_wire.observer.likely_state import Cause
+from ts_wire.observer.meanings import CallAnswered, CallSent
+from ts_wire.observer.progress import LONG_WAIT, hold_text, overlap
 from ts_wire.observer.records import CallRecord, Record, StateRecord
-from ts_wire.observer.referee import Cause, Referee
+from ts_wire.observer.reporter import Reporter
 from ts_wire.observer.requests import Requests
-from ts_wire.observer.rulings import Rulings
+from ts_wire.observer.state import Delivery, ObservedState
 from ts_wire.rules import states
 from ts_wire.wording import duration_text, requests_text
 
 
 class Control:
-    """`CallPairing` pairs the messages, and the referee knows the state. This joins the two."""
+    """`Calls` pairs the messages, and `ObservedState` judges them. This joins the two.
 
-    def __init__(
-        self, requests: Requests, calls: CallPairing, referee: Referee, rulings: Rulings
-    ) -> None:
-        self._requests, self._calls, self._referee, self._rulings = (
-            requests,
-            calls,
-            referee,
-            rulings,
-        )
-        self._frontend, self._observe = requests.frontend, requests.wishes.observe
-        self._engines, self._holds = requests.engines, requests.holds
-        self._weights, self._findings = requests.weights, requests.findings
+    Attributes:
+        is_in_doubt: It is not sure which replies are to come, so that none proves a state.
+    """
 
-    def ask(self, entry: Entry, question: meanings.CallSent) -> None:
-        engines = self._engines
-        lane = engines.lane_to(entry)
-        exchange = self._calls.ask(entry, question, lane)
-        if question.operation is None:
-            return
-        ranks: int | None = 1
-        if lane is None:
-            ranks = engines.so_far()
-            self._rulings.ranks = ranks
-            # The capture does not say to which of several engines this went.
-            if engines.is_gateway_link and ranks > 1:
-                ranks = None
-        self._referee.control(entry.index, question.operation, lane, ranks)
-        if drains(question):
-            exchange.awaited = requests_text(self._awaited(exchange))
-            self._update_holds(entry, lane)
+    def __init__(self, reporter: Reporter, engines: Engines, requests: Requests) -> None:
+        self.calls, self.is_in_doubt = Calls(reporter, engines), False
+        self._reporter, self._engines, self._requests = reporter, engines, requests
 
-    def answer(self, entry: Entry, answer: meanings.CallAnswered) -> None:
-        self._engines.hear(entry)
-        found = self._calls.find(entry, answer)
+    def call(self, event: Event, sent: CallSent, engine: ObservedEngine) -> None:
+        engines, ranks = self._engines, 1
+        if engine is engines.pool and sent.operation is not None:
+            ranks = self._reporter.ranks = engines.so_far()
+        # On the gateway link, the capture does not say to which of several engines this went.
+        is_unsure = self.is_in_doubt or (engines.is_gateway_link and ranks > 1)
+        target = event.message.peer if event.engine is None else event.engine
+        delivery = Delivery(
+            event.index, event.elapsed, sent.operation, target, engine.state,
+            None if is_unsure else ranks,
+        )  # fmt: skip
+        call = self.calls.add(event, sent, delivery, engine)
+        if sent.operation is not None:
+            engine.state.call(delivery)
+            call.awaited = requests_text(self._awaited(call))
+
+    def reply(self, event: Event, reply: CallAnswered, engine: ObservedEngine) -> None:
+        found = self.calls.find(event, reply)
         if found is None:
-            # An operation that we did not see may have changed the engine's state.
-            self._referee.gap(self._engines.lane_of(entry.engine))
+            # A call that we did not see may have changed the engine's state.
+            self._requests.epoch += 1
+            engine.state.forget()
             return
-        exchange, send = found
-        question, lane, cause = exchange.question, send.lane, None
-        if entry.engine not in self._engines.lanes and (answer.has_id or len(exchange.sends) == 1):
-            self._engines.tie(entry.engine, lane)
-        if question.read_reply is not None:
-            question.read_reply(answer)
-        if not answer.success:
-            cause = self._cause_of_refusal(send, question, answer)
-        self._calls.pair(entry, answer, exchange, send, cause)
-        if exchange.awaited and answer.success:
-            cause = self._note_drain(entry, exchange, send)
-        if question.operation is not None:
-            self._rulings.entry = entry
-            self._referee.reply(entry.index, send.index, answer)
-            if isinstance(question.operation, states.WeightLoad):
-                self._note_load(entry, exchange, send, answer.success)
-            self._update_holds(entry, lane)
-        if self._observe is not None:
+        call, delivery = found
+        if not engine.is_tied and (reply.has_id or len(call.deliveries) == 1):
+            engine = self._engines.tie(engine, call.deliveries[delivery])
+        if call.sent.read_reply is not None:
+            call.sent.read_reply(reply)
+        cause = None if reply.success else self._cause_of_refusal(call, delivery, reply)
+        self.calls.pair(event, reply, call, delivery, cause)
+        if call.awaited and reply.success:
+            cause = self._note_drain(event, call, delivery)
+        if isinstance(delivery.operation, states.WeightLoad):
+            self._note_load(event, call, delivery, engine, reply.success)
+        if delivery.operation is not None:
+            self._change_state(event, delivery, reply)
+        if self._reporter.policy.observe is not None:
             record = CallRecord(
-                name=question.name,
-                frontend=self._frontend,
-                engine=entry.engine,
-                index=send.index,
-                reply_index=entry.index,
-                start=send.elapsed,
-                end=entry.elapsed,
-                outcome="ok" if answer.success else "refused",
-                message=answer.message,
-                cause=cause_text(cause) if cause else None,
+                name=call.sent.name,
+                frontend=self._reporter.frontend,
+                engine=event.engine,
+                index=delivery.index,
+                reply_index=event.index,
+                start=delivery.elapsed,
+                end=event.elapsed,
+                outcome="ok" if reply.success else "refused",
+                message=reply.message,
+                cause=str(cause) if cause else None,
             )
-            self._observe(record)
+            self._reporter.record(record)
 
     def unanswered(self, ending: Ending) -> Iterator[Record]:
-        count = self._calls.engine_count(ending)
-        for exchange in [*self._calls.retired_broadcasts(), *self._calls.unsettled()]:
-            waits_for = requests_text(self._awaited(exchange))
-            yield from exchange.unanswered(
-                self._frontend, count, self._engines, ending.time, waits_for
+        count, engines = self.calls.engine_count(ending), self._engines
+        for call in [*self.calls.retired_broadcasts(), *self.calls.unsettled()]:
+            waits_for = requests_text(self._awaited(call))
+            yield from call.unanswered(
+                self._reporter.frontend, count, engines, ending.time, waits_for
             )
-            if isinstance(exchange.question.operation, states.WeightLoad):
-                for engine in exchange.silent(count, self._engines):
-                    send = exchange.send_for(engine)
-                    trouble = self._engines.trouble_after(send.index, engine)
-                    hold = self._loading(exchange, send, engine)
+            if isinstance(call.first.operation, states.WeightLoad):
+                for number in call.silent(count, engines):
+                    hold = _loading(call.delivery_to(number), number)
+                    trouble = engines.trouble_after(hold.index, number)
                     hold.end = ending.time if trouble is None else trouble.elapsed
                     yield hold
 
     def conclude(self, findings: Findings, count: int, ending: Ending) -> set[str]:
         """Add what is wrong with `count` engines' replies. Return the requests that this names."""
-        self._calls.judge_retired(findings, count, ending)
+        self.calls.judge_retired(findings, count, ending)
         explained, is_loading = set(), False
-        for exchange in self._calls.unsettled():
-            awaited = self._awaited(exchange)
-            exchange.judge_outcome(findings)
-            if exchange.judge_count(findings, count, self._engines, ending, requests_text(awaited)):
+        for call in self.calls.unsettled():
+            awaited = self._awaited(call)
+            call.judge_outcome(findings)
+            if call.judge_count(findings, count, self._engines, ending, requests_text(awaited)):
                 explained.update(awaited)
-            if isinstance(exchange.question.operation, states.WeightLoad):
-                is_loading = exchange.lacking(count) > 0
+            if isinstance(call.first.operation, states.WeightLoad):
+                is_loading = call.lacking(count) > 0
         if not is_loading:
-            self._weights.conclude(findings, self._engines, ending)
+            self._compare_weights(findings, ending)
         return explained
 
+    def _compare_weights(self, findings: Findings, ending: Ending) -> None:
+        engines = self._engines
+        held = {n: each.weights for n, each in engines.present.items() if n is not None}
+        loads = [each.load for each in held.values() if each.load is not None]
+        # A load whose reply named no engine leaves all in doubt.
+        if not loads or (engines.pool.number is None and engines.pool.weights.load):
+            return
+        latest = max(loads, key=lambda load: load.index)
+        # A capture may lack an engine's load, or end while engines take their turns.
+        is_recent = (ending.since(latest.elapsed) or 0) < SHORT_TIMEOUT
+        may_miss = ending.is_partial or (engines.is_cut_short(ending) and is_recent)
+        weights.compare(findings, held, latest, may_miss)
+
     def _cause_of_refusal(
-        self, send: Send, question: meanings.CallSent, answer: meanings.CallAnswered
+        self, call: ObservedCall, delivery: Delivery, reply: CallAnswered
     ) -> Cause | None:
         """The rulebook's reason adds something if it has a place, or the engine gave none."""
-        cause = self._referee.why_refused(send.index)
-        if cause is None or not answer.message:
+        if delivery.operation is None:
+            return None
+        state = delivery.state
+        pinning = self._requests.admitted(state) if states.flushes(delivery.operation) else []
+        cause = state.why_refused(delivery, [each.index for each in pinning])
+        if cause is None or not reply.message:
             return cause
-        return None if question.is_translated or cause.since is None else cause
+        return None if call.sent.is_translated or cause.since is None else cause
 
-    def _note_drain(self, entry: Entry, exchange: ControlExchange, send: Send) -> Cause:
-        cause = Cause(f"it waited for {exchange.awaited}", None)
-        if (entry.latency or 0) >= LONG_WAIT and not exchange.lacking(self._engines.so_far()):
-            took = duration_text(entry.latency or 0)
-            text = f"{exchange.question.name} took {took}: {cause.text}"
-            self._findings.about(send, "slow-drain", text, is_fault=False, evidence=[entry.index])
+    def _note_drain(self, event: Event, call: ObservedCall, delivery: Delivery) -> Cause:
+        cause, latency = Cause(f"it waited for {call.awaited}", None), event.latency or 0
+        if latency >= LONG_WAIT and not call.lacking(self._engines.so_far()):
+            text = f"{call.sent.name} took {duration_text(latency)}: {cause}"
+            self._reporter.findings.about(delivery, "slow-drain", text, False, None, [event.index])
         return cause
 
     def _note_load(
-        self, entry: Entry, exchange: ControlExchange, send: Send, success: bool
+        self,
+        event: Event,
+        call: ObservedCall,
+        delivery: Delivery,
+        engine: ObservedEngine,
+        success: bool,
     ) -> None:
-        self._weights.answer(entry.engine, exchange, success)
-        self._holds.close(entry, send.lane, self._loading(exchange, send, entry.engine))
-        if success:
-            for _, request in self._requests.on_engine(entry.engine):
-                if request.outputs and not request.swap:
-                    request.swap, request.outputs_at_swap = send.index, request.outputs
-
-    def _loading(self, exchange: ControlExchange, send: Send, engine: int | None) -> StateRecord:
-        assert isinstance(exchange.question.operation, states.WeightLoad)
-        version = states.version_of(exchange.question.operation) or ""
-        return self._holds.open("loading", version, engine, send.index, send.elapsed)
-
-    def _update_holds(self, entry: Entry, lane: Hashable) -> None:
-        holds, standing = self._holds, self._referee.state(lane)
-        if holds.standings.get(lane) is standing:
+        delivery.state.likely.close(_loading(delivery, event.engine), event)
+        if not success:
+            engine.weights.refused_at = call.first.index
             return
-        before = holds.standings.get(lane)
-        holds.update(entry, lane, self._engines.engine_of(lane), standing)
-        if before is not None and before.closed_since and standing.phase == "running":
-            self._note_stall(entry, lane, before.closed_since)
+        engine.weights.take(call.first.index, call.first.elapsed, delivery.operation)
+        for request in self._requests.on(engine):
+            if request.outputs and not request.swap:
+                request.swap, request.outputs_at_swap = delivery.index, request.outputs
 
-    def _note_stall(self, entry: Entry, lane: Hashable, since: int) -> None:
+    def _change_state(self, event: Event, delivery: Delivery, reply: CallAnswered) -> None:
+        state = delivery.state
+        was_draining, closed_since = delivery is state.drain, state.likely.closed_since
+        is_last = state.reply(delivery, event.index, reply)
+        if is_last and was_draining and delivery.is_alone and all(delivery.answers):
+            self._requests.judge_drain(delivery, event.index)
+        if closed_since and state.likely.phase == "running" and event.elapsed is not None:
+            self._note_pause(event.index, event.elapsed, state, closed_since)
+
+    def _note_pause(self, index: int, now: float, state: ObservedState, since: int) -> None:
         """When an engine runs again, say which requests it has kept waiting, and why."""
-        now = entry.elapsed
-        holds = list(self._holds.during(lane, since, now))
-        if now is None or not holds:
-            return
-        begun = min(now if hold.start is None else hold.start for hold in holds)
+        holds = list(state.likely.holds_since(since, now))
+        begun = min((hold.start for hold in holds if hold.start is not None), default=now)
         if now - begun < LONG_WAIT:
             return
         waits = {
             rid: max(begun, request.heard_at or 0)
             for rid, request in self._requests.running.items()
-            if request.lane == lane and self._requests.trouble_of(request) is None
+            if request.engine.state is state and self._requests.trouble_of(request) is None
         }
         rids = sorted(
             (rid for rid in waits if now - waits[rid] >= LONG_WAIT), key=waits.__getitem__
@@ -188,18 +193,19 @@ class Control:
             f"{requests_text(rids)} stood still for {duration_text(now - start)}: "
             f"{hold_text(longest)} from #{longest.index} to #{longest.last_index}"
         ) + (f", and loaded weights at #{loads[0]}" if loads else "")
-        evidence = entry.index, *loads[:1]
-        self._findings.add(
+        evidence = index, *loads[:1]
+        self._reporter.findings.add(
             Finding("stall", text, False, longest.index, rids[0], evidence, longest.start)
         )
 
-    def _awaited(self, exchange: ControlExchange) -> list[str]:
-        if not drains(exchange.question) or exchange.lacking(self._engines.so_far()) <= 0:
+    def _awaited(self, call: ObservedCall) -> list[str]:
+        """Return the requests that a pending pause or release waits for."""
+        if not states.drains(call.first.operation) or call.lacking(self._engines.so_far()) <= 0:
             return []
-        sends = [s for s in exchange.sends if exchange.is_broadcast or not s.is_answered]
-        awaited = [rid for send in sends for rid in self._referee.waits_for(send.index)]
-        if awaited or not any(isinstance(send.lane, str) for send in sends):
-            return awaited
-        # After a late start, the requests from before it are on no known lane.
-        running = self._requests.on_engine(self._engines.engine_of(sends[0].lane))
-        return [rid for rid, request in running if not request.is_whole]
+        waiting = [each for each in call.deliveries if call.is_broadcast or not each.is_answered]
+        return [request.rid for each in waiting for request in self._requests.admitted(each.state)]
+
+
+def _loading(delivery: Delivery, engine: int | None) -> StateRecord:
+    version = states.version_of(delivery.operation) or ""
+    return delivery.state.likely.open("loading", version, engine, delivery.index, delivery.elapsed)

@@ -1,6 +1,6 @@
 """What a message can mean, whichever engine's it is. A dialect translates into these.
 
-The conversation and the timeline's lines know nothing else. Jobs, rows and operations are given as
+The observer and the timeline's lines know nothing else. Jobs, rows and operations are given as
 ts_wire's own classes, since the rulebook is written in those.
 """
 
@@ -11,6 +11,7 @@ from typing import Any, TypeAlias
 from ts_wire.messages.control_families import ControlRequest
 from ts_wire.messages.generate import TokenizedGenerateReqInput
 from ts_wire.messages.outputs import BatchTokenIDOutSlim
+from ts_wire.text import quoted
 
 
 @dataclass(slots=True)
@@ -53,7 +54,7 @@ class Rows:
 
 @dataclass(slots=True)
 class CallSent:
-    """A control operation.
+    """A call.
 
     Attributes:
         key: What its answers carry: the call's id if `has_id`, and otherwise their tag.
@@ -83,7 +84,7 @@ class CallSent:
 
 @dataclass(slots=True)
 class CallAnswered:
-    """One engine's answer. `key` and `has_id` are as in its `CallSent`.
+    """One engine's reply to a call. `key` and `has_id` are as in its `CallSent`.
 
     Attributes:
         state: A query's yes or no, on which all ranks should agree.
@@ -103,17 +104,6 @@ class CallAnswered:
     result: object = None
     weight_version: str | None = None
     is_awake: bool | None = None
-
-    # The referee takes an answer for a reply of any class.
-
-    def outcome(self) -> "CallAnswered":
-        return self
-
-    @property
-    def is_paused(self) -> bool | None:
-        return self.state
-
-    is_sleeping = is_paused
 
 
 @dataclass(slots=True)
@@ -208,5 +198,6 @@ def tokens_of(meaning: Meaning | None) -> list[tuple[str, Sequence[int]]]:
 
 
 def reason_name(reason: object) -> str:
-    """A finish reason is a name, or on the internal link a map with one."""
-    return str(reason.get("type") if isinstance(reason, dict) else reason)
+    """Return the word for either link's finish reason, or "" while the request runs."""
+    word = reason.get("type") if isinstance(reason, dict) else reason
+    return "" if not reason else word if isinstance(word, str) and word else quoted(word)

@@ -113,4 +113,4 @@ class StateRecord:
 
 
 Record: TypeAlias = RequestRecord | CallRecord | StateRecord
-Observer: TypeAlias = Callable[[Record], None]
+RecordTaker: TypeAlias = Callable[[Record], None]

@@ -1,284 +1,309 @@
-"""Follows generate requests until they end, and says what held those that do not."""
+"""Follows requests until they end, and judges their rows.
+
+Nearly all rows are healthy, so `output` passes those with a few comparisons, and only the others
+get a closer look. After a gap, or for a request that began unseen, only what the rows themselves
+show is judged.
+"""
 
 import copy
-from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
-from itertools import islice
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Iterator
+from itertools import chain, islice, repeat
+from math import inf
+from typing import Any
 
-from ts_wire.messages.control_families import SHORT_TIMEOUT
-from ts_wire.observer.engines import Ending, Engines, Trouble
-from ts_wire.observer.events import Entry
-from ts_wire.observer.exchanges import cause_text
-from ts_wire.observer.findings import MOST_OF_A_RULE, Findings
-from ts_wire.observer.holds import Holds
-from ts_wire.observer.meanings import Rows, reason_name
+from ts_wire.observer.breaches import Breach
+from ts_wire.observer.engines import Engines, ObservedEngine, Trouble
+from ts_wire.observer.events import Event
+from ts_wire.observer.findings import MOST_OF_A_RULE
+from ts_wire.observer.meanings import Jobs, Rows, reason_name
 from ts_wire.observer.progress import Progress
-from ts_wire.observer.records import Observer, RequestRecord
-from ts_wire.observer.referee import Cause
-from ts_wire.observer.referee.tally import ROWS_AFTER_ABORT
-from ts_wire.observer.weights import Weights
-from ts_wire.text import counted
-from ts_wire.wording import duration_text, requests_text, value_text
+from ts_wire.observer.records import RequestRecord
+from ts_wire.observer.reporter import Reporter
+from ts_wire.observer.request import UNSEEN_JOB, ObservedRequest, Row
+from ts_wire.observer.state import Delivery, ObservedState
+from ts_wire.rules import states
+from ts_wire.text import quoted
+from ts_wire.wording import value_text
 
 _MOST_RUNNING = 200_000
 _MOST_ENDED = 20_000
-# When a capture is cut short: how many seconds a silent or paused engine may keep a request.
-_PATIENCE = 10.0
-
-
-class Wishes(NamedTuple):
-    """What the timeline's user has asked for."""
-
-    engines: int | None
-    observe: Observer | None
-    detokenize: Callable[[Sequence[int]], str] | None
-
-
-class Request:
-    """`index` and `elapsed` are those of its own message or, unless `is_whole`, its first output.
-
-    Attributes:
-        heard_at: The time of its latest message.
-        swap: The index of a load that changed the weights under it.
-        outputs_at_swap: How many outputs it had by then.
-    """
-
-    __slots__ = (
-        *("index", "elapsed", "tag", "lane", "engine", "is_whole", "is_faulty"),
-        *("heard_at", "outputs", "swap", "outputs_at_swap", "progress"),
-    )
-
-    def __init__(self, entry: Entry, lane: Hashable) -> None:
-        self.index, self.tag, self.lane, self.engine = entry.index, entry.tag, lane, entry.engine
-        self.elapsed = self.heard_at = entry.elapsed
-        self.is_whole, self.is_faulty = True, False
-        self.outputs = self.swap = self.outputs_at_swap = 0
-        self.progress: Progress | None = None
-
-    @property
-    def may_be_aborted(self) -> bool:
-        """A few outputs cross an abort, which may have come just before the capture."""
-        return not self.is_whole and self.outputs <= ROWS_AFTER_ABORT
 
 
 class Requests:
-    """`orphans` holds outputs without a request, which a partial capture would explain."""
+    """The requests of one frontend, in bounded memory.
 
-    def __init__(
-        self,
-        frontend: int,
-        wishes: Wishes,
-        engines: Engines,
-        holds: Holds,
-        weights: Weights,
-        findings: Findings,
-    ) -> None:
-        self.orphans = Findings()
-        self.running: dict[str, Request] = {}
-        self.frontend, self.wishes, self.findings = frontend, wishes, findings
-        self.engines, self.holds, self.weights = engines, holds, weights
+    Attributes:
+        epoch: How many gaps there have been, in which rows may be missing.
+        forgotten: How many unfinished requests were dropped to make room.
+    """
+
+    def __init__(self, reporter: Reporter, engines: Engines) -> None:
+        self.running: dict[str, ObservedRequest] = {}
+        self.epoch = self.forgotten = 0
+        self._reporter, self._engines = reporter, engines
+        self._keeps_timings = reporter.policy.observe is not None
         # Two generations, so that the most recent are remembered in bounded memory.
-        self._ended: set[str] = set()
-        self._ended_earlier: set[str] = set()
-        self._forgotten = 0
+        self._ended: dict[str, ObservedRequest] = {}
+        self._ended_earlier: dict[str, ObservedRequest] = {}
 
-    def start(
-        self, entry: Entry, rid: str, prompt: Sequence[int] | None, lane: Hashable
-    ) -> Request:
-        if rid in self.running:
-            self.end(entry, rid, "replaced")
-        request = self.running[rid] = Request(entry, lane)
-        if self.wishes.observe is not None:
-            keeps_tokens = self.wishes.detokenize is not None
-            progress = request.progress = Progress(entry.index, entry.elapsed, keeps_tokens)
-            if prompt is not None:
-                progress.prompt_tokens = len(prompt)
-                progress.prompt_ids = prompt if keeps_tokens else ()
-        if len(self.running) > _MOST_RUNNING:
-            self._forget_oldest(entry)
-        return request
+    def submit(self, event: Event, jobs: Jobs, engine: ObservedEngine) -> None:
+        for job in jobs.requests:
+            for rid in (job.rid,) if type(job.rid) is str else job.rid or ():
+                request = ObservedRequest(rid, event, engine, self.epoch, job)
+                twin = self.running.get(rid) or self._ended.get(rid) or self._ended_earlier.get(rid)
+                if twin is not None or rid is not job.rid:
+                    self._share_id(event, request, twin)
+                self._start(event, request, job)
 
-    def output(self, entry: Entry, rows: Rows, lane: Hashable) -> None:
-        running, batch, now = self.running, rows.batch, entry.elapsed
-        if self.wishes.observe is not None:
-            self._note_progress(entry, rows, lane)
-        for rid in batch.rids or ():
-            request = running.get(rid) or self._adopt(entry, rid, lane)
-            if request is not None:
-                request.outputs += 1
-                request.heard_at = now
-                request.engine = entry.engine
-        if any(batch.finished_reasons):
-            for rid, reason in zip(batch.rids or (), batch.finished_reasons, strict=False):
-                if reason and rid in running:
-                    self._finish(entry, rid, running[rid], reason, batch)
+    def abort(self, event: Event, rids: Iterable[str] | None) -> None:
+        for rid in list(self.running) if rids is None else rids:
+            if (request := self.running.get(rid)) is not None:
+                request.aborted_at = event.index
+                self.end(event, request, "cancelled")
+            elif rid not in self._ended and rid not in self._ended_earlier:
+                # It began before the capture. Its last rows may still come.
+                request = ObservedRequest(rid, event, self._engines.pool, self.epoch)
+                request.aborted_at = event.index
+                self._remember(request)
 
-    def end(self, entry: Entry, rid: str, ending: str) -> None:
-        request = self.running.pop(rid, None)
-        if len(self._ended) >= _MOST_ENDED:
-            self._ended_earlier, self._ended = self._ended, set()
-        self._ended.add(rid)
-        if request is None:
-            return
+    def output(self, event: Event, rows: Rows, engine: ObservedEngine) -> None:
+        """Take a batch of either link. One with ragged tokens or reasons counts as a gap."""
+        batch = rows.batch
+        rids, tokens, reasons = batch.rids or (), batch.output_ids or (), batch.finished_reasons
+        prompts, counts, cached = batch.prompt_tokens, batch.completion_tokens, batch.cached_tokens
+        values, ids = batch.output_token_logprobs_val, batch.output_token_logprobs_idx
+        size = len(rids)
+        is_ragged = not size == len(tokens) == len(reasons)
+        if is_ragged:
+            self.epoch += 1
+            tokens, reasons = chain(tokens, repeat([])), chain(reasons, repeat(""))
+        if not size == len(prompts) == len(counts) == len(cached):
+            prompts, counts, cached = _or_zeros(size, prompts, counts, cached)
+        if not size == len(values) == len(ids):
+            # A column that is filled only for some requests does not say for which.
+            values = ids = repeat(None if values or ids else [])
+        running, epoch, state, index, now = (
+            self.running, self.epoch, engine.state, event.index, event.elapsed,
+        )  # fmt: skip
+        is_open = state.silenced_by is None and state.drain is None
+        columns = zip(rids, tokens, reasons, prompts, counts, cached, values, ids)  # noqa: B905
+        for rid, new, reason, prompt, count, reused, scores, scored in columns:
+            request = running.get(rid)
+            if request is None or request.engine is not engine:
+                request = self._claim(event, rid, request, engine)
+                if request is None:
+                    continue
+            request.outputs += 1
+            request.heard_at = now
+            total = request.count + len(new)
+            is_plain = (
+                is_open
+                and request.is_plain
+                and request.row_epoch == epoch
+                and (count == total + request.skew or not count)
+                and total <= request.most
+                and prompt == request.prompt
+                and 0 <= reused <= prompt
+                and (not reason or (reason_name(reason) == "length" and not request.skew))
+                and (
+                    scored == new and len(scores) == len(new) and sum(scores) < inf
+                    if scores
+                    else not (scored or request.wants_logprobs)
+                )
+            )
+            for token in new:
+                if token < 0 or token in request.stops:
+                    is_plain = False
+            if is_plain:
+                if state.read_up_to < request.index and state.is_one_rank:
+                    state.read_up_to = request.index
+                request.count = total
+            elif not is_ragged:
+                row = Row(new, reason, prompt, count, reused, scores, scored)
+                self._look_closer(index, request, row)
+            request.last_row = index
+            if request.progress is not None:
+                version = rows.weight_version or engine.weights.version
+                request.progress.add(index, now, new, prompt, version, state.likely)
+            if reason:
+                self._finish(event, request, reason, batch)
+        self.epoch += is_ragged
+
+    def end(self, event: Event, request: ObservedRequest, ending: str) -> None:
+        rid = request.rid
+        del self.running[rid], request.engine.requests[rid]
+        self._remember(request)
         if request.swap and request.outputs > request.outputs_at_swap and ending != "abort":
             text = f"request {value_text(rid)} has tokens from before and after the load"
             text += f" #{request.swap}, so from two versions of the weights"
-            self.findings.about(request, "mixed-weights", text, False, rid, [request.swap])
-        if self.wishes.observe is not None:
-            self.wishes.observe(self._record(rid, request, ending, entry.index, entry.elapsed))
+            self._reporter.findings.about(
+                request, "mixed-weights", text, False, rid, [request.swap]
+            )
+        if request.progress is not None:
+            progress, request.progress = request.progress, None
+            self._reporter.record(
+                self._record(request, progress, ending, event.index, event.elapsed)
+            )
 
-    def on_engine(self, engine: int | None) -> list[tuple[str, Request]]:
-        """Return the requests that are known to be with an engine; for None, all."""
-        return [each for each in self.running.items() if engine in (None, self._engine_of(each[1]))]
+    def on(self, engine: ObservedEngine) -> list[ObservedRequest]:
+        """Return the requests that are known to be with an engine; for the pool, all."""
+        return list((self.running if engine is self._engines.pool else engine.requests).values())
 
-    def trouble_of(self, request: Request) -> Trouble | None:
+    def admitted(self, state: ObservedState) -> list[ObservedRequest]:
+        """Return the requests that run, as opposed to those that a pause holds back."""
+        closed_since = state.likely.closed_since or inf
+        return [
+            each
+            for each in self.running.values()
+            if each.engine.state is state and (each.count or each.index < closed_since)
+        ]
+
+    def trouble_of(self, request: ObservedRequest) -> Trouble | None:
         """Return what may have ended a request unseen, or killed it."""
         heard_at = request.heard_at if request.outputs else None
-        return self.engines.trouble_after(request.index, self._engine_of(request), heard_at)
+        return self._engines.trouble_after(request.index, request.engine.number, heard_at)
 
-    def lose(self, entry: Entry, trouble: Trouble) -> None:
-        """End the requests of an engine that has died."""
-        for rid, request in self.on_engine(trouble.engine):
-            first = self.trouble_of(request) or trouble
-            request.is_faulty = not (first.is_gap or request.may_be_aborted)
-            self._report(self.findings, rid, request, first.text, request.is_faulty, first.index)
-            self.end(entry, rid, "lost")
+    def judge_drain(self, drain: Delivery, index: int) -> None:
+        """Take the last reply to a pause or release that has surely drained."""
+        name = "release" if isinstance(drain.operation, states.Release) else "pause"
+        for request in self.admitted(drain.state):
+            is_sure = request.is_whole and not request.is_shared and request.epoch == self.epoch
+            if is_sure and request.count:
+                text = f"it was still running when the {name} was answered"
+                self._blame(request, "early-pause-reply", text, index, drain.index)
+                return
+        if drain.intruder is not None:
+            rid, row = drain.intruder
+            text = f"request {quoted(rid)}: it came after the {name}, and ran instead of being held"
+            self._reporter.breach(
+                Breach("tokens-while-paused", text, row, (drain.index, index), rid)
+            )
 
-    def unfinished(self, ending: Ending) -> Iterator[RequestRecord]:
-        for rid, request in self.running.items():
+    def unfinished(self, now: float | None) -> Iterator[RequestRecord]:
+        for request in self.running.values():
             if request.progress is not None:
-                twin = copy.copy(request)
-                twin.progress = copy.copy(request.progress)
-                twin.progress.stalls = list(request.progress.stalls)
-                yield self._record(rid, twin, "unfinished", None, ending.time)
+                twin = copy.copy(request.progress)
+                twin.stalls = list(twin.stalls)
+                yield self._record(request, twin, "unfinished", None, now)
 
-    def conclude(
-        self,
-        findings: Findings,
-        ending: Ending,
-        holder: Callable[[str], Cause | None],
-        explained: Collection[str],
+    def _share_id(
+        self, event: Event, request: ObservedRequest, twin: ObservedRequest | None
     ) -> None:
-        """Report the requests that are still running, but for those that a fault has named."""
-        under_way = []
-        for rid, request in self.running.items():
-            trouble, cause = self.trouble_of(request), holder(rid)
-            is_unexplained = cause is None and trouble is None
-            if (
-                rid in explained
-                or request.may_be_aborted
-                or (is_unexplained and not request.is_whole)
-            ):
-                continue
-            if trouble is not None and not trouble.is_gap:
-                self._report(findings, rid, request, trouble.text, True, trouble.index)
-            elif self._is_under_way(request, cause, ending):
-                under_way.append(rid)
-            elif trouble is not None or ending.has_hidden_gaps:
-                self._report(findings, rid, request, "the capture may have missed its end", False)
-            elif cause is not None:
-                self._report(findings, rid, request, cause_text(cause), True, cause.since)
-            else:
-                self._report(findings, rid, request, self._silence(request, ending), True)
-        findings.count_more("unfinished-request", True, self._forgotten)
-        if under_way:
-            cause = holder(under_way[0])
-            text = f"the capture ends with {requests_text(under_way)} under way"
-            text += f"; {cause_text(cause)}" if cause else ""
-            findings.about(self.running[under_way[0]], "under-way", text, is_fault=False)
+        rid = request.rid
+        request.is_shared = True
+        if twin is not None and rid in self.running:
+            if twin.engine.state is request.engine.state and twin.epoch == self.epoch:
+                text = f"request {quoted(rid)} was sent again while it was running"
+                breach = Breach("duplicate-id", text, event.index, (twin.index,), rid, True)
+                twin.is_faulty |= self._reporter.breach(breach)
+            self.end(event, twin, "replaced")
+        elif twin is not None:
+            # Rows of an aborted request may still be on their way.
+            request.is_shared = twin.is_shared or twin.aborted_at > twin.engine.state.read_up_to
+        request.is_plain = not request.is_shared
 
-    def _is_under_way(self, request: Request, cause: Cause | None, ending: Ending) -> bool:
-        """Return whether a healthy engine might not have ended a request by the capture's end."""
-        waited = ending.since(request.heard_at)
-        if waited is None or not self.engines.is_cut_short(ending):
-            return False
-        heard = self.engines.last_heard(self._engine_of(request))
-        quiet = ending.since(heard.elapsed) if heard else None
-        if quiet is not None and quiet < _PATIENCE:
-            return waited < (SHORT_TIMEOUT if cause is None else _PATIENCE)
-        return ending.is_stopped and waited < _PATIENCE
+    def _start(self, event: Event, request: ObservedRequest, job: Any) -> None:
+        self.running[request.rid] = request.engine.requests[request.rid] = request
+        if self._keeps_timings:
+            keeps_tokens = self._reporter.policy.detokenize is not None
+            request.progress = Progress(event.index, event.elapsed, job.input_ids, keeps_tokens)
+        if len(self.running) > _MOST_RUNNING:
+            # Keep the first few to name them, and the newer half to follow them.
+            for oldest in list(islice(self.running.values(), MOST_OF_A_RULE, _MOST_RUNNING // 2)):
+                self.forgotten += oldest.is_whole
+                oldest.is_shared = True
+                self.end(event, oldest, "unfinished")
 
-    def _silence(self, request: Request, ending: Ending) -> str:
-        heard = self.engines.last_heard(self._engine_of(request))
-        quiet = ending.since(heard.elapsed) if heard else None
-        if heard is None or quiet is None or quiet < _PATIENCE:
-            return ""
-        return f"its engine has been silent for {duration_text(quiet)}, since #{heard.index}"
+    def _remember(self, request: ObservedRequest) -> None:
+        request.params = None
+        if len(self._ended) >= _MOST_ENDED:
+            self._ended_earlier, self._ended = self._ended, {}
+        self._ended[request.rid] = request
 
-    def _report(
-        self,
-        findings: Findings,
-        rid: str,
-        request: Request,
-        cause: str,
-        is_fault: bool,
-        since: int | None = None,
+    def _claim(
+        self, event: Event, rid: str, request: ObservedRequest | None, engine: ObservedEngine
+    ) -> ObservedRequest | None:
+        """Return the request of a row, unless it has ended. From now on it is with this engine."""
+        if request is not None:
+            if request.engine.number is None and engine.number is not None:
+                engine.take(request)
+            # The short way goes by the state of the engine that the batch names.
+            request.is_plain &= request.engine.state is engine.state
+            return request
+        if (ended := self._ended.get(rid) or self._ended_earlier.get(rid)) is not None:
+            is_sure = not ended.is_shared and ended.epoch == self.epoch
+            if is_sure and (complaint := ended.late_row(event.elapsed)):
+                self._blame(ended, *complaint, event.index, ended.aborted_at)
+            return None
+        if not self._engines.joined_late:
+            text = f"{event.tag}: an output for the unknown request {value_text(rid)}"
+            self._reporter.breach(Breach("unknown-request", text, event.index, rid=rid))
+        request = ObservedRequest(rid, event, engine, self.epoch)
+        self._start(event, request, UNSEEN_JOB)
+        return request
+
+    def _look_closer(self, index: int, request: ObservedRequest, row: Row) -> None:
+        for rule, text in request.add(row, self.epoch, self._reporter.revision):
+            self._blame(request, rule, text, index)
+        request.is_plain = not (request.stop_position or request.is_shared)
+        if not request.is_whole or request.is_shared:
+            return
+        state = request.engine.state
+        if state.is_one_rank:
+            state.read_up_to = max(state.read_up_to, request.index)
+        if not row.tokens or reason_name(row.reason) == "abort":
+            return
+        if state.drain is not None and state.drain.index < request.index:
+            state.drain.intruder = state.drain.intruder or (request.rid, index)
+        if state.silenced_by and (complaint := request.broken_silence(state.silenced_by[0])):
+            self._blame(request, *complaint, index, *state.silenced_by)
+
+    def _blame(
+        self, request: ObservedRequest, rule: str, text: str, index: int, *more: int
     ) -> None:
-        progress = counted(request.outputs, "output") if request.outputs else "no output"
-        text = f"request {value_text(rid)} neither finished nor was aborted: {progress}"
-        text += f"; {cause}" if cause else ""
-        findings.about(request, "unfinished-request", text, is_fault, rid, [since])
+        """Report a rule once for each request."""
+        if rule not in request.blamed:
+            request.blamed += (rule,)
+            evidence = tuple(sorted({request.index, request.last_row, *more} - {0, index}))
+            text = f"request {quoted(request.rid)}: {text}"
+            breach = Breach(rule, text, index, evidence, request.rid)
+            request.is_faulty |= self._reporter.breach(breach)
 
-    def _engine_of(self, request: Request) -> int | None:
-        return self.engines.engine_of(request.lane) if request.engine is None else request.engine
-
-    def _finish(self, entry: Entry, rid: str, request: Request, reason: Any, batch: Any) -> None:
-        name = reason if type(reason) is str else reason_name(reason)
-        self.end(entry, rid, name)
+    def _finish(self, event: Event, request: ObservedRequest, reason: Any, batch: Any) -> None:
+        name, rid = reason if type(reason) is str else reason_name(reason), request.rid
         if name in ("abort", "error"):
             verb = "aborted" if name == "abort" else "failed"
             text = f"the engine {verb} request {value_text(rid)}{_why(batch, rid, reason)}"
-            self.findings.about(entry, "request-aborted", text, is_fault=False, rid=rid)
+            self._reporter.findings.about(event, "request-aborted", text, is_fault=False, rid=rid)
+        self.end(event, request, name)
         if not request.is_whole:
             return
         latency = None
-        if request.elapsed is not None and entry.elapsed is not None:
-            latency = entry.elapsed - request.elapsed
-            if not isinstance(entry.timings, list):
-                entry.timings = []
-            entry.timings.append((request.tag, latency))
-        if entry.reply_to is None:
-            entry.reply_to, entry.latency = request.index, latency
-
-    def _adopt(self, entry: Entry, rid: str, lane: Hashable) -> Request | None:
-        """Follow a request from its output. Rows after an end are the referee's to judge."""
-        if rid in self._ended or rid in self._ended_earlier:
-            return None
-        if not self.engines.joined_late:
-            text = f"{entry.tag}: an output for the unknown request {value_text(rid)}"
-            self.orphans.about(entry, "unknown-request", text, rid=rid)
-        request = self.start(entry, rid, None, lane)
-        request.is_whole = False
-        return request
-
-    def _note_progress(self, entry: Entry, rows: Rows, lane: Hashable) -> None:
-        batch, holds, now = rows.batch, self.holds, entry.elapsed
-        load = self.weights.loaded.get(entry.engine)
-        version = rows.weight_version or (load.label if load else None)
-        prompts = iter(batch.prompt_tokens)
-        for rid, tokens in zip(batch.rids or (), batch.output_ids or (), strict=False):
-            prompt = next(prompts, 0)
-            request = self.running.get(rid) or self._adopt(entry, rid, lane)
-            if request is None or (progress := request.progress) is None:
-                continue
-            was_held = holds.current or holds.last_index > progress.index
-            during = holds.during(request.lane, progress.index, now) if was_held else ()
-            progress.add(entry.index, now, tokens, version, during)
-            if progress.prompt_tokens is None and prompt:
-                progress.prompt_tokens = prompt
+        if request.elapsed is not None and event.elapsed is not None:
+            latency = event.elapsed - request.elapsed
+            if not isinstance(event.timings, list):
+                event.timings = []
+            event.timings.append((request.tag, latency))
+        if event.reply_to is None:
+            event.reply_to, event.latency = request.index, latency
 
     def _record(
-        self, rid: str, request: Request, ending: str, index: int | None, now: float | None
+        self,
+        request: ObservedRequest,
+        progress: Progress,
+        ending: str,
+        index: int | None,
+        now: float | None,
     ) -> RequestRecord:
-        progress, start, detokenize = request.progress, request.elapsed, self.wishes.detokenize
-        assert progress is not None
+        start, detokenize = request.elapsed, self._reporter.policy.detokenize
         if index != progress.index:
-            progress.wait(now, 0, self.holds.during(request.lane, progress.index, now))
+            progress.wait(now, 0, request.engine.state.likely)
         first = progress.first_token_at if request.is_whole else None
+        is_placed = request.outputs or request.engine is not self._engines.pool
         return RequestRecord(
-            rid=rid,
-            frontend=self.frontend,
-            engine=self._engine_of(request),
+            rid=request.rid,
+            frontend=self._reporter.frontend,
+            engine=request.engine.number if is_placed else None,
             index=request.index,
             last_index=index or progress.index,
             is_whole=request.is_whole,
@@ -298,11 +323,10 @@ class Requests:
             output=detokenize(progress.output_ids or ()) if detokenize else None,
         )
 
-    def _forget_oldest(self, entry: Entry) -> None:
-        """Keep the first few to name them, and the newer half to follow them."""
-        for rid in list(islice(self.running, MOST_OF_A_RULE, _MOST_RUNNING // 2)):
-            self._forgotten += self.running[rid].is_whole
-            self.end(entry, rid, "unfinished")
+
+def _or_zeros(size: int, *columns: list[int]) -> list[Iterable[int]]:
+    """A count of 0 is an absent one."""
+    return [column if len(column) == size else repeat(0) for column in columns]
 
 
 def _why(batch: Any, rid: str, reason: object) -> str:

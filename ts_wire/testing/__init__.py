@@ -4,7 +4,7 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from ts_wire.observer.referee import Breach
+    from ts_wire.observer.breaches import Breach
     from ts_wire.testing.check.checker import EngineCheck
     from ts_wire.testing.check.report import CheckReport, Verdict
     from ts_wire.testing.simulator.engine import SimulatedEngine
@@ -18,7 +18,7 @@ else:
 
 
 _MODULES = {
-    "Breach": "ts_wire.observer.referee",
+    "Breach": "ts_wire.observer.breaches",
     "CheckReport": "ts_wire.testing.check.report",
     "EngineCheck": "ts_wire.testing.check.checker",
     "SimulatedEngine": "ts_wire.testing.simulator.engine",

@@ -1,4 +1,4 @@
-"""Splits a capture into the conversations of its frontends.
+"""Finds out which frontend each message belongs to.
 
 How it works. A message carries the address of the frontend's socket, but nothing says which input
 and which output belong together. A handshake does, if the capture holds it. Otherwise the first
@@ -20,8 +20,8 @@ from ts_wire.capture.frontends.copies import Copies, Takers
 from ts_wire.capture.frontends.entry import Entry
 from ts_wire.capture.message import ConnectionChange
 from ts_wire.observer import meanings
-from ts_wire.observer.conversation import FOLLOW, Conversation
-from ts_wire.observer.requests import Wishes
+from ts_wire.observer.events import Policy
+from ts_wire.observer.observer import Observer
 
 _MOST_FRONTENDS = 256
 _MOST_ADDRESSES = 4096
@@ -33,14 +33,14 @@ class _Address:
     """One address of a frontend.
 
     Attributes:
-        waiting: Its messages while it has no conversation.
+        waiting: Its messages while it has no observer.
         keys: What answers to those would carry.
         changes: Its first changes of connections, with their indexes and times.
     """
 
     address: str
     kind: str | None
-    conversation: Conversation | None = None
+    observer: Observer | None = None
     is_sure: bool = False
     waiting: list[tuple[Entry, Takers | None]] = field(default_factory=list)
     keys: set[Hashable] = field(default_factory=set)
@@ -48,23 +48,23 @@ class _Address:
 
 
 class Frontends:
-    """Gives each message to its conversation. Messages without an address go to the first.
+    """Gives each message to its observer. Messages without an address go to the first.
 
     Attributes:
-        settled: The conversation of each address whose outputs need no second look.
+        settled: The observer of each address whose outputs need no second look.
     """
 
-    def __init__(self, wishes: Wishes) -> None:
-        self.conversations = [Conversation(1, wishes)]
-        self.settled: dict[str | None, Conversation] = {}
-        self._wishes, self._copies = wishes, Copies()
+    def __init__(self, policy: Policy) -> None:
+        self.observers = [Observer(policy)]
+        self.settled: dict[str | None, Observer] = {}
+        self._policy, self._copies = policy, Copies()
         self._sockets: dict[str, _Address] = {}
         self._unplaced: list[_Address] = []
-        self._invited: dict[str, Conversation] = {}
+        self._invited: dict[str, Observer] = {}
         self._waiting_bytes = 0
 
-    def addresses_of(self, conversation: Conversation, kind: str | None = None) -> list[str]:
-        own = (each for each in self._sockets.values() if each.conversation is conversation)
+    def addresses_of(self, observer: Observer, kind: str | None = None) -> list[str]:
+        own = (each for each in self._sockets.values() if each.observer is observer)
         return [each.address for each in own if kind in (None, each.kind)]
 
     def take(self, entry: Entry) -> None:
@@ -78,18 +78,18 @@ class Frontends:
         if message.address is None and telling is not None:
             socket = self._nameless(message.socket)
         if socket is None:
-            _follow(self.conversations[0], entry, takers)
+            _follow(self.observers[0], entry, takers)
             return
         if socket.kind == "output":
             self._place_output(socket, telling)
-        elif socket.conversation is None:
+        elif socket.observer is None:
             self._place_input(socket, entry._meaning)
-        if socket.conversation is not None:
-            _follow(socket.conversation, entry, takers)
+        if socket.observer is not None:
+            _follow(socket.observer, entry, takers)
         elif socket.kind != "output" and telling is not None:
             self._hold(socket, entry, takers)
-        if socket.conversation is None and len(self.conversations) == 1 and len(self._unplaced) < 2:
-            has_rival = self.addresses_of(self.conversations[0], socket.kind)
+        if socket.observer is None and len(self.observers) == 1 and len(self._unplaced) < 2:
+            has_rival = self.addresses_of(self.observers[0], socket.kind)
             entry.frontend = None if has_rival else 1
 
     def change(self, change: ConnectionChange, index: int, elapsed: float | None) -> None:
@@ -98,19 +98,19 @@ class Frontends:
             self._copies = Copies()
         socket = self._socket(change.address, change.socket)
         if socket is None:
-            for conversation in self.conversations:
-                conversation.change(change, index, elapsed)
+            for observer in self.observers:
+                observer.change(change, index, elapsed)
             return
         if len(socket.changes) < _MOST_WAITING:
             socket.changes.append((change, index, elapsed))
-        if socket.conversation is not None:
-            socket.conversation.change(change, index, elapsed)
+        if socket.observer is not None:
+            socket.observer.change(change, index, elapsed)
 
     def settle(self) -> None:
         """Place what is still waiting, since no answer will come."""
         for socket in list(self._unplaced):
             self._place_unanswered(socket)
-        silent = [each for each in self._sockets.values() if each.conversation is None]
+        silent = [each for each in self._sockets.values() if each.observer is None]
         for socket in silent:
             lacking = self._lacking(socket.kind)
             if lacking:
@@ -128,25 +128,25 @@ class Frontends:
         name = f"an unnamed {kind}"
         if name not in self._sockets:
             self._sockets[name] = _Address(name, kind)
-            self._place(self._sockets[name], self.conversations[0])
+            self._place(self._sockets[name], self.observers[0])
         return self._sockets[name]
 
     def _place_input(self, socket: _Address, meaning: meanings.Meaning | None) -> None:
         if isinstance(meaning, meanings.Invitation):
             named = meaning.inputs[:1] + meaning.outputs[:1]
             known = (
-                s.conversation for s in self._sockets.values() for n in named if fits(s.address, n)
+                s.observer for s in self._sockets.values() for n in named if fits(s.address, n)
             )
-            conversation = next(filter(None, known), None) or self._new()
-            self._invited.update(dict.fromkeys(named, conversation))
-            self._place(socket, conversation)
+            observer = next(filter(None, known), None) or self._new()
+            self._invited.update(dict.fromkeys(named, observer))
+            self._place(socket, observer)
         elif socket.kind == "input" and not socket.waiting:
             fresh = (each for each in self._lacking("input") if each in self._lacking("output"))
             if chosen := self._inviter(socket) or next(fresh, None):
                 self._place(socket, chosen)
 
     def _place_output(self, socket: _Address, meaning: meanings.Meaning | None) -> None:
-        own = socket.conversation
+        own = socket.observer
         if own is None and (inviter := self._inviter(socket)):
             self._place(socket, inviter)
         elif meaning is None:
@@ -154,8 +154,8 @@ class Frontends:
         elif hop := next(
             (s for s in self._unplaced if self._is_late_hop(s, socket, meaning)), None
         ):
-            self._place(socket, self.conversations[0], _is_telling(meaning) or socket.is_sure)
-            self._place(hop, self.conversations[0])
+            self._place(socket, self.observers[0], _is_telling(meaning) or socket.is_sure)
+            self._place(hop, self.observers[0])
         elif own is not None and own.expects(meaning):
             if not socket.is_sure and _is_telling(meaning):
                 self._place(socket, own)
@@ -163,7 +163,7 @@ class Frontends:
             self._place_by_answer(socket, meaning)
 
     def _place_by_answer(self, socket: _Address, answer: meanings.Meaning) -> None:
-        own, keys, is_sure = socket.conversation, _keys_of(answer), _is_telling(answer)
+        own, keys, is_sure = socket.observer, _keys_of(answer), _is_telling(answer)
         inputs = [each for each in self._unplaced if not keys.isdisjoint(each.keys)]
         if own is not None and inputs:
             is_ours = not self.addresses_of(own, "input") or self._forwarder(inputs[0]) is own
@@ -173,15 +173,15 @@ class Frontends:
                 return
         if socket.is_sure:
             return
-        senders = [each for each in self.conversations if each.expects(answer)]
+        senders = [each for each in self.observers if each.expects(answer)]
         free = [each for each in senders if each in self._lacking("output")]
-        candidates: list[Conversation | _Address] = [*free, *inputs] or [*senders]
+        candidates: list[Observer | _Address] = [*free, *inputs] or [*senders]
         if candidates:
             chosen = min(candidates, key=lambda each: self._distance(socket, each))
-            conversation = chosen if isinstance(chosen, Conversation) else self._new()
+            observer = chosen if isinstance(chosen, Observer) else self._new()
             if isinstance(chosen, _Address):
-                self._place(chosen, conversation)
-            self._place(socket, conversation, is_sure)
+                self._place(chosen, observer)
+            self._place(socket, observer, is_sure)
         elif own is None and not getattr(answer, "is_echo", False):
             self._place(socket, next(iter(self._lacking("output")), None) or self._new(), False)
 
@@ -195,22 +195,22 @@ class Frontends:
             return False
         is_internal = any(takers is not None for _, takers in input_.waiting)
         outputs = sum(each.kind == "output" for each in self._sockets.values())
-        is_elsewhere, _ = self._distance(input_, self.conversations[0])
+        is_elsewhere, _ = self._distance(input_, self.observers[0])
         return is_internal and outputs == 1 and not is_elsewhere
 
     def _place_unanswered(self, socket: _Address) -> None:
-        without_input = self._lacking("input") if socket.kind == "input" else self.conversations
-        conversation = self._forwarder(socket) or next(iter(without_input), None)
-        self._place(socket, conversation or self._new())
+        without_input = self._lacking("input") if socket.kind == "input" else self.observers
+        observer = self._forwarder(socket) or next(iter(without_input), None)
+        self._place(socket, observer or self._new())
 
-    def _forwarder(self, socket: _Address) -> Conversation | None:
-        """Return the conversation whose requests this input only repeats, if there is one."""
+    def _forwarder(self, socket: _Address) -> Observer | None:
+        """Return the observer whose requests this input only repeats, if there is one."""
         repeated = [(entry, min(takers)) for entry, takers in socket.waiting if takers]
         has_job = any(isinstance(entry._meaning, meanings.Jobs) for entry, _ in repeated)
         requests = sum(entry._meaning is not None for entry, _ in socket.waiting)
         # A trainer sends every frontend the same calls, but then each has an output too.
         is_hop = has_job or (len(repeated) >= requests and not self._has_spare_output(None))
-        return self.conversations[repeated[0][1] - 1] if repeated and is_hop else None
+        return self.observers[repeated[0][1] - 1] if repeated and is_hop else None
 
     def _hold(self, socket: _Address, entry: Entry, takers: Takers | None) -> None:
         assert entry._meaning is not None
@@ -223,46 +223,46 @@ class Frontends:
         if len(socket.waiting) >= _MOST_WAITING or self._waiting_bytes > _MOST_WAITING_BYTES:
             self._place_unanswered(socket)
 
-    def _place(self, socket: _Address, conversation: Conversation, is_sure: bool = True) -> None:
-        is_new = socket.conversation is not conversation
-        socket.conversation, socket.is_sure = conversation, is_sure
+    def _place(self, socket: _Address, observer: Observer, is_sure: bool = True) -> None:
+        is_new = socket.observer is not observer
+        socket.observer, socket.is_sure = observer, is_sure
         waiting, socket.waiting, socket.keys = socket.waiting, [], set()
         if socket in self._unplaced:
             self._unplaced.remove(socket)
         for change in socket.changes if is_new else ():
-            conversation.change(*change)
+            observer.change(*change)
         for entry, takers in waiting:
             self._waiting_bytes -= sum(map(len, entry.message.frames))
-            _follow(conversation, entry, takers)
+            _follow(observer, entry, takers)
         self._list_settled()
 
     def _list_settled(self) -> None:
         self.settled = {}
         for each in () if self._unplaced else self._sockets.values():
-            if each.conversation is not None and (each.is_sure or len(self.conversations) == 1):
-                self.settled[each.address] = each.conversation
+            if each.observer is not None and (each.is_sure or len(self.observers) == 1):
+                self.settled[each.address] = each.observer
         if {"an unnamed input", "an unnamed output"} <= self.settled.keys():
-            self.settled[None] = self.conversations[0]
+            self.settled[None] = self.observers[0]
 
-    def _new(self) -> Conversation:
-        last = self.conversations[-1]
-        if self.addresses_of(last) and len(self.conversations) < _MOST_FRONTENDS:
-            self.conversations.append(Conversation(last.number + 1, self._wishes))
-        return self.conversations[-1]
+    def _new(self) -> Observer:
+        last = self.observers[-1]
+        if self.addresses_of(last) and len(self.observers) < _MOST_FRONTENDS:
+            self.observers.append(Observer(self._policy, len(self.observers) + 1))
+        return self.observers[-1]
 
-    def _lacking(self, kind: str | None) -> list[Conversation]:
-        having = {each.conversation for each in self._sockets.values() if each.kind == kind}
-        return [each for each in self.conversations if each not in having]
+    def _lacking(self, kind: str | None) -> list[Observer]:
+        having = {each.observer for each in self._sockets.values() if each.kind == kind}
+        return [each for each in self.observers if each not in having]
 
-    def _inviter(self, socket: _Address) -> Conversation | None:
+    def _inviter(self, socket: _Address) -> Observer | None:
         named = (each for name, each in self._invited.items() if fits(socket.address, name))
         return next((each for each in named if each in self._lacking(socket.kind)), None)
 
     def _has_spare_output(self, but: _Address | None) -> bool:
         outputs = (each for each in self._sockets.values() if each.kind == "output")
-        return any(each.conversation is None and each is not but for each in outputs)
+        return any(each.observer is None and each is not but for each in outputs)
 
-    def _distance(self, socket: _Address, other: Conversation | _Address) -> tuple[bool, int]:
+    def _distance(self, socket: _Address, other: Observer | _Address) -> tuple[bool, int]:
         """A frontend's sockets are on one host, and as a rule on neighbouring ports."""
         addresses = [other.address] if isinstance(other, _Address) else self.addresses_of(other)
         host, port = host_and_port(socket.address)
@@ -271,16 +271,15 @@ class Frontends:
         return host != other_host, abs(port - other_port) if self._has_spare_output(socket) else 0
 
 
-def _follow(conversation: Conversation, entry: Entry, takers: Takers | None) -> None:
-    entry.frontend = conversation.number
+def _follow(observer: Observer, entry: Entry, takers: Takers | None) -> None:
+    number = entry.frontend = observer.reporter.frontend
     if takers is not None:
         # After a late start, an abort may be seen before the only copy of its job.
         is_abort = isinstance(entry._meaning, meanings.Cancellation)
-        if conversation.number in takers and not (is_abort and conversation.engines.joined_late):
+        if number in takers and not (is_abort and observer.engines.joined_late):
             return
-        takers.add(conversation.number)
-    if (follow := FOLLOW.get(type(entry._meaning))) is not None:
-        follow(conversation, entry, entry._meaning)
+        takers.add(number)
+    observer.take(entry, entry._meaning)
 
 
 def _keys_of(meaning: meanings.Meaning) -> set[Hashable]:
@@ -290,5 +289,5 @@ def _keys_of(meaning: meanings.Meaning) -> set[Hashable]:
 
 
 def _is_telling(answer: meanings.Meaning) -> bool:
-    """Frontends may count their calls alike, but hardly their requests."""
+    """A request's id shows whose an output is. A call's does not: frontends number calls alike."""
     return isinstance(answer, meanings.Rows)

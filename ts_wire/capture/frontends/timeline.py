@@ -16,12 +16,10 @@ from ts_wire.capture.frontends.tokenizer import detokenizer
 from ts_wire.capture.message import CapturedMessage, ConnectionChange
 from ts_wire.errors import UnknownTagError
 from ts_wire.observer import meanings
-from ts_wire.observer.conversation import FOLLOW
-from ts_wire.observer.engines import Ending
+from ts_wire.observer.events import Ending, Policy
 from ts_wire.observer.findings import Finding, Findings
-from ts_wire.observer.records import Observer, Record
-from ts_wire.observer.requests import Wishes
-from ts_wire.observer.rulings import judge_alone
+from ts_wire.observer.observer import judge_alone
+from ts_wire.observer.records import Record, RecordTaker
 from ts_wire.wire import Wire
 from ts_wire.wording import printable
 
@@ -58,12 +56,12 @@ class Timeline:
         *,
         engines: int | None = None,
         classes: Mapping[str, type[Wire]] | None = None,
-        observe: Observer | None = None,
+        observe: RecordTaker | None = None,
         tokenizer: str | os.PathLike[str] | None = None,
     ) -> None:
         self._catalog = Catalog(classes)
         self._detokenize = None if tokenizer is None else detokenizer(tokenizer)
-        self._frontends = Frontends(Wishes(engines, observe, self._detokenize))
+        self._frontends = Frontends(Policy(engines, observe, self._detokenize))
         self._findings, self._sequences = Findings(), EventSequences()
         self._newer = NewerFields(self._findings)
         self._count = self._pasted = 0
@@ -111,13 +109,11 @@ class Timeline:
         if self._detokenize is not None:
             entry.texts = {rid: self._detokenize(ids) for rid, ids in meanings.tokens_of(meaning)}
         # Nearly every message is an output, or has a type byte, at an address that is known.
-        conversation = self._frontends.settled.get(message.address)
-        follow = FOLLOW.get(type(meaning))
-        socket = message.socket
+        observer, socket = self._frontends.settled.get(message.address), message.socket
         is_plain = socket == "output" or (socket == "input" and len(message.frames[0]) == 1)
-        if is_plain and conversation is not None and follow is not None:
-            entry.frontend = conversation.number
-            follow(conversation, entry, meaning)
+        if is_plain and observer is not None and meaning is not None:
+            entry.frontend = observer.reporter.frontend
+            observer.take(entry, meaning)
         else:
             self._place(entry)
         return entry
@@ -134,33 +130,33 @@ class Timeline:
         findings.absorb(self._findings)
         has_gaps = coverage.has_gaps or "gap" in self._kinds_of_change
         findings.absorb(self._sequences.findings, "or else the capture has" if has_gaps else "")
-        conversations = self._frontends.conversations
-        for conversation in conversations:
+        observers = self._frontends.observers
+        for observer in observers:
             own = Findings()
-            conversation.conclude(own, ending)
-            name = f"frontend {conversation.number}: "
-            findings.absorb(own, prefix=name if len(conversations) > 1 else "")
-        if len(conversations) > 1:
+            observer.conclude(own, ending)
+            name = f"frontend {observer.reporter.frontend}: "
+            findings.absorb(own, prefix=name if len(observers) > 1 else "")
+        if len(observers) > 1:
             named = (
-                f"{each.number} at {', '.join(self._frontends.addresses_of(each)[:3])}"
-                for each in conversations[:_FRONTENDS_NAMED]
+                f"{each.reporter.frontend} at {', '.join(self._frontends.addresses_of(each)[:3])}"
+                for each in observers[:_FRONTENDS_NAMED]
             )
-            text = f"the capture holds {len(conversations)} frontends: {'; '.join(named)}"
+            text = f"the capture holds {len(observers)} frontends: {'; '.join(named)}"
             findings.remark("several-frontends", printable(text))
         return findings.listed()
 
     def unfinished(self, capture: "Capture | None" = None) -> list[Record]:
         """Return the records that `observe` has not got, since they are open if all ends here."""
         ending = self._ending(Coverage() if capture is None else capture._coverage)
-        conversations = self._frontends.conversations
-        return [record for each in conversations for record in each.records_of_unfinished(ending)]
+        observers = self._frontends.observers
+        return [record for each in observers for record in each.unfinished(ending)]
 
     @property
     def _has_conversation(self) -> bool:
         return self._count > self._pasted
 
     def _held_since(self, entry: Entry) -> int | None:
-        return self._frontends.conversations[(entry.frontend or 1) - 1].held_since()
+        return self._frontends.observers[(entry.frontend or 1) - 1].held_since()
 
     def _ending(self, coverage: Coverage) -> Ending:
         if coverage.last_changes and coverage is not self._ended_by:
@@ -175,7 +171,7 @@ class Timeline:
             is_stopped=stopped is not None,
             is_partial=coverage.joined_late or coverage.has_gaps or bool(kinds & {"joined", "gap"}),
             has_hidden_gaps=coverage.has_gaps and "gap" not in kinds,
-            connections=coverage.engines if len(self._frontends.conversations) == 1 else 0,
+            connections=coverage.engines if len(self._frontends.observers) == 1 else 0,
         )
 
     def _elapsed_at(self, time: float | None) -> float | None:
@@ -219,7 +215,7 @@ class Timeline:
         elif entry.message.socket not in (None, "events"):
             self._frontends.take(entry)
         elif isinstance(meaning, meanings.Rows):
-            judge_alone(entry, meaning.batch, self._findings)
+            judge_alone(entry, meaning, self._findings)
 
     def _undecodable(self, entry: Entry, dialect: Dialect) -> None:
         text, message = printable(str(entry.error)), entry.message
@@ -235,4 +231,4 @@ class Timeline:
             entry._meaning = dialect.meaning_of_broken(entry.tag, shapes.payload_of(message.frames))
             self._place(entry)
             if entry._meaning is None and not is_unknown and entry.frontend is not None:
-                self._frontends.conversations[entry.frontend - 1].unreadable()
+                self._frontends.observers[entry.frontend - 1].doubt()

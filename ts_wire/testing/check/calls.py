@@ -1,4 +1,4 @@
-"""Pairs a live engine's replies with the control requests that wait for them."""
+"""A call that a scenario has sent, and the replies that the observer has paired with it."""
 
 import contextlib
 from dataclasses import dataclass, field
@@ -7,9 +7,8 @@ from typing import Any, TypeAlias
 from ts_wire.errors import WireError
 from ts_wire.messages.calls import ControlCall, ControlReplySlim
 from ts_wire.messages.control_families import SHORT_TIMEOUT, ControlOutput, ControlRequest
-from ts_wire.observer.referee.operations import starts_drain
 from ts_wire.protocol.methods import method_named, request_of, timeout_in
-from ts_wire.rules.states import SHORTEST_FLUSH_SECONDS
+from ts_wire.rules.states import SHORTEST_FLUSH_SECONDS, drains
 from ts_wire.text import quoted
 
 Reply: TypeAlias = ControlOutput | ControlReplySlim
@@ -35,7 +34,6 @@ class Call:
     ranks: int | None
     replies: dict[int, Reply] = field(default_factory=dict)
     retry_seconds: float = 0.0
-    is_given_up: bool = False
 
     @property
     def is_answered(self) -> bool:
@@ -43,7 +41,7 @@ class Call:
 
     @property
     def drains(self) -> bool:
-        return starts_drain(self.request)
+        return drains(self.request)
 
     @property
     def refusals(self) -> list[str]:
@@ -61,36 +59,3 @@ def named_call(index: int, engine: int | None, message: ControlCall) -> Call:
         if method.is_served:
             call.request = request_of(message)
     return call
-
-
-class Calls:
-    """The calls that still lack a reply. `answered` has the latest to get one, by its key."""
-
-    def __init__(self) -> None:
-        self.answered: dict[type | int, Call] = {}
-        self._open: list[Call] = []
-
-    def add(self, call: Call) -> None:
-        self._open.append(call)
-
-    def waiting(self) -> list[Call]:
-        return [call for call in self._open if not call.is_answered and not call.is_given_up]
-
-    def pair(self, index: int, reply: Reply, engine: int | None) -> Call | None:
-        """Give the reply to its call. `engine` is its sender, where that is known."""
-        key = reply.call_id if isinstance(reply, ControlReplySlim) else type(reply)
-        self._open = [call for call in self._open if not call.is_answered]
-        fitting = [call for call in self._open if call.key == key]
-        if engine is not None and isinstance(key, type):
-            fitting = [call for call in fitting if call.engine in (None, engine)]
-        # A reply that was given up is more likely lost than late.
-        fitting = [call for call in fitting if not call.is_given_up] or fitting
-        if not fitting:
-            return None
-        first = fitting[0]
-        later = [call for call in fitting[1:] if call.engine == first.engine]
-        # The refusal of a second pause overtakes the answer to the one that drains.
-        call = later[0] if later and first.drains and not reply.outcome().success else first
-        call.replies[index] = reply
-        self.answered[key] = call
-        return call

@@ -206,7 +206,7 @@ class EngineCheck:
                 rig.frontend.let_go()
             raise
         frontend = self._frontend
-        revision = frontend.referee.revision
+        revision = frontend.observer.reporter.revision
         return CheckReport(
             "gateway" if rig.link.is_gateway else "internal",
             frontend.rank_count,

@@ -1,4 +1,4 @@
-"""Sends any frames to an engine, reads all that comes back, and tells the referee of both.
+"""Sends any frames to an engine, reads all that comes back, and tells the observer of both.
 
 Nothing runs in the background: outputs are read only inside `wait`. A wait ends badly after a
 stretch of *silence*, not after a fixed time, so that a slow engine is fine as long as it gets on.
@@ -12,8 +12,8 @@ import time
 from collections.abc import Callable, Sequence
 from typing import NoReturn
 
-from ts_wire.capture import CapturedMessage
-from ts_wire.capture.message import Sender, Socket
+from ts_wire.capture import CapturedMessage, Entry
+from ts_wire.capture.message import ConnectionChange, Sender, Socket
 from ts_wire.errors import DecodeError, UnknownTagError
 from ts_wire.frames import Abort, EngineDead
 from ts_wire.messages.calls import ControlCall, ControlReplySlim
@@ -21,11 +21,15 @@ from ts_wire.messages.control_families import ControlOutput, ControlRequest
 from ts_wire.messages.generate import TokenizedGenerateReqInput
 from ts_wire.messages.internal import BatchTokenIDOut
 from ts_wire.messages.outputs import BatchTokenIDOutSlim
-from ts_wire.observer.referee import Breach, Referee
+from ts_wire.observer import meanings
+from ts_wire.observer.breaches import Breach
+from ts_wire.observer.events import Policy
+from ts_wire.observer.observer import Observer
 from ts_wire.protocol.methods import METHODS
 from ts_wire.protocol.rows import rows_of
+from ts_wire.rules import states
 from ts_wire.testing.check import reading
-from ts_wire.testing.check.calls import Call, Calls, Reply, named_call
+from ts_wire.testing.check.calls import Call, Reply, named_call
 from ts_wire.testing.check.jobs import Job
 from ts_wire.testing.check.link import Arrival, RawLink
 from ts_wire.text import quoted
@@ -50,16 +54,19 @@ class Exchange:
 
     def __init__(self, link: RawLink) -> None:
         self.link = link
-        self.referee = Referee(self._report)
+        self.observer = Observer(Policy(take_breach=self._report))
         self.ranks: int | None = None
         self.takes_tagged, self.takes_calls = not link.is_gateway, False
         self.transcript: dict[int, CapturedMessage] = {}
         self.breaches: list[Breach] = []
         self.jobs: dict[str, Job] = {}
-        self.calls = Calls()
         self.count = 0
         self.is_in_doubt = self.is_disturbed = True
         self.is_dead = False
+        # The recent calls by the numbers of their messages, and those that are still waited for.
+        self._calls: dict[int, Call] = {}
+        self._open_calls: list[Call] = []
+        self._knows_every_request = False
         self._last_sent = 0
         self._last_token_time = 0.0
         # By request id: the number and the time of its abort.
@@ -77,24 +84,24 @@ class Exchange:
         request = reading.request_in(frames, self.link.is_gateway)
         if request is None or not reading.is_unmistakable(request, frames):
             self.is_in_doubt = self.is_disturbed = True
-            self.referee.gap()
+            self._doubt()
             # The engine may take it for an abort.
             for job in self.jobs.values():
                 job.is_owed = False
             if isinstance(request, TokenizedGenerateReqInput):
                 self._note_job(index, request, engine).is_owed = False
             elif isinstance(request, Abort):
-                self._note_abort(index, request.rids)
+                self._note_abort(index, request, engine)
         elif isinstance(request, TokenizedGenerateReqInput):
             return self._note_job(index, request, engine)
         elif isinstance(request, Abort):
-            self._note_abort(index, request.rids)
+            self._note_abort(index, request, engine)
         elif isinstance(request, ControlCall) and self.takes_calls:
             call = named_call(index, engine, request)
             if call.request is None and request.method in METHODS:
                 # The engine may understand a body that we do not.
                 self.is_disturbed = True
-                self.referee.gap()
+                self._doubt()
             return self._note(call)
         elif isinstance(request, ControlRequest) and self.takes_tagged:
             key = request.reply_type()
@@ -128,6 +135,19 @@ class Exchange:
                 return bool(is_done())
         return True
 
+    def waiting(self) -> list[Call]:
+        self._open_calls = [call for call in self._open_calls if not call.is_answered]
+        return list(self._open_calls)
+
+    def give_up_calls(self) -> None:
+        """Wait for no call any more. Their replies count as lost, like those in a capture's gap."""
+        self._open_calls, self._knows_every_request = [], False
+        self.observer.change(ConnectionChange("gap"), self.count + 1, None)
+
+    def is_held(self, job: Job) -> bool:
+        request = self.observer.requests.running.get(job.rid)
+        return request is not None and request.holder is not None
+
     def blame(self, rule: str, text: str, index: int, *evidence: int) -> None:
         self._report(Breach(rule, text, index, tuple(sorted({*evidence} - {index}))))
 
@@ -138,14 +158,26 @@ class Exchange:
     def lift_doubt(self) -> None:
         """Note that the engine has dealt with all that was sent, and is running."""
         self.is_in_doubt = self.is_disturbed = False
-        self.referee.from_start = True
+        self._knows_every_request = True
         self._idle_at = self.count
         self.jobs.clear()
-        self.calls.answered.clear()
+        self._calls = {at: call for at, call in self._calls.items() if not call.is_answered}
 
     def _report(self, breach: Breach) -> None:
-        if not breach.by_frontend:
+        is_unsure = breach.rule == "unknown-request" and not self._knows_every_request
+        if not breach.by_frontend and not is_unsure:
             self.breaches.append(breach)
+
+    def _doubt(self) -> None:
+        self._knows_every_request = False
+        self.observer.doubt()
+
+    def _observe(self, value: object, engine: int | None, meaning: meanings.Meaning) -> Entry:
+        """Show the observer the latest message."""
+        message, tag = self.transcript[self.count], type(value).__name__
+        entry = Entry(self.count, message, tag, value, None, engine, time.monotonic())
+        self.observer.take(entry, meaning)
+        return entry
 
     def _record(
         self, frames: Sequence[bytes], socket: Socket, sender: Sender, engine: int | None
@@ -167,22 +199,26 @@ class Exchange:
         if job.rid in self._aborted:
             job.is_owed = False
         self.jobs[job.rid] = job
-        self.referee.job(index, request, engine)
+        self._observe(request, engine, meanings.Jobs([request]))
         return job
 
-    def _note_abort(self, index: int, rids: list[str]) -> None:
+    def _note_abort(self, index: int, abort: Abort, engine: int | None) -> None:
+        rids = abort.rids
         self._aborted.update(dict.fromkeys(rids, (index, time.monotonic())))
-        self.referee.abort(index, rids)
+        self._observe(abort, engine, meanings.Cancellation(rids))
         for job in filter(None, map(self.jobs.get, rids)):
             job.is_aborted, job.is_owed = True, False
 
     def _note(self, call: Call) -> Call:
-        self.calls.add(call)
-        if call.request is not None:
-            self.is_disturbed |= isinstance(call.request, reading.STOPPERS)
-            is_anonymous = isinstance(call.key, type) and None in self._engine_on.values()
-            ranks = None if self.is_in_doubt or is_anonymous else call.ranks
-            self.referee.control(call.index, call.request, call.engine, ranks)
+        self._calls[call.index] = call
+        self._open_calls.append(call)
+        self.is_disturbed |= isinstance(call.request, states.Stopper)
+        has_id, observer = isinstance(call.key, int), self.observer
+        is_anonymous = not has_id and None in self._engine_on.values()
+        observer.engines.certain = self.ranks or 0
+        observer.control.is_in_doubt = self.is_in_doubt or is_anonymous or call.ranks is None
+        sent = meanings.CallSent(call.name, call.key, has_id, call.index, call.request)
+        self._observe(call.request, call.engine, sent)
         return call
 
     def _take(self, arrival: Arrival) -> None:
@@ -194,7 +230,7 @@ class Exchange:
             # A newer engine may send more kinds of message.
             if not isinstance(error, UnknownTagError):
                 self.blame("undecodable", f"an output does not decode: {error}", index)
-                self.referee.gap()
+                self._doubt()
             return
         if isinstance(output, BatchTokenIDOutSlim | BatchTokenIDOut):
             self._take_batch(index, output, arrival.connection)
@@ -210,7 +246,7 @@ class Exchange:
         engine = getattr(batch, "engine_index", None)
         if engine not in self.link.registrations:
             engine = min(self.link.registrations, default=None)
-        self.referee.batch(index, batch, engine, now)
+        self._observe(batch, engine, meanings.Rows(batch))
         try:
             rows = rows_of(batch) if isinstance(batch, BatchTokenIDOut) else batch.rows()
         except DecodeError as error:
@@ -236,13 +272,20 @@ class Exchange:
                         self._engine_on[connection] = None
 
     def _take_reply(self, index: int, reply: Reply, engine: int | None) -> None:
-        key = reply.call_id if isinstance(reply, ControlReplySlim) else type(reply)
-        call = self.calls.pair(index, reply, engine)
-        if call is not None:
-            self.referee.reply(index, call.index, reply)
+        key: type | int = reply.call_id if isinstance(reply, ControlReplySlim) else type(reply)
+        outcome = reply.outcome()
+        state = getattr(reply, "is_paused", getattr(reply, "is_sleeping", None))
+        said = meanings.CallAnswered(
+            key, isinstance(key, int), outcome.success, outcome.message, state
+        )
+        call = self._calls.get(self._observe(reply, engine, said).reply_to or 0)
+        if call is not None and not call.is_answered:
+            call.replies[index] = reply
         elif not self.is_in_doubt:
             what = f"a reply to call {key}" if isinstance(key, int) else f"a {reply.tag()}"
-            waiting, earlier = self.calls.waiting(), self.calls.answered.get(key)
+            waiting = self.waiting()
+            answered = (each for each in reversed(self._calls.values()) if each.replies)
+            earlier = next((e for e in answered if e.key == key), None)
             if waiting and earlier is None:
                 text = f"{what} came, while {waiting[0].name} waits for its own"
                 self.blame("wrong-reply", text, index, waiting[0].index)

@@ -110,7 +110,7 @@ class Frontend(Exchange):
     def sync(self) -> int:
         """Wait until every rank has read all that was sent, and return a message's number.
 
-        The referee holds the answers to these queries against the engine's state.
+        The observer holds the answers to these queries against the engine's state.
         """
         if self.takes_tagged:
             queries = control.IsSchedulerPausedReqInput(), control.IsSleepingReqInput()
@@ -157,7 +157,7 @@ class Frontend(Exchange):
         """Leave the engine awake, unpaused and idle, and see that it still works."""
         self.abort_all()
         self.reopen()
-        self.answered(self.calls.waiting())
+        self.answered(self.waiting())
         self.prove_alive()
 
     def prove_alive(self) -> None:
@@ -165,7 +165,7 @@ class Frontend(Exchange):
         self.finished(self.submit_to_all(1))
         self.lift_doubt()
         if was_in_doubt and self.takes_control:
-            # Its reply tells the referee the engine's state again.
+            # Its reply tells the observer the engine's state again.
             self.call(control.ResumeSchedulerReqInput())
 
     def _ask_to_reopen(self) -> list[Call]:
@@ -204,9 +204,7 @@ class Frontend(Exchange):
         if self.wait(lambda: call.is_answered, patience, for_tokens=call.drains):
             return
         self._stalled.add(call.name)
-        for each in self.calls.waiting():
-            each.is_given_up = True
-        self.referee.gap()
+        self.give_up_calls()
         whom = "" if call.engine is None else f" to engine {call.engine}"
         count = f"{len(call.replies)} of {counted(call.ranks or 1, 'reply', 'replies')}"
         text = f"{call.name}{whom} got {count} in {patience:.3g} s"

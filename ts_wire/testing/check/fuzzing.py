@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ts_wire.capture import CapturedMessage, RecordingWriter
-from ts_wire.observer.referee import Breach
+from ts_wire.observer.breaches import Breach
 from ts_wire.protocol.errors import CallError
 from ts_wire.testing.check import playback, shrinking
 from ts_wire.testing.check.exchange import HaltError

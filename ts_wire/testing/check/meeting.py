@@ -79,10 +79,10 @@ def meet(frontend: Frontend, ranks: int | None) -> None:
         _count_ranks(frontend, calls)
     # An engine that lacks a reply can still be checked for the rest.
     with contextlib.suppress(HaltError):
-        frontend.answered(frontend.calls.waiting())
+        frontend.answered(frontend.waiting())
     with contextlib.suppress(HaltError):
         frontend.prove_alive()
-        if frontend.referee.revision is None and not frontend.link.is_gateway:
+        if frontend.observer.reporter.revision is None and not frontend.link.is_gateway:
             _tell_revision(frontend)
     if frontend.is_dead:
         raise HaltError
@@ -93,12 +93,12 @@ def _read_registrations(frontend: Frontend) -> None:
     frontend.takes_tagged = all(takes_control(each, by_name=False) for each in found)
     frontend.takes_calls = all(takes_control(each, by_name=True) for each in found)
     frontend.max_model_len = frontend.max_model_len or min(each.max_model_len for each in found)
-    if frontend.referee.revision is not None:
+    if frontend.observer.reporter.revision is not None:
         return
     if all(request_types(each) is not None for each in found):
-        frontend.referee.revision = states.REVISION_1
+        frontend.observer.reporter.revision = states.REVISION_1
     elif not frontend.takes_control:
-        frontend.referee.revision = states.RELEASE
+        frontend.observer.reporter.revision = states.RELEASE
 
 
 def _measure_speed(frontend: Frontend) -> None:
@@ -144,6 +144,6 @@ def _tell_revision(frontend: Frontend) -> None:
     frontend.call(control.ResumeSchedulerReqInput())
     if not wake.refusals:
         has_resumed = not any(getattr(each, "is_paused", 0) for each in query.replies.values())
-        frontend.referee.revision = next(
+        frontend.observer.reporter.revision = next(
             each for each in states.REVISIONS.values() if each.any_wake_resumes == has_resumed
         )

@@ -54,10 +54,10 @@ def send_steps(frontend: Frontend, steps: Sequence[Step]) -> list[Job]:
 
 def settle(frontend: Frontend, long_jobs: Sequence[Job]) -> None:
     """Collect all that the engine owes, and restore it."""
-    if any(call.drains for call in frontend.calls.waiting()):
+    if any(call.drains for call in frontend.waiting()):
         _abort(frontend, long_jobs)
     _abort(frontend, [job for job in frontend.jobs.values() if not job.is_owed])
-    frontend.answered(frontend.calls.waiting())
+    frontend.answered(frontend.waiting())
     if frontend.is_disturbed:
         frontend.sync()
     frontend.reopen()
@@ -87,7 +87,7 @@ def _reach(frontend: Frontend, item: Job | Call | None, milestone: Milestone) ->
             frontend.wait(lambda: item.is_answered, quiet, for_tokens=True)
         else:
             frontend.answered([item])
-    elif item is not None and frontend.referee.holder(item.rid) is None:
+    elif item is not None and not frontend.is_held(item):
         if milestone.stage == "begun":
             frontend.wait(lambda: item.is_over or item.rows, quiet, for_tokens=False)
         elif item.is_owed and not frontend.is_disturbed:

@@ -11,11 +11,9 @@ from ts_wire.messages.calls import ControlCall
 from ts_wire.messages.control_families import ControlRequest
 from ts_wire.messages.generate import TokenizedGenerateReqInput
 from ts_wire.messages.internal import AbortReq
-from ts_wire.rules import states
 from ts_wire.wire import Message
 
 Request = TokenizedGenerateReqInput | Abort | ControlRequest | ControlCall  # type: ignore[type-arg]
-STOPPERS = (states.Pause, states.Release)
 _LARGEST_CALL_ID = (1 << 63) - 1
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, Literal, TypeAlias, final
 
 from ts_wire.capture import CapturedMessage, Timeline
-from ts_wire.observer.referee import Breach
+from ts_wire.observer.breaches import Breach
 from ts_wire.text import counted
 
 Status: TypeAlias = Literal["kept", "broken", "skipped"]

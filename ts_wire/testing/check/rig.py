@@ -92,7 +92,9 @@ class Rig:
         meeting.await_engines(self.link, settings.engines, settings.connect_timeout)
         frontend = Frontend(self.link, settings.timeout, settings.max_model_len or 0)
         told = REVISIONS.get(settings.revision or "")
-        frontend.referee.revision = told if earlier is None else earlier.referee.revision
+        frontend.observer.reporter.revision = (
+            told if earlier is None else earlier.observer.reporter.revision
+        )
         self.frontend = frontend
         with contextlib.suppress(HaltError):
             meeting.meet(frontend, settings.engines if earlier is None else earlier.ranks)

@@ -1,7 +1,7 @@
-"""The named scenarios. Each makes something happen, and the referee judges the traffic.
+"""The named scenarios. Each makes something happen, and the observer judges the traffic.
 
-A scenario itself claims only what the referee cannot know, and only on the evidence of the order in
-which messages came. None loads weights, releases them, or sends what kills the released engine.
+A scenario itself claims only what the observer cannot know, and only on the evidence of the order
+in which messages came. None loads weights, releases them, or sends what kills the released engine.
 """
 
 from ts_wire.testing.check.scenarios import generation, operations, pausing

@@ -4,7 +4,7 @@ import msgpack
 
 from ts_wire.capture import CapturedMessage, Timeline
 from ts_wire.frames import ADD, CONTROL
-from ts_wire.observer.referee.tally import ROWS_AFTER_ABORT
+from ts_wire.observer.request import ROWS_AFTER_ABORT
 from ts_wire.testing.check.frontend import Frontend
 from ts_wire.testing.check.jobs import Job, prompt_of
 from ts_wire.testing.check.reading import frames_of
@@ -123,7 +123,7 @@ def invalid_job(frontend: Frontend) -> None:
     if frontend.link.is_gateway:
         requests["has a top_p of 7"] = frontend.new_job(2, top_p=7.0)
         requests["has n=2"] = frontend.new_job(2, n=2)
-        revision = frontend.referee.revision
+        revision = frontend.observer.reporter.revision
         if revision is not None and not revision.takes_gateway_stop_strings:
             requests["has stop strings"] = frontend.new_job(2, stop=["never"])
     for flaw, request in requests.items():

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from ts_wire.observer.referee.tally import ROWS_AFTER_ABORT
+from ts_wire.observer.request import ROWS_AFTER_ABORT
 from ts_wire.rules.states import Pause, Release, Resume, Wake
 from ts_wire.testing.check.calls import Call
 from ts_wire.testing.check.frontend import Frontend

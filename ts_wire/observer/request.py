@@ -1,11 +1,15 @@
-"""What one request has been sent so far, and what is wrong with its next row."""
+"""One request: what it has been sent so far, and what is wrong with its next row."""
 
 import math
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from ts_wire.messages.generate import SamplingParams, TokenizedGenerateReqInput
-from ts_wire.observer.referee.operations import Follower
+from ts_wire.observer.engines import ObservedEngine
+from ts_wire.observer.events import Event
+from ts_wire.observer.likely_state import Cause
+from ts_wire.observer.meanings import reason_name
+from ts_wire.observer.progress import Progress
 from ts_wire.rules import rows
 from ts_wire.rules.states import REVISIONS, Revision
 from ts_wire.text import counted, quoted
@@ -14,7 +18,7 @@ from ts_wire.text import counted, quoted
 Complaint: TypeAlias = tuple[str, str]
 _STOPS = ("stop_token_ids", "stop", "stop_strs", "json_schema", "regex", "ebnf", "structural_tag")
 _FEW_STOPS = 8
-_UNSEEN_JOB = TokenizedGenerateReqInput(sampling_params=SamplingParams())
+UNSEEN_JOB = TokenizedGenerateReqInput(sampling_params=SamplingParams())
 # A keep pause is answered at once, while the device may still be working on a step or two.
 _ROWS_AFTER_KEEP = 2
 # "Long after an abort": this many rows after a sign that it was read, or else over this long.
@@ -25,7 +29,6 @@ _ROWS_AFTER_UNREAD_ABORT, _SECONDS_AFTER_UNREAD_ABORT = 50, 5.0
 class Row(NamedTuple):
     """One request's share of a batch. Log probabilities are None where they cannot be told."""
 
-    rid: str
     tokens: list[int]
     reason: Any
     prompt_tokens: int
@@ -35,29 +38,35 @@ class Row(NamedTuple):
     logprob_ids: list[int] | None
 
 
-class Tally:
-    """One request. `index` is the number of its job, or of its first row if the job was not seen.
+class ObservedRequest:
+    """`index` and `elapsed` are those of its own message or, unless `is_whole`, its first output.
 
     Attributes:
-        epoch: How many gaps there had been at `index`. After another, rows may be missing.
-        count: The tokens that came. With `skew` it makes the engine's own count.
+        epoch, row_epoch: How many gaps the capture had had at `index`, and at its latest row.
+        heard_at: The time of its latest message.
+        count: The tokens that came.
+        skew: By how much the engine's own count differs, after rows were lost or repeated.
         is_plain: A row needs no closer look if its counts agree.
-        is_known: The job was seen.
         is_shared: Another request has the same id, so that a row may be either's.
         blamed: The rules that were reported for it.
+        swap, outputs_at_swap: A load that changed the weights under it, and its outputs by then.
     """
 
     # What few requests ever change stands here, so that starting one stays cheap.
-    is_known, is_shared = True, False
-    skew = aborted_at = stop_position = 0
+    is_shared = is_faulty = False
+    skew = aborted_at = stop_position = swap = outputs_at_swap = 0
     blamed: tuple[str, ...] = ()
+    progress: Progress | None = None
     _kept_by = _rows_since_keep = _rows_since_abort = _rows_since_abort_was_read = 0
     _late_since = math.inf
 
-    def __init__(self, index: int, engine: Follower, epoch: int, job: Any = _UNSEEN_JOB) -> None:
-        self.index, self.engine = index, engine
+    def __init__(
+        self, rid: str, event: Event, engine: ObservedEngine, epoch: int, job: Any = UNSEEN_JOB
+    ) -> None:
+        self.rid, self.index, self.tag, self.engine = rid, event.index, event.tag, engine
+        self.elapsed = self.heard_at = event.elapsed
         self.epoch = self.row_epoch = epoch
-        self.count = self.last_row = 0
+        self.outputs = self.count = self.last_row = 0
         self.params = params = job.sampling_params
         self.most: float = math.inf if params.max_new_tokens is None else params.max_new_tokens
         self.stops = params.stop_token_ids or ()
@@ -66,14 +75,22 @@ class Tally:
         self.wants_logprobs: bool = job.return_logprob
         has_more = job.session_params or job.input_embeds or job.multimodal_inputs
         self.prompt = 0 if has_more or not job.input_ids else len(job.input_ids)
-        self.is_plain = job is not _UNSEEN_JOB
-        if not self.is_plain:
-            self.is_known = False
+        self.is_whole = self.is_plain = job is not UNSEEN_JOB
+
+    @property
+    def may_be_aborted(self) -> bool:
+        """A few outputs cross an abort, which may have come just before the capture."""
+        return not self.is_whole and self.outputs <= ROWS_AFTER_ABORT
+
+    @property
+    def holder(self) -> Cause | None:
+        """What keeps it from running."""
+        return self.engine.state.likely.holder(self.index if self.is_whole else 0)
 
     def add(self, row: Row, epoch: int, revision: Revision | None) -> Iterator[Complaint]:
         """Count the row in, and yield what is wrong with it."""
         self.count += len(row.tokens)
-        reason = finish_reason(row.reason)
+        reason = reason_name(row.reason)
         yield from _malformed(row, reason)
         if self.is_shared:
             return
@@ -82,17 +99,17 @@ class Tally:
             yield from self._counts(row, epoch)
             if self.wants_logprobs and row.tokens and row.logprobs == row.logprob_ids == []:
                 yield "missing-logprobs", "it asked for log probabilities, and a row has none"
-        if self.is_known and self.epoch == epoch:
+        if self.is_whole and self.epoch == epoch:
             yield from self._ending(row, reason, [revision] if revision else [*REVISIONS.values()])
 
     def broken_silence(self, silenced_at: int) -> Complaint | None:
         """Count in a row of tokens from an engine that has been told to make none."""
-        if self.engine.may_be_kept and self.index < silenced_at:
+        if self.engine.state.may_be_kept and self.index < silenced_at:
             self._rows_since_keep = self._rows_since_keep + 1 if self._kept_by == silenced_at else 1
             self._kept_by = silenced_at
             if self._rows_since_keep <= _ROWS_AFTER_KEEP:
                 return None
-        if self.engine.is_asleep:
+        if self.engine.state.is_asleep:
             return "tokens-while-asleep", "it got tokens while memory was released"
         return "tokens-while-paused", "it got tokens while the engine was paused"
 
@@ -101,7 +118,7 @@ class Tally:
         if not self.aborted_at:
             return "output-after-end", "a row came after its last"
         self._rows_since_abort += 1
-        if self.engine.read_up_to > self.aborted_at:
+        if self.engine.state.read_up_to > self.aborted_at:
             self._rows_since_abort_was_read += 1
         is_long = self._rows_since_abort_was_read > ROWS_AFTER_ABORT
         if time is not None:
@@ -125,11 +142,11 @@ class Tally:
         if row.cached_tokens < 0 or (is_first and 0 < row.prompt_tokens < row.cached_tokens):
             prompt = counted(row.prompt_tokens, "token")
             yield "wrong-count", f"cached_tokens is {row.cached_tokens:,} for a prompt of {prompt}"
-        is_whole = self.row_epoch == epoch and (self.is_known or not is_first)
+        has_all_rows = self.row_epoch == epoch and (self.is_whole or not is_first)
         miscount = rows.miscount(self.count + self.skew, row.completion_tokens)
         if miscount is not None:
             is_short = row.completion_tokens > self.count + self.skew
-            if is_whole:
+            if has_all_rows:
                 yield "lost-tokens" if is_short else "repeated-tokens", miscount
             self.skew = row.completion_tokens - self.count
         self.row_epoch = epoch
@@ -152,14 +169,6 @@ class Tally:
         is_endless = reason == "stop" and getattr(self.params, "ignore_eos", False)
         if is_endless and all(getattr(self.params, name, None) in (None, []) for name in _STOPS):
             yield "wrong-finish", "it ended with stop, though ignore_eos is set"
-
-
-def finish_reason(reason: Any) -> str:
-    """Return the word for either link's finish reason, or "" while the request runs."""
-    if not reason:
-        return ""
-    word = reason.get("type") if isinstance(reason, dict) else reason
-    return word if isinstance(word, str) and word else quoted(word)
 
 
 def _malformed(row: Row, reason: str) -> Iterator[Complaint]:

@@ -1,14 +1,16 @@
-"""One control operation with its replies, and what is wrong with it."""
+"""One call with its replies, and what is wrong with it."""
 
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 
 from ts_wire.messages.control_families import SHORT_TIMEOUT, MemoryBound
-from ts_wire.observer.engines import Ending, Engines
+from ts_wire.observer.engines import Engines, ObservedEngine
+from ts_wire.observer.events import Ending
 from ts_wire.observer.findings import Findings
-from ts_wire.observer.meanings import CallSent
+from ts_wire.observer.likely_state import Cause
+from ts_wire.observer.meanings import CallAnswered, CallSent
 from ts_wire.observer.records import CallRecord
-from ts_wire.observer.referee import Cause
+from ts_wire.observer.state import Delivery
 from ts_wire.text import counted
 from ts_wire.wording import duration_text, engines_text, printable, value_text
 
@@ -17,35 +19,19 @@ _REASONS_SHOWN = 3
 _PATIENCE = 1.0
 
 
-@dataclass(slots=True, eq=False)
-class Send:
-    """One copy of a request. `target` tells engines apart even where their indexes are unknown."""
-
-    index: int
-    elapsed: float | None
-    target: Hashable
-    engine: int | None
-    lane: Hashable
-    is_answered: bool = False
-
-
 @dataclass(slots=True)
-class Reply:
-    """`refusal` is the engine's reason, which may be empty, or None if it did not refuse."""
-
-    source: Hashable
+class ObservedReply:
     engine: int | None
-    refusal: str | None
-    state: bool | None
-    refusal_word: str
+    said: CallAnswered
     cause: Cause | None
 
 
-class ControlExchange:
-    """A request, or the copies of it that went to several engines, with the replies so far.
+class ObservedCall:
+    """A call, which may go to several engines in a message each, with the replies so far.
 
     Attributes:
-        is_broadcast: Every engine answers it. Otherwise each copy gets one reply.
+        deliveries: Its messages, and whom each went to.
+        is_broadcast: Every engine answers it. Otherwise each delivery gets one reply.
         sources: Who has answered.
         is_superseded: It had some replies when the next of its type was sent.
         is_notable: A reply refused, or gave an answer that others may contradict.
@@ -57,72 +43,71 @@ class ControlExchange:
     follows: int | None = None
     awaited = ""
 
-    def __init__(self, question: CallSent, send: Send, is_broadcast: bool) -> None:
-        self.question, self.is_broadcast = question, is_broadcast
-        self.sends = [send]
-        self.replies: list[Reply] = []
+    def __init__(self, sent: CallSent, first: Delivery, is_broadcast: bool) -> None:
+        self.sent, self.first, self.is_broadcast = sent, first, is_broadcast
+        self.deliveries: dict[Delivery, ObservedEngine] = {}
+        self.replies: list[ObservedReply] = []
         self.sources: set[Hashable] = set()
 
     def lacking(self, engines: int) -> int:
-        return (engines if self.is_broadcast else len(self.sends)) - len(self.replies)
+        return (engines if self.is_broadcast else len(self.deliveries)) - len(self.replies)
 
     def takes_from(self, engine: int | None) -> bool:
         """Return whether this engine was asked, and a reply is still due."""
         if self.is_broadcast:
             return True
-        return len(self.replies) < len(self.sends) and (
-            engine is None or any(send.engine in (engine, None) for send in self.sends)
-        )
+        asked = (each.number in (engine, None) for each in self.deliveries.values())
+        return self.lacking(0) > 0 and (engine is None or any(asked))
 
-    def send_for(self, engine: int | None) -> Send:
-        """Return the copy that this engine's reply answers."""
-        if len(self.sends) == 1:
-            return self.sends[0]
-        waiting = [send for send in self.sends if not send.is_answered] or self.sends
-        return next((send for send in waiting if send.engine == engine), waiting[0])
+    def delivery_to(self, engine: int | None) -> Delivery:
+        """Return the message that this engine's reply answers."""
+        if len(self.deliveries) == 1:
+            return self.first
+        waiting = [each for each in self.deliveries if not each.is_answered] or [*self.deliveries]
+        return next((d for d in waiting if self.deliveries[d].number == engine), waiting[0])
 
     def silent(self, count: int, engines: Engines) -> list[int | None]:
         """Return the engines that owe a reply, with None for those that cannot be named."""
         missing = max(0, self.lacking(count))
-        asked = {*engines.peers, *range(count)} if engines.peers else set()
+        asked = {*engines.present, *range(count)} if engines.present else set()
         if not self.is_broadcast:
-            asked = {each for s in self.sends if (each := engines.engine_of(s.lane)) is not None}
+            asked = {each.number for each in self.deliveries.values()}
         answered = {reply.engine for reply in self.replies}
-        silent: list[int | None] = [*sorted(asked - answered)]
+        silent: list[int | None] = [*sorted(n for n in asked - answered if n is not None)]
         return silent if None not in answered and len(silent) == missing else [None] * missing
 
     def judge_outcome(self, findings: Findings) -> None:
         if not self.is_notable:
             return
-        refusals = [reply for reply in self.replies if reply.refusal is not None]
+        refusals = [reply for reply in self.replies if not reply.said.success]
         if not refusals:
             self._judge_states(findings)
             return
-        word = refusals[0].refusal_word
-        text = f"{self.question.name}: {word} {'on' if word == 'failed' else 'by'} {_who(refusals)}"
-        reasons = list(dict.fromkeys(reply.refusal for reply in refusals if reply.refusal))
+        word = refusals[0].said.refusal_word
+        text = f"{self.sent.name}: {word} {'on' if word == 'failed' else 'by'} {_who(refusals)}"
+        reasons = list(dict.fromkeys(each.said.message for each in refusals if each.said.message))
         if reasons:
             text += f" ({', '.join(value_text(each, 200) for each in reasons[:_REASONS_SHOWN])})"
-        accepted = [reply for reply in self.replies if reply.refusal is None]
+        accepted = [reply for reply in self.replies if reply.said.success]
         if accepted:
             text += f", accepted by {_who(accepted)}: the ranks disagree"
         cause = refusals[0].cause
-        text += f"; {cause_text(cause)}" if cause else ""
+        text += f"; {cause}" if cause else ""
         rule = "disagreement" if accepted else "refusal"
-        findings.about(self.sends[0], rule, text, evidence=[cause.since] if cause else [])
+        findings.about(self.first, rule, text, evidence=[cause.since] if cause else [])
 
     def _judge_states(self, findings: Findings) -> None:
-        no, yes = ([r for r in self.replies if r.state is state] for state in (False, True))
+        no, yes = ([r for r in self.replies if r.said.state is state] for state in (False, True))
         if no and yes:
             answers = f"answered false by {_who(no)}, true by {_who(yes)}"
-            text = f"{self.question.name}: {answers}: the ranks disagree"
-            findings.about(self.sends[0], "disagreement", text)
+            text = f"{self.sent.name}: {answers}: the ranks disagree"
+            findings.about(self.first, "disagreement", text)
 
     def judge_count(
         self, findings: Findings, count: int, engines: Engines, ending: Ending, waits_for: str = ""
     ) -> bool:
         """Report missing or surplus replies of `count` engines. Return whether that is a fault."""
-        name, first, got = self.question.name, self.sends[0], len(self.replies)
+        name, first, got = self.sent.name, self.first, len(self.replies)
         wanted = got + self.lacking(count)
         if got > wanted:
             due = f"{wanted} {'was' if wanted == 1 else 'were'} due"
@@ -139,7 +124,7 @@ class ControlExchange:
         is_fault = not ending.has_hidden_gaps
         if trouble is not None:
             text, is_fault = f"{text}; {trouble.text} during this call", not trouble.is_gap
-        elif not got and not self.question.is_known:
+        elif not got and not self.sent.is_known:
             text, is_fault = f"{text}, if it has any", False
         else:
             text += f"; it waits for {waits_for}" if waits_for else ""
@@ -153,53 +138,51 @@ class ControlExchange:
 
     def _is_under_way(self, silent: list[int | None], engines: Engines, ending: Ending) -> bool:
         """Return whether a healthy engine might not have answered by the end of the capture."""
-        age = ending.since(self.sends[-1].elapsed)
+        last = next(reversed(self.deliveries))
+        age = ending.since(last.elapsed)
         if age is None or not engines.is_cut_short(ending):
             return False
         heard = [engines.last_heard(engine) for engine in silent]
-        is_alive = all(each is not None and each.index > self.sends[-1].index for each in heard)
+        is_alive = all(each is not None and each.index > last.index for each in heard)
         if not is_alive and not ending.is_stopped:
             # A packet capture ends with its last packet, however long it ran on.
             return False
         is_busy = is_alive and all(
             each is not None and (ending.since(each.elapsed) or 0) < _PATIENCE for each in heard
         )
-        is_slow = isinstance(self.question.operation, MemoryBound)
+        is_slow = isinstance(self.sent.operation, MemoryBound)
         return age < (SHORT_TIMEOUT if is_slow or is_busy else _PATIENCE)
 
     def unanswered(
         self, frontend: int, count: int, engines: Engines, end: float | None, waits_for: str = ""
     ) -> Iterator[CallRecord]:
         for engine in self.silent(count, engines):
-            send = self.send_for(engine)
-            trouble = engines.trouble_after(send.index, engine)
+            delivery = self.delivery_to(engine)
+            trouble = engines.trouble_after(delivery.index, engine)
             waiting = f"it waits for {waits_for}" if waits_for else None
             yield CallRecord(
-                name=self.question.name,
+                name=self.sent.name,
                 frontend=frontend,
                 engine=engine,
-                index=send.index,
+                index=delivery.index,
                 reply_index=None,
-                start=send.elapsed,
+                start=delivery.elapsed,
                 end=end if trouble is None or trouble.is_gap else trouble.elapsed,
                 outcome="unanswered",
                 cause=waiting if trouble is None else trouble.text,
             )
 
 
-def cause_text(cause: Cause) -> str:
-    return printable(cause.text) + ("" if cause.since is None else f", since #{cause.since}")
-
-
 def _none_from(silent: list[int | None], engines: Engines) -> str:
     named = [engine for engine in silent if engine is not None]
     if not named:
         return ""
-    address = engines.peers.get(named[0]) if len(named) == 1 else None
+    engine = engines.present.get(named[0]) if len(named) == 1 else None
+    address = engine and engine.peer
     return f", none from {engines_text(named)}" + (f" at {printable(address)}" if address else "")
 
 
-def _who(replies: list[Reply]) -> str:
+def _who(replies: list[ObservedReply]) -> str:
     engines = [reply.engine for reply in replies if reply.engine is not None]
     return (
         engines_text(engines) if len(engines) == len(replies) else counted(len(replies), "engine")

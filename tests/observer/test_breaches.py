@@ -4,20 +4,45 @@ import math
 import pytest
 
 import ts_wire
+from tests.capture.builders import sent
 from tests.support import ROOT
 from ts_wire import OutputRow, SamplingParams, TokenizedGenerateReqInput
-from ts_wire.observer.referee import RULES, Referee
+from ts_wire.capture import Entry
+from ts_wire.observer import meanings
+from ts_wire.observer.breaches import RULES
+from ts_wire.observer.events import Policy
+from ts_wire.observer.observer import Observer
 from ts_wire.protocol.rows import full_batch, slim_batch
 from ts_wire.rules.states import RELEASE, REVISION_1, Pause, Release, Resume, Wake
 
 
 class Traffic:
-    """Numbers the messages for a referee, and keeps what it says."""
+    """Numbers the messages for an observer, and keeps what it says."""
 
-    def __init__(self, join=slim_batch, ranks=1, **options):
-        self.breaches, self.join, self.ranks = [], join, ranks
-        self.referee = Referee(self.breaches.append, **{"from_start": True} | options)
+    def __init__(self, join=slim_batch, ranks=1, revision=None, from_start=True):
+        self.breaches, self.records, self.join, self.ranks = [], [], join, ranks
+        self.observer = Observer(Policy(ranks, self.records.append, None, self.breaches.append))
+        self.observer.reporter.revision, self.observer.control.is_in_doubt = revision, not ranks
+        self.observer.engines.joined_late = not from_start
         self.numbers, self.counts, self.requests = itertools.count(1), {}, {}
+        if from_start:
+            self.restart()
+
+    def take(self, meaning, time=None):
+        entry = Entry(next(self.numbers), sent(b""), "Tag", None, None, None, time)
+        self.observer.take(entry, meaning)
+        return entry.index
+
+    def restart(self):
+        self.take(meanings.Cancellation([]))
+        self.observer.engines.restart(self.observer.engines.pool)
+
+    @property
+    def likely(self):
+        return self.observer.engines.pool.state.likely
+
+    def holder(self, rid):
+        return self.observer.requests.running[rid].holder
 
     @property
     def rules(self):
@@ -30,32 +55,30 @@ class Traffic:
             rid=rid, input_ids=[1, 2, 3], sampling_params=params, return_logprob=logprobs
         )
         self.counts[rid] = 0
-        self.referee.job(index := next(self.numbers), request)
-        return index
+        return self.take(meanings.Jobs([request]))
 
     def row(self, tokens=(7,), reason="", rid="a", time=None, **changes):
         self.counts[rid] = self.counts.get(rid, 0) + len(tokens)
         row = OutputRow(rid, list(tokens), reason, 3, self.counts[rid], 0, [], [])
         for name, value in changes.items():
             setattr(row, name, value)
-        self.referee.batch(index := next(self.numbers), self.join([row]), time=time)
-        return index
+        return self.take(meanings.Rows(self.join([row])), time)
 
     def rows(self, count, **options):
         for _ in range(count):
             self.row(**options)
 
     def abort(self, rid="a"):
-        self.referee.abort(next(self.numbers), [rid])
+        self.take(meanings.Cancellation([rid]))
 
     def ask(self, request):
-        self.referee.control(index := next(self.numbers), request, replies=self.ranks)
+        index = self.take(meanings.CallSent(request.tag(), type(request), False, None, request))
         self.requests[index] = request
         return index
 
     def reply(self, asked_at, **fields):
-        reply = self.requests[asked_at].reply_type()(**fields or {"success": True})
-        self.referee.reply(next(self.numbers), asked_at, reply)
+        key, state = type(self.requests[asked_at]), fields.get("is_paused")
+        self.take(meanings.CallAnswered(key, False, fields.get("success", True), "", state))
 
     def call(self, request, **fields):
         asked_at = self.ask(request)
@@ -209,7 +232,7 @@ def test_a_sleeping_engine_stays_silent_until_its_last_region_wakes(traffic):
     traffic.job()
     traffic.call(Resume(), success=False)
     traffic.call(Wake(tags=["weights"]))
-    assert traffic.referee.holder("a") == ("kv_cache is still released", release)
+    assert traffic.holder("a")[:2] == ("kv_cache is still released", release)
     traffic.row()
     assert traffic.rules == ["tokens-while-asleep"]
 
@@ -220,9 +243,10 @@ def test_a_drain_waits_for_running_requests_and_holds_later_ones(traffic, reques
     traffic.row()
     drain = traffic.ask(request_)
     traffic.job("later")
-    assert traffic.referee.waits_for(drain) == ["a"]
-    assert traffic.referee.state().phase == "draining"
-    assert (traffic.referee.holder("a"), traffic.referee.holder("later").since) == (None, drain)
+    [call] = traffic.observer.control.calls.unsettled()
+    assert call.awaited == "request 'a'"
+    assert traffic.likely.phase == "draining"
+    assert (traffic.holder("a"), traffic.holder("later").since) == (None, drain)
     traffic.reply(drain)
     assert traffic.rules == ["early-pause-reply"]
 
@@ -267,7 +291,7 @@ def test_replies_out_of_order_and_ranks_that_disagree_lead_to_no_claims():
     traffic.reply(pause)
     traffic.job()
     traffic.rows(10)
-    assert (traffic.rules, traffic.referee.state().phase) == ([], "running")
+    assert (traffic.rules, traffic.likely.phase) == ([], "running")
     traffic = Traffic(ranks=2)
     release = traffic.ask(Release())
     traffic.reply(release)
@@ -298,10 +322,9 @@ def test_a_gap_excuses_what_may_have_been_in_it(traffic):
     traffic.row()
     traffic.row(rid="b")
     traffic.call(Pause(mode="keep"))
-    traffic.referee.gap()
+    traffic.observer.doubt()
     traffic.counts["a"] += 5
     traffic.rows(10)
-    traffic.row(rid="unseen", reason="stop")
     traffic.row(reason="stop")
     traffic.call(Pause(mode="wait"))
     assert traffic.rules == []
@@ -312,45 +335,46 @@ def test_an_unknown_number_of_ranks_gives_causes_and_no_claims():
     traffic.job()
     pause = traffic.call(Pause(mode="keep"))
     traffic.rows(10)
-    assert (traffic.rules, traffic.referee.holder("a").since) == ([], pause)
+    assert (traffic.rules, traffic.holder("a").since) == ([], pause)
 
 
 def test_a_restarted_engine_is_running_and_owes_nothing(traffic):
     traffic.job()
     traffic.row()
     traffic.call(Pause(mode="keep"))
-    traffic.referee.restarted(None)
+    traffic.take(meanings.Exit())
     traffic.is_paused(False)
     traffic.call(Pause(mode="wait"))
     assert traffic.rules == []
 
 
 def test_refusals_are_explained(traffic):
-    why = traffic.referee.why_refused
+    def refuse(call):
+        traffic.reply(call, success=False)
+        return traffic.records[-1].cause
+
     traffic.job()
     traffic.row()
     keep = traffic.call(Pause(mode="keep"))
     flush = traffic.ask(ts_wire.FlushCacheReqInput())
-    assert why(flush) == ("1 request is frozen by a keep pause", keep)
+    assert refuse(flush) == f"1 request is frozen by a keep pause, since #{keep}"
     first, second = traffic.ask(Pause(mode="wait")), traffic.ask(Pause(mode="wait"))
-    assert why(second) == ("another pause or release is still draining", first)
+    assert refuse(second) == f"another pause or release is still draining, since #{first}"
     resume = traffic.ask(Resume())
-    assert why(first).since == resume
+    assert refuse(first).endswith(f"since #{resume}")
 
 
-def test_the_standing_follows_a_weight_swap(traffic):
-    state = traffic.referee.state
-    pause = traffic.call(Pause(mode="wait"))
-    assert (state().phase, state().since, state().mode) == ("paused", pause, "wait")
-    request = ts_wire.UpdateWeightFromDiskReqInput(model_path="/new", weight_version="2")
-    load = traffic.call(request, success=True, message="")
-    assert (state().weight_version, state().weights_since) == ("2", load)
+def test_the_likely_state_follows_pauses_and_survives_a_refused_release(traffic):
+    pause, likely = traffic.call(Pause(mode="wait")), traffic.likely
+    assert (likely.phase, likely.since, likely.hold.detail) == ("paused", pause, "wait")
+    traffic.call(Release(tags=["nothing"]), success=False)
+    assert (likely.phase, likely.since, likely.hold.detail) == ("paused", pause, "wait")
     traffic.call(Resume())
     traffic.call(Release(tags=["nothing"]), success=False)
-    assert (state().phase, traffic.rules) == ("running", [])
+    assert (likely.phase, likely.closed_since, traffic.rules) == ("running", None, [])
 
 
 def test_the_docs_list_every_rule_for_engines():
     page = (ROOT / "docs" / "check.md").read_text("utf-8")
-    missing = [name for name, text in RULES.items() if f"| `{name}` | {text} |" not in page]
+    missing = [name for name, rule in RULES.items() if f"| `{name}` | {rule.text} |" not in page]
     assert missing == ["duplicate-id"]
