@@ -2,6 +2,7 @@
 
 import base64
 import json
+import pprint
 import textwrap
 
 import pytest
@@ -123,3 +124,36 @@ def test_a_frame_on_each_line(spelling):
     messages = [[b"\x02", FLUSH], image, image[1:], [b"\x01", b"\x91\xa2r1"], [FLUSHED]]
     text = "\n".join(SPELLINGS[spelling](frame) for frames in messages for frame in frames)
     assert frames_in(text.encode()) == messages
+
+
+def hexdump(data):
+    rows = (f"{at:08x}  {data[at : at + 16].hex(' ')}" for at in range(0, len(data), 16))
+    return "\n".join([*rows, f"{len(data):08x}"])
+
+
+@pytest.mark.parametrize(
+    "prefix",
+    [
+        "(EngineCore pid=7) ERROR 01-02 03:04:05 [core.py:9] ",
+        "2026-01-02T03:04:05.{}Z stderr F ",
+        "engine-1  | [{}] ",
+    ],
+)
+@pytest.mark.parametrize(
+    ("record", "frames"),
+    [
+        (pprint.pformat(REFUSAL, width=50), [REFUSAL]),
+        ("cannot decode " + pprint.pformat(REFUSAL, width=50), [REFUSAL]),
+        (pprint.pformat([b"\2", FLUSH], width=20), [b"\2", FLUSH]),
+        (pprint.pformat(list(REFUSAL)), [REFUSAL]),
+        ("frames: " + json.dumps(list(REFUSAL), indent=4), [REFUSAL]),
+        ("\n".join(hard(repr(REFUSAL), 70)), [REFUSAL]),
+        (hexdump(REFUSAL), [REFUSAL]),
+    ],
+    ids=range(7),
+)
+def test_a_loggers_prefix_on_each_line_is_no_part_of_the_message(prefix, record, frames):
+    lines = ["starting", *record.splitlines(), "and again", *record.splitlines(), "done"]
+    text = "".join(f"{prefix.format(97 + number)}{line}\n" for number, line in enumerate(lines))
+    entries, findings = analyse(text.encode())
+    assert ([entry.message.frames for entry in entries], findings) == ([frames] * 2, [])

@@ -16,6 +16,7 @@ from tests.cli.running import run
 from tests.support import CAPTURES
 from ts_wire.capture import Capture, CapturedMessage, CaptureError, RecordingWriter
 from ts_wire.capture.formats import limits, raw
+from ts_wire.capture.formats.pcap.rotation import JoinedFiles
 
 zstd = importlib.import_module(
     "compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd"
@@ -50,27 +51,77 @@ def test_other_compressions_are_named(head, name):
         frames_in(head + bytes(40))
 
 
+def test_zstd_with_a_long_window_is_read():
+    options = {zstd.CompressionParameter.window_log: 30}
+    compressor = zstd.ZstdCompressor(options=options | {zstd.CompressionParameter.hash_log: 10})
+    assert frames_in(compressor.compress(PCAP) + compressor.flush()) == frames_in(PCAP)
+
+
+@pytest.fixture
+def small_budget(monkeypatch):
+    monkeypatch.setattr(limits, "EXPANSION_BYTES", 1 << 20)
+    monkeypatch.setattr(limits, "EXPANSION_BYTES_BUT_ZEROS", 1 << 15)
+
+
+def blank_message(size):
+    return (b"\x91\xc6" + (size - 6).to_bytes(4, "big")).ljust(size, b"\0")
+
+
+def dump_of(size, row=bytes(16)):
+    head = b"\x91\xc6" + (size - 6).to_bytes(4, "big") + bytes(10)
+    return f"00000000  {head.hex(' ')}\n00000010  {row.hex(' ')}\n*\n{size:08x}\n".encode()
+
+
 @COMPRESSIONS
-def test_a_bomb_is_refused_before_it_is_parsed(module, monkeypatch):
-    data = module.compress(FLUSH * 20_000)
-    monkeypatch.setattr(limits, "EXPANSION_BYTES", 1 << 16)
-    capture = Capture(data)
-    assert (len(list(capture)) < 10_000, rules(capture.findings)) == (True, ["limit"])
+@pytest.mark.parametrize("bomb", [FLUSH * 20_000, b"\n" * 20_000, blank_message(1 << 21)], ids=len)
+def test_a_bomb_is_refused_before_it_is_parsed(module, bomb, small_budget):
+    capture = Capture(module.compress(bomb))
+    assert (list(capture), rules(capture.findings)) == ([], ["limit"])
+
+
+@COMPRESSIONS
+def test_what_is_within_the_budget_is_read(module, small_budget):
     assert frames_in(module.compress(FLUSH * 1000)) == [[FLUSH]] * 1000
+    for spell in bytes, lambda data: data.hex().encode():
+        assert frames_in(module.compress(spell(blank_message(1 << 18)))) == [
+            [blank_message(1 << 18)]
+        ]
 
 
 @pytest.mark.parametrize(
-    ("size", "copies", "read"), [(0x20000, 1, 1), (0x20000, 50, 8), (0xF0000000, 1, 0)]
+    ("data", "read"),
+    [
+        (dump_of(1 << 17) * 4, 4),
+        (dump_of(1 << 17) * 50, 0),
+        (dump_of(1 << 17, b"\x90" * 16), 0),
+        (dump_of(0xF0000000), 0),
+        # Each dump is less than 100 times its text, which is less than 100 times what is stored.
+        (dump_of(1 << 13) * 200, 200),
+        (gzip.compress(dump_of(1 << 13) * 200, 1), 0),
+    ],
+    ids=range(6),
 )
-def test_the_repeats_of_all_dumps_share_one_limit(size, copies, read, monkeypatch):
-    monkeypatch.setattr(limits, "EXPANSION_BYTES", 1 << 20)
-    head = (b"\x91\xc6" + (size - 6).to_bytes(4, "big")).ljust(16, b"\0")
-    dump = f"00000000  {head.hex(' ')}\n00000010  {bytes(16).hex(' ')}\n*\n{size:08x}\n"
-    capture = Capture((dump * copies).encode())
-    assert [len(each.frames[0]) for each in capture] == [size] * read
-    faults = [str(each) for each in capture.findings if each.rule == "limit"]
-    assert len(faults) == (read < copies)
-    assert all(f"dump in line {4 * read + 1} repeat past the limit" in each for each in faults)
+def test_dumps_and_compression_share_one_budget(data, read, small_budget):
+    capture = Capture(data)
+    assert (len(list(capture)), rules(capture.findings)) == (read, [] if read else ["limit"])
+
+
+def test_rotated_files_share_one_budget(tmp_path, small_budget):
+    (tmp_path / "part").write_bytes(gzip.compress(bytes(1 << 19)))
+    with JoinedFiles([tmp_path / "part"] * 3) as joined, pytest.raises(limits.PastLimitError):
+        joined.readall()
+
+
+def test_zeros_in_a_stream_are_damage_and_not_messages():
+    data = b.greeting() + framed(FLUSH) + bytes(3000) + framed(FLUSH)
+    for capture in (
+        Capture(data),
+        Capture(pcap_of(b.stream(1, 2, data[:88], data[88:3088], data[3088:]))),
+    ):
+        assert ([m.frames for m in capture], rules(capture.findings)) == (
+            [[FLUSH]] * 2,
+            ["unreadable"],
+        )
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ import importlib
 import io
 import sys
 from collections import deque
-from typing import Any, BinaryIO, NamedTuple, cast
+from typing import BinaryIO, NamedTuple, cast
 
 from ts_wire.capture.coverage import Coverage
 from ts_wire.capture.formats import limits
@@ -41,12 +41,13 @@ _COMPRESSIONS = (
 _LONGEST_SIGNATURE = 10
 
 
-def expanded(stream: BinaryIO, coverage: Coverage) -> BinaryIO:
+def expanded(stream: BinaryIO, coverage: Coverage, budget: limits.Budget) -> BinaryIO:
     """Return the stream's content, which is its own bytes unless they are compressed.
 
     Raises:
         CaptureError: This installation cannot expand it. Reading raises `PastLimitError`.
     """
+    stream = cast(BinaryIO, _Counter(stream, budget))
     head = read_up_to(stream, _LONGEST_SIGNATURE)
     kind = next((each for each in _COMPRESSIONS if head.startswith(each.signatures)), None)
     if kind is None:
@@ -58,32 +59,35 @@ def expanded(stream: BinaryIO, coverage: Coverage) -> BinaryIO:
     if module is None:
         remedy = f"{kind.command} FILE | ts-wire inspect"
         raise CaptureError(f"this is compressed with {kind.name}; expand it first: {remedy}")
-    counter = _Counter(rewound(head, stream))
-    return cast(BinaryIO, _Expansion(kind.name, module.open(counter), counter, coverage))
+    # zstd refuses by default what `--long` has packed. Its window fills only as the data expands.
+    is_zstd = kind.module == _ZSTD
+    options = {"options": {module.DecompressionParameter.window_log_max: 31}} if is_zstd else {}
+    file = module.open(rewound(head, stream), **options)
+    return cast(BinaryIO, _Expansion(kind.name, file, budget, coverage))
 
 
-class _Counter(io.RawIOBase):
-    def __init__(self, stream: BinaryIO) -> None:
-        self.count, self._stream = 0, stream
+class _Counter:
+    """Tells the budget how much has been read. A read may return less than was asked for."""
 
-    def readable(self) -> bool:
-        return True
+    def __init__(self, stream: BinaryIO, budget: limits.Budget) -> None:
+        self._stream, self._budget = stream, budget
 
-    def readinto(self, buffer: Any) -> int:
-        data = read_some(self._stream, len(buffer))
-        buffer[: len(data)] = data
-        self.count += len(data)
-        return len(data)
+    def read(self, size: int) -> bytes:
+        data = read_some(self._stream, size)
+        self._budget.stored += len(data)
+        return data
 
 
 class _Expansion:
     """A stream that ends early, with a finding, where the compressed data is damaged."""
 
-    def __init__(self, name: str, file: BinaryIO, counter: _Counter, coverage: Coverage) -> None:
-        self._name, self._file, self._counter, self._coverage = name, file, counter, coverage
+    def __init__(
+        self, name: str, file: BinaryIO, budget: limits.Budget, coverage: Coverage
+    ) -> None:
+        self._name, self._file, self._budget, self._coverage = name, file, budget, coverage
         self._held: deque[bytes] = deque()
         self._current = io.BytesIO()
-        self._size, self._has_ended = 0, False
+        self._has_ended = False
 
     def read(self, size: int) -> bytes:
         while not (data := self._current.read(size)):
@@ -102,18 +106,12 @@ class _Expansion:
             except Exception as error:
                 reason = str(error) or type(error).__name__
                 self._coverage.findings.fault(
-                    "unreadable", f"the {self._name} data is damaged: {reason}"
+                    "unreadable", f"the {self._name} data cannot be expanded whole: {reason}"
                 )
                 chunk = b""
             self._has_ended = not chunk
             if chunk:
                 self._held.append(chunk)
-            self._size += len(chunk)
-            excess = self._size - limits.EXPANSION_FACTOR * self._counter.count
-            if excess <= 0:
+            self._budget.spend(f"the {self._name} data expands", chunk)
+            if not self._budget.is_in_debt:
                 return
-            if excess > limits.EXPANSION_BYTES:
-                raise limits.PastLimitError(
-                    f"the {self._name} data expands past the limit of {limits.EXPANSION_FACTOR} "
-                    f"times its size and {limits.in_mebibytes(limits.EXPANSION_BYTES)}"
-                )

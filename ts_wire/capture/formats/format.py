@@ -13,6 +13,7 @@ from typing import BinaryIO, NamedTuple
 from ts_wire.capture.coverage import Coverage
 from ts_wire.capture.dialects.decoding import Catalog
 from ts_wire.capture.formats.binary import text_lines
+from ts_wire.capture.formats.limits import Budget
 from ts_wire.capture.message import CapturedMessage
 from ts_wire.text import encoding_of
 
@@ -61,6 +62,7 @@ class Source(NamedTuple):
     stream: BinaryIO
     coverage: Coverage
     catalog: Catalog
+    budget: Budget
     read_bytes: Callable[[bytes], Iterator[CapturedMessage]]
 
     def lines(self) -> Iterator[str]:

@@ -11,9 +11,15 @@ UNFRAMED_BYTES = 128 * MEBIBYTE
 VALUE_LINES = 1_000_000
 # In bare bytes, broken messages after these are only counted: explaining one takes long.
 BROKEN_MESSAGES = 1_000
-# Compressed data may expand by this factor, and by this many bytes more.
+# An input may expand to this many times its stored size, and this many bytes more.
 EXPANSION_FACTOR = 100
 EXPANSION_BYTES = 256 * MEBIBYTE
+# Most of those must be zeros, as in a blank tensor: anything else takes far longer to parse.
+EXPANSION_BYTES_BUT_ZEROS = 8 * MEBIBYTE
+# Zeros count as such in runs of this length, as bytes or in hex.
+ZERO_RUN = 256
+# A line takes as long to read as many bytes do.
+BYTES_FOR_A_LINE = 32
 
 
 class PastLimitError(CaptureError):
@@ -22,6 +28,43 @@ class PastLimitError(CaptureError):
 
 def in_mebibytes(size: int) -> str:
     return f"{size // MEBIBYTE:,} MiB"
+
+
+class Budget:
+    """What one input may still expand to, by compression and by the `*` rows of dumps together.
+
+    Attributes:
+        stored: How many bytes have been read of the input as it is stored.
+    """
+
+    def __init__(self) -> None:
+        self.stored = self._size = self._effort = 0
+
+    @property
+    def is_in_debt(self) -> bool:
+        """More has been spent than the stored bytes alone allow."""
+        return max(self._size, self._effort) > EXPANSION_FACTOR * self.stored
+
+    def spend(self, what: str, data: bytes) -> None:
+        """Count bytes that the input expands to. `what` names them for the error.
+
+        Raises:
+            PastLimitError: They are too many.
+        """
+        zeros = ZERO_RUN * (data.count(bytes(ZERO_RUN)) + data.count(b"0" * ZERO_RUN))
+        lines = data.count(b"\n") or data.count(b"\r")
+        self._size += len(data)
+        self._effort += len(data) - zeros + (BYTES_FOR_A_LINE - 1) * lines
+        allowed = EXPANSION_FACTOR * self.stored
+        if (
+            self._size > allowed + EXPANSION_BYTES
+            or self._effort > allowed + EXPANSION_BYTES_BUT_ZEROS
+        ):
+            raise PastLimitError(
+                f"{what} past the limit of {EXPANSION_FACTOR} times the input's stored size and "
+                f"{in_mebibytes(EXPANSION_BYTES_BUT_ZEROS)}, or {in_mebibytes(EXPANSION_BYTES)} "
+                "of zeros"
+            )
 
 
 class Extent:

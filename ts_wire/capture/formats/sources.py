@@ -11,7 +11,7 @@ from ts_wire.capture.formats import binary
 from ts_wire.capture.formats.compression import expanded
 from ts_wire.capture.formats.format import Fit, InputFormat, Sample, Source
 from ts_wire.capture.formats.json_lines import JSON_LINES
-from ts_wire.capture.formats.limits import PastLimitError
+from ts_wire.capture.formats.limits import Budget, PastLimitError
 from ts_wire.capture.formats.pcap import PCAP
 from ts_wire.capture.formats.raw import RAW, read_raw
 from ts_wire.capture.formats.recording import RECORDING
@@ -57,7 +57,7 @@ class Capture:
         if format is not None and format not in self.FORMATS:
             raise CaptureError(f"a format is one of {', '.join(_FORMATS)}, not {quoted(format)}")
         self._source, self._format, self._classes = source, format, classes
-        self._coverage = Coverage()
+        self._coverage, self._budget = Coverage(), Budget()
 
     @property
     def findings(self) -> list[Finding]:
@@ -65,7 +65,7 @@ class Capture:
         return self._coverage.findings.listed()
 
     def __iter__(self) -> Iterator[CapturedMessage]:
-        self._coverage = Coverage()
+        self._coverage, self._budget = Coverage(), Budget()
         return self._messages()
 
     def _messages(self) -> Iterator[CapturedMessage]:
@@ -84,7 +84,7 @@ class Capture:
 
     def _read(self, stream: BinaryIO) -> Iterator[CapturedMessage]:
         if self._format != RAW.name:
-            stream = expanded(stream, self._coverage)
+            stream = expanded(stream, self._coverage, self._budget)
         if self._format is not None:
             return self._read_as(_FORMATS[self._format], stream)
         head = binary.read_up_to(stream, _SIGNATURE_BYTES)
@@ -96,8 +96,8 @@ class Capture:
         return self._read_as(format, binary.rewound(head, stream))
 
     def _read_as(self, format: InputFormat, stream: BinaryIO) -> Iterator[CapturedMessage]:
-        source = Source(stream, self._coverage, Catalog(self._classes), self._read_bytes)
-        return format.read(source)
+        catalog = Catalog(self._classes)
+        return format.read(Source(stream, self._coverage, catalog, self._budget, self._read_bytes))
 
     def _read_bytes(self, data: bytes) -> Iterator[CapturedMessage]:
         format = _proven_format(data[:_SIGNATURE_BYTES])

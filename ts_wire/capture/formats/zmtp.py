@@ -43,6 +43,8 @@ _GREETING_SIZE = 64
 _SIGNATURE_SIZE = 11
 _LARGEST_FRAME = 1 << 34
 _LARGEST_COMMAND = 1 << 14
+# Zeros read as empty messages. So many in a row are damage, such as a hole in a file.
+_BLANKED = bytes(32)
 _CLEAR_MECHANISMS = (b"NULL", b"PLAIN")
 
 # KV events come after a topic and a sequence number, and their batch starts with its time.
@@ -57,7 +59,7 @@ _STARTS = [
     rb"(?:[\x00\x01\x04].|[\x02\x03\x06]\x00{4}....)\x07MESSAGE",
 ]
 # A pattern that starts with a set of bytes lets `re` skip all others quickly.
-_MESSAGE_START = re.compile(rb"[\x00-\x06](?<=(?=(%b)).)" % b"|".join(_STARTS), re.DOTALL)
+_MESSAGE_START = re.compile(rb"[\x00-\x06](?!\0{9})(?<=(?=(%b)).)" % b"|".join(_STARTS), re.DOTALL)
 _LONGEST_MATCH = 128
 _LARGEST_VERIFIED = 4096
 
@@ -160,8 +162,10 @@ class ZmtpReader:
                     self._frames.append(data[body:end])
                     messages.append(self._frames)
                     self._frames, self._frame_bytes = [], 0
-                else:
+                elif end > body or not data.startswith(_BLANKED, at):
                     messages.append([data[body:end]])
+                else:
+                    end = self._broken(at)
             elif flags & COMMAND:
                 self._command(data[body:end])
             elif len(self._frames) < limits.MESSAGE_FRAMES:

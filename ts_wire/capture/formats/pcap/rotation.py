@@ -11,6 +11,7 @@ from typing import Any, BinaryIO, NamedTuple
 from ts_wire.capture.coverage import Coverage
 from ts_wire.capture.formats.binary import read_some
 from ts_wire.capture.formats.compression import expanded
+from ts_wire.capture.formats.limits import Budget
 from ts_wire.capture.formats.pcap.packet_files import Packet, read_packets
 from ts_wire.capture.formats.pcap.segments import SYN, segment_reader
 from ts_wire.capture.formats.pcap.tcp import SEQ_MASK
@@ -53,6 +54,7 @@ class JoinedFiles(io.RawIOBase):
 
     def __init__(self, paths: Iterable[str]) -> None:
         self._paths = deque(paths)
+        self._budget = Budget()
         self._file: BinaryIO | None = None
         self._content: BinaryIO = io.BytesIO()
 
@@ -63,7 +65,7 @@ class JoinedFiles(io.RawIOBase):
         while not (data := read_some(self._content, len(buffer))) and self._paths:
             self._close_file()
             self._file = open(self._paths.popleft(), "rb")  # noqa: SIM115
-            self._content = expanded(self._file, Coverage())
+            self._content = expanded(self._file, Coverage(), self._budget)
         buffer[: len(data)] = data
         return len(data)
 
@@ -99,7 +101,7 @@ def _part_of(path: str) -> _Part | None:
     coverage = Coverage()
     try:
         with open(path, "rb") as file:
-            packets = read_packets(expanded(file, coverage), coverage)
+            packets = read_packets(expanded(file, coverage, Budget()), coverage)
             head = list(islice(packets, _PACKETS_COMPARED))
             tail = deque(head, _PACKETS_COMPARED)
             begins = _numbers(reversed(head), at_end=False)

@@ -9,6 +9,7 @@ from ts_wire.capture.dialects import recognition
 from ts_wire.capture.formats import limits
 from ts_wire.capture.formats.format import Fit, InputFormat, Sample, Source, plain
 from ts_wire.capture.formats.text.literals import unsigned
+from ts_wire.capture.formats.text.prefixes import without_prefix
 from ts_wire.capture.message import CapturedMessage, CaptureError
 
 _ROW = re.compile(r"\s*(?:0x)?([0-9a-fA-F]{4,16})(:?)(\s.*)?")
@@ -16,9 +17,13 @@ _FIRST_ROW = re.compile(
     r"^[ \t]*(?:(?:0x)?0{4,16}:?|(?:0x)?[0-9a-f]{4,16}:|[0-9a-f]{7}0(?= .*\|$)) +[0-9a-f\\-]",
     re.M | re.I,
 )
+# A first row behind what a logger puts before each line.
+_LOGGED_FIRST_ROW = re.compile(r"(?<=[^\s] )0{8}(?:: | {2})[0-9a-f]{2} ?[0-9a-f]{2} ", re.I)
 _CHARACTER_COLUMN = re.compile(r"  +[|>].*[|<]\s*$")
 _ESCAPES = {"\\" + name: code for name, code in zip("0abtnvfr", (0, *range(7, 14)), strict=True)}
 _MOST_BARE_ROWS = 1 << 13
+# Repeated rows are paid for in blocks, before their memory is taken.
+_BLOCK = 1 << 14
 
 
 @dataclass(slots=True)
@@ -37,7 +42,7 @@ class _Dump:
 
 def _fit(sample: Sample) -> Fit:
     text = sample.text
-    if _FIRST_ROW.search(text):
+    if _FIRST_ROW.search(text) or _LOGGED_FIRST_ROW.search(text):
         return Fit.LIKELY
     is_indented = sample.is_whole and text.lstrip("\n").startswith(" ")
     return Fit.LIKELY if is_indented and _read_bare_dump(text.splitlines()) else Fit.NONE
@@ -48,36 +53,41 @@ def _read(source: Source) -> Iterator[CapturedMessage]:
     head = list(islice(lines, _MOST_BARE_ROWS))
     is_indented = next(filter(None, head), "").startswith(" ")
     bare = _read_bare_dump(head) if is_indented and len(head) < _MOST_BARE_ROWS else None
-    for data in [bare] if bare else _read_dumps(chain(head, lines)):
+    for data in [bare] if bare else _read_dumps(chain(head, lines), source.budget):
         yield from source.read_bytes(data)
 
 
 DUMP = InputFormat("dump", _fit, _read)
 
 
-def _read_dumps(lines: Iterable[str]) -> Iterator[bytes]:
+def _read_dumps(lines: Iterable[str], budget: limits.Budget) -> Iterator[bytes]:
     """Yield the bytes of each dump. A new one starts where the offset is 0 again.
 
-    A `*` stands for any number of repeated rows, so the limit on compressed input holds here too.
+    A `*` stands for any number of repeated rows, so it spends the budget as compression does.
+    Likewise, dumps are held back while the budget is in debt, so that a refusal comes quickly.
 
     Raises:
         CaptureError: The rows of a dump do not add up to its offsets, or are past a limit.
     """
-    dump, room = None, limits.EXPANSION_BYTES
-    for number, line in enumerate(lines, 1):
+    dump, first, held = None, "", []
+    for number, whole_line in enumerate(lines, 1):
+        if logged := _LOGGED_FIRST_ROW.search(whole_line):
+            first = whole_line[: logged.start()]
+        line = without_prefix(whole_line, first) if first else whole_line
         match = _ROW.fullmatch(line)
         if match:
             if dump is not None and not match[1].strip("0"):
-                yield (data := _bytes_of(dump, room))
-                dump, room = None, room - len(data)
-            room += limits.EXPANSION_FACTOR * len(line)
+                held.append(_bytes_of(dump, budget))
+                dump = None
+                if not budget.is_in_debt:
+                    yield from held
+                    held.clear()
             dump = dump or _Dump(limits.Extent(number))
             dump.extent.add(line)
             dump.rows.append(_Row(match[1], bool(match[2]), match[3] or ""))
         elif line.strip() == "*" and dump is not None:
             dump.rows[-1].repeats = True
-    if dump is not None:
-        yield _bytes_of(dump, room)
+    yield from held if dump is None else [*held, _bytes_of(dump, budget)]
 
 
 def _read_bare_dump(lines: list[str]) -> bytes | None:
@@ -149,7 +159,7 @@ _NOTATIONS = (
 )
 
 
-def _bytes_of(dump: _Dump, room: int) -> bytes:
+def _bytes_of(dump: _Dump, budget: limits.Budget) -> bytes:
     """A dump does not name its notation, so try each.
 
     The rows have to add up to the offsets. If they do in several notations, the first that gives a
@@ -163,13 +173,15 @@ def _bytes_of(dump: _Dump, room: int) -> bytes:
             continue
         for radix in (8, 16, 10) if len(dump.rows[0].offset) == 7 else (16, 8, 10):
             runs = _runs(dump.rows, rows, radix)
-            if sum(size for _, size in runs) > min(room, limits.UNFRAMED_BYTES):
-                raise limits.PastLimitError(
-                    f"the `*` rows of the dump in line {dump.extent.first_line:,} repeat past the "
-                    f"limit of {limits.in_mebibytes(limits.UNFRAMED_BYTES)} for one dump, or of "
-                    f"{limits.EXPANSION_FACTOR} times their size and "
-                    f"{limits.in_mebibytes(limits.EXPANSION_BYTES)} for all"
-                )
+            what = f"the `*` rows of the dump in line {dump.extent.first_line:,} repeat"
+            if sum(size for _, size in runs) > limits.UNFRAMED_BYTES:
+                limit = limits.in_mebibytes(limits.UNFRAMED_BYTES)
+                raise limits.PastLimitError(f"{what} past the limit of {limit} for one dump")
+            for row, size in runs:
+                if size > len(row):
+                    block = row * (min(size, _BLOCK) // len(row) or 1)
+                    for _ in range(0, size, len(block)):
+                        budget.spend(what, block)
             data = b"".join((row * -(-size // len(row)))[:size] for row, size in runs if size)
             if data and recognition.may_be_message(data):
                 return data

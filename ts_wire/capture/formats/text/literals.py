@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from ts_wire.capture.dialects import recognition
 from ts_wire.capture.formats.limits import Extent
+from ts_wire.capture.formats.text.prefixes import without_prefix
 
 _QUOTED = r"""(?:'[^'\\\n]*(?:\\.[^'\\\n]*)*'|"[^"\\\n]*(?:\\.[^"\\\n]*)*")"""
 _LITERAL = re.compile(rf"(?<![\w'])[bB]{_QUOTED}")
@@ -28,7 +29,7 @@ _PLAIN_STRING = re.compile(r'(?<![\w\\])(" )?"(?=\\(?:x[089de]|[0-3][0-7]{2}|uff
 _NAMED = {bytes([name]): code for name, code in zip(b"abtnvfr", range(7, 14), strict=True)}
 # A line that leaves a list open, and a line that can be part of one.
 _OPENS = re.compile(r"[\[{(,]\s*$")
-_OPENS_WITH_LITERAL = re.compile(r"""\s*[\[(]+b['"].*['"]\s*$""")
+_OPENS_WITH_LITERAL = re.compile(r"""[\[(]b['"]""")
 _CONTINUES = re.compile(r"""\s*(?:[\[{(]*\s*[bB]['"].*|[-0-9a-fA-FxXuU,\s\[\]{}();]*)""")
 LITERAL_START = re.compile(r"""(?<![\w'])[bB]['"]""")
 
@@ -74,11 +75,13 @@ def statements(lines: Iterable[tuple[int, str]]) -> Iterator[tuple[int, str]]:
     first = depth = 0
     extent = Extent(0)
     for number, line in lines:
-        if parts and not _CONTINUES.fullmatch(line):
+        if parts and _CONTINUES.fullmatch(rest := without_prefix(line, parts[0])):
+            line = rest
+        elif parts:
             yield first, "\n".join(parts)
             parts = []
         if not parts:
-            if not _OPENS.search(line[-200:]) and not _OPENS_WITH_LITERAL.match(line):
+            if not _OPENS.search(line[-200:]) and not _opens_with_literal(line):
                 yield number, line
                 continue
             first, depth, extent = number, 0, Extent(number)
@@ -91,6 +94,10 @@ def statements(lines: Iterable[tuple[int, str]]) -> Iterator[tuple[int, str]]:
             parts = []
     if parts:
         yield first, "\n".join(parts)
+
+
+def _opens_with_literal(line: str) -> bool:
+    return line.rstrip().endswith(("'", '"')) and _OPENS_WITH_LITERAL.search(line) is not None
 
 
 def find_literals(text: str, python: bool = True, numbers: bool = True) -> list[Found]:

@@ -13,6 +13,7 @@ from typing import NamedTuple
 from ts_wire.capture.coverage import Coverage
 from ts_wire.capture.dialects import recognition
 from ts_wire.capture.formats.text import literals
+from ts_wire.capture.formats.text.prefixes import without_prefix
 
 Finder = Callable[[str], list[list[bytes]]]
 _MOST_LINES = 20_000
@@ -119,6 +120,7 @@ def _joinings(texts: list[str]) -> Iterator[str]:
     # A margin of one width, and after it the spaces are the message's own.
     margin = min(len(text) - len(text.lstrip(_MARGIN)) for text in texts[1:])
     yield texts[0] + "".join(text[margin:] for text in texts[1:])
+    yield texts[0] + "".join(without_prefix(text, texts[0]) for text in texts[1:])
 
 
 def _is_whole(messages: list[list[bytes]]) -> bool:
