@@ -89,21 +89,21 @@ def test_what_is_within_the_budget_is_read(module, small_budget):
 
 
 @pytest.mark.parametrize(
-    ("data", "read"),
+    ("data", "read", "is_refused"),
     [
-        (dump_of(1 << 17) * 4, 4),
-        (dump_of(1 << 17) * 50, 0),
-        (dump_of(1 << 17, b"\x90" * 16), 0),
-        (dump_of(0xF0000000), 0),
+        (dump_of(1 << 17) * 4, 4, False),
+        (dump_of(1 << 17) * 50, 4, True),
+        (dump_of(1 << 17, b"\x90" * 16), 0, True),
+        (dump_of(0xF0000000), 0, True),
         # Each dump is less than 100 times its text, which is less than 100 times what is stored.
-        (dump_of(1 << 13) * 200, 200),
-        (gzip.compress(dump_of(1 << 13) * 200, 1), 0),
+        (dump_of(1 << 13) * 200, 200, False),
+        (gzip.compress(dump_of(1 << 13) * 200, 1), 0, True),
     ],
     ids=range(6),
 )
-def test_dumps_and_compression_share_one_budget(data, read, small_budget):
+def test_dumps_and_compression_share_one_budget(data, read, is_refused, small_budget):
     capture = Capture(data)
-    assert (len(list(capture)), rules(capture.findings)) == (read, [] if read else ["limit"])
+    assert (len(list(capture)), rules(capture.findings)) == (read, ["limit"] * is_refused)
 
 
 def test_rotated_files_share_one_budget(tmp_path, small_budget):

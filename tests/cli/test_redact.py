@@ -11,7 +11,7 @@ import pytest
 import ts_wire
 from tests.capture.builders import analyse, batch, received, request, rules, sent
 from tests.cli.running import run
-from tests.support import CAPTURES
+from tests.support import CAPTURES, DATA
 from ts_wire import schema
 from ts_wire.capture import Capture, CapturedMessage, RecordingWriter, Timeline
 from ts_wire.capture.dialects.privacy import Treatment
@@ -228,3 +228,30 @@ def test_input_is_never_overwritten(tmp_path):
     assert run("redact", capture, capture).status == 2
     assert run("redact", "no message", capture).status == 2
     assert capture.read_bytes() == original
+
+
+@pytest.mark.parametrize("length", range(1, 6))
+def test_no_prompt_stays_whatever_its_place_takes_it_for(redact, length):
+    """Another version of an engine may have its prompt where we expect a tensor or a count."""
+    prompt = [SECRET_INT] * length
+    first = next(iter(Capture(DATA / "dialects/three_tokens.jsonl")))
+    messages = [CapturedMessage([b"\3", msgpack.packb([0, 1, "sleep", [{"length": prompt}]])])]
+    fields = msgpack.unpackb(first.frames[1])
+    for place in range(1, len(fields)):
+        payload = msgpack.packb([*fields[:place], prompt, *fields[place + 1 :]])
+        messages.append(CapturedMessage([b"\0", payload], 1.0, "input", "frontend"))
+    shifted = msgpack.packb(["BatchTokenIDOutSlim", ["a"], "?", [""], *[prompt] * 5])
+    messages += [CapturedMessage([shifted]), CapturedMessage([b"\3", msgpack.packb(prompt)])]
+    assert len(list(Capture(redact(messages)))) == len(messages)
+
+
+def test_small_tokens_are_not_taken_for_a_calls_settings(redact):
+    (message,) = Capture(redact([CapturedMessage([b"\2", msgpack.packb([1, "abc", [7, 8, 9]])])]))
+    assert msgpack.unpackb(message.frames[1])[2] == [0, 0, 0]
+
+
+@pytest.mark.parametrize(
+    "path", sorted((DATA / "dialects").glob("*.*[lpeg]")), ids=lambda p: p.name
+)
+def test_every_dialect_keeps_its_findings(redact, path):
+    assert [e.tag for e in analyse(redact(path))[0]] == [e.tag for e in analyse(path)[0]]

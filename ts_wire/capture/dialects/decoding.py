@@ -92,7 +92,8 @@ class Catalog:
 
     def is_own_protocol(self, frames: Sequence[bytes]) -> bool:
         """Return whether the user's classes are no engine's, and one of them reads this message."""
-        return self._own is not None and self._own.claims(CapturedMessage(frames))
+        own, message = self._own, CapturedMessage(frames)
+        return own is not None and own.claims(message) and self.dialect_of(message) is own
 
     def decode_quickly(self, message: CapturedMessage) -> Any:
         """Decode a usual message of the fallback in one native call. Return None for any other."""

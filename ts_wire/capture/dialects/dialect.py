@@ -140,8 +140,7 @@ class Dialect(ABC):
 
     def is_known_by_tag(self, value: Wire) -> bool:
         """Return whether another run would find this value's class, given its tag."""
-        is_recorded = self.given_classes is not None and not self.is_exact
-        return not is_recorded and type(value) not in self.outlines(value.tag())
+        return True
 
     def objection_to_type_byte(self, type_byte: bytes, tag: str) -> str | None:
         return None

@@ -1,5 +1,6 @@
 """Reads a message by its field names, so that a schema's classes work like ours."""
 
+import functools
 from typing import Any
 
 from ts_wire.codec.annotations import struct_of
@@ -26,3 +27,25 @@ def item_of(node: Node) -> Node | None:
 
 def names_engine(cls: type) -> bool:
     return any(f.attribute == "engine_index" and f.node.kind is Kind.INT for f in fields_of(cls))
+
+
+def structs_in(cls: type) -> set[type]:
+    """Return the classes that a struct's fields may hold, at any depth."""
+    found: set[type] = set()
+    nodes = [field.node for field in fields_of(cls)]
+    while nodes:
+        node = nodes.pop()
+        new = {each.cls for each in node.declarations} - found
+        found |= new
+        nodes += [*node.items, *(field.node for each in new for field in fields_of(each))]
+    return found
+
+
+@functools.lru_cache(maxsize=256)
+def have_same_fields(one: type, other: type) -> bool:
+    """Return whether two structs, and those in them, give each field the same name and place."""
+    ours, theirs = (
+        {tuple(field.name for field in fields_of(each)) for each in (cls, *structs_in(cls))}
+        for cls in (one, other)
+    )
+    return ours == theirs

@@ -3,12 +3,12 @@
 Its messages need not have a tag, so each class is tried in turn. They mean nothing to the observer.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from ts_wire.capture.dialects import shapes
 from ts_wire.capture.dialects.dialect import Dialect, Translator, handshake_name
-from ts_wire.capture.dialects.fields import fields_of
+from ts_wire.capture.dialects.fields import structs_in
 from ts_wire.capture.message import CapturedMessage
 from ts_wire.codec.plan import Node
 from ts_wire.errors import DecodeError
@@ -31,9 +31,7 @@ class OwnProtocol(Dialect):
         super().__init__(classes, is_exact=True)
         self._classes = classes
         # A struct that only others hold might accept a broken message, if its fields are optional.
-        held = {
-            each for cls in classes.values() for f in fields_of(cls) for each in _held(f.node, cls)
-        }
+        held = {each for cls in classes.values() for each in structs_in(cls) if each is not cls}
         self._candidates = [
             cls
             for position, cls in enumerate(dict.fromkeys(classes.values()))
@@ -48,11 +46,12 @@ class OwnProtocol(Dialect):
         return self._best(message.frames)[0].decodes
 
     def choose(self, message: CapturedMessage) -> tuple[str, Node] | None:
-        """A broken message is the class's that reads furthest, unless it looks like an engine's."""
+        """A broken message is the class's that reads furthest, unless it names its type."""
         (decodes, merit), cls = self._best(message.frames)
         payload = shapes.payload_of(message.frames)
-        is_foreign = handshake_name(payload) or shapes.is_class_name(shapes.peek_tag(payload) or "")
-        if cls is None or not (decodes or (merit > 1 and not is_foreign)):
+        tag = shapes.peek_tag(payload) or ""
+        is_named = tag in self._classes or shapes.is_class_name(tag) or handshake_name(payload)
+        if cls is None or not (decodes or (merit > 1 and not is_named)):
             return None
         return cls.tag(), cls.__wire__.node
 
@@ -74,9 +73,3 @@ class OwnProtocol(Dialect):
             if trial > best[0]:
                 best = trial, cls
         return best
-
-
-def _held(node: Node, holder: type) -> Iterator[type]:
-    yield from (each.cls for each in node.declarations if each.cls is not holder)
-    for item in node.items:
-        yield from _held(item, holder)

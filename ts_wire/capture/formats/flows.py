@@ -156,12 +156,13 @@ class Flows(Generic[_FlowT]):
             self._announce(flow, time)
 
     def _recognise(self, flow: Flow, frames: list[bytes]) -> bool:
-        told = recognition.role_of(frames, flow.socket_type)
+        is_own = self._catalog is not None and self._catalog.is_own_protocol(frames)
+        told = None if is_own else recognition.role_of(frames, flow.socket_type)
         role = self._role(flow) if told is None else _Role(*told)
         if role is None and flow.is_from_listener and recognition.is_relayed(frames):
             role = _Role("input", "frontend")
-        is_own = role is None and self._catalog and self._catalog.is_own_protocol(frames)
-        role = _role_by_sockets(flow) if is_own else role
+        if role is None and is_own:
+            role = _role_by_sockets(flow)
         if role is None:
             return False
         flow.socket, flow.sender = role

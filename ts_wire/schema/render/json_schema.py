@@ -51,7 +51,9 @@ def json_schema(schema: Description) -> str:
         "title": f"A line of ts-wire inspect --json ({schema.name})",
         "type": "object",
         "properties": _LINE_KEYS,
-        "if": {"required": ["_raw"]},
+        "if": _any_of(
+            [{"required": ["_error"]}, {"required": ["_raw"], "not": {"required": ["_dialect"]}}]
+        ),
         "then": _ref("$undecodable"),
         # Another engine's message has that engine's fields.
         "else": {"if": {"required": ["_dialect"]}, "else": _ref("$message")},

@@ -103,10 +103,10 @@ def outlines() -> dict[str, list[type[Wire]]]:
     """Return the outlines of each message, by its tag, in the order in which to try them."""
     return {
         "EngineCoreRequest": [
-            _request(list[int], mm_features=_ARRAY),
-            _request(TensorHandle, mm_features=_ARRAY),
             # Before the media had a struct, they took three fields.
             _request(list[int], mm_kwargs=_ARRAY, mm_hashes=_ARRAY, mm_placeholders=_ARRAY),
+            _request(list[int], mm_features=_ARRAY),
+            _request(TensorHandle, mm_features=_ARRAY),
         ],
         "EngineCoreOutputs": [
             _outputs(TensorHandle, pooling_output=_ARRAY),

@@ -6,7 +6,7 @@ message that they do not fit is read by an outline, unless the schema is known t
 """
 
 from collections.abc import Mapping, Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 from ts_wire.capture.dialects import shapes
@@ -23,7 +23,7 @@ from ts_wire.capture.dialects.dialect import (
     handshake_step,
     registration,
 )
-from ts_wire.capture.dialects.fields import list_in
+from ts_wire.capture.dialects.fields import have_same_fields, list_in
 from ts_wire.capture.dialects.privacy import Treatment
 from ts_wire.capture.dialects.signals import Signal
 from ts_wire.capture.dialects.vllm import calls, looks
@@ -94,11 +94,7 @@ class Vllm(Dialect):
 
     @cached_property
     def classes(self) -> Mapping[str, type[Wire]]:
-        classes = self.given_classes
-        if classes is None:
-            from ts_wire.schema import revision
-
-            classes = revision(f"vllm-{_SHIPPED_VERSION}").classes()
+        classes = _shipped_classes() if self.given_classes is None else self.given_classes
         return {**{cls.tag(): cls for cls in _OWN_CLASSES}, **classes}
 
     def signal_in(self, message: CapturedMessage) -> Signal | None:
@@ -123,6 +119,12 @@ class Vllm(Dialect):
 
     def outlines(self, tag: str) -> Sequence[type[Wire]]:
         return () if self._has_right_classes() else outlines().get(tag, ())
+
+    def is_known_by_tag(self, value: Wire) -> bool:
+        cls = type(value)
+        if self.is_exact or cls in _OWN_CLASSES:
+            return True
+        return have_same_fields(cls, _shipped_classes().get(value.tag(), Wire))
 
     def remark_on_unknown_fields(self, value: Wire) -> Flaw | None:
         if self._has_right_classes():
@@ -168,6 +170,13 @@ class Vllm(Dialect):
         version = getattr(value, "vllm_version", None)
         self._versions.add(_SHIPPED_VERSION if version == _SHIPPED_VERSION else "another")
         return registration(value)
+
+
+@cache
+def _shipped_classes() -> Mapping[str, type[Wire]]:
+    from ts_wire.schema import revision
+
+    return revision(f"vllm-{_SHIPPED_VERSION}").classes()
 
 
 def _outputs(outputs: Any) -> Meaning | None:

@@ -149,7 +149,8 @@ cdef class PlainPackets:
             if flags > MORE | LONG or body > stop:
                 break
             size = self.big(at + 1, body - at - 1)
-            if size > <Number>(stop - body):
+            # An empty message may be the start of a run of zeros, which `ZmtpReader` judges.
+            if size > <Number>(stop - body) or not (size or flags or frames):
                 break
             at = body + size
             frames.append(self.data[body:at])

@@ -1,6 +1,5 @@
-"""vLLM, KV events and SGLang."""
+"""vLLM's messages, of its shipped version and of others."""
 
-import array
 import json
 import math
 import struct
@@ -9,17 +8,18 @@ import msgpack
 import pytest
 from jsonschema import Draft202012Validator
 
-import ts_wire as w
-from tests.capture.builders import analyse, request, rules
+from tests.capture.builders import analyse, rules
 from tests.cli.running import run
 from tests.support import CAPTURES, DATA, ROOT
+from ts_wire import schema
 from ts_wire.capture import Capture, CapturedMessage
+from ts_wire.capture.display.notation import entry_to_json
 
 VLLM = CAPTURES / "vllm.pcap"
 MESSAGES = list(Capture(VLLM))
 ENTRIES = analyse(MESSAGES)[0]
 REQUEST = next(entry for entry in ENTRIES if entry.tag == "EngineCoreRequest")
-KV_LOG = DATA / "conversations" / "kv_multipart.log"
+SAMPLES = DATA / "dialects"
 
 
 def job(rid):
@@ -43,11 +43,6 @@ def answer(call_id, result=None, engine=0):
 
 def tensor(dtype, code, values, shape):
     return [dtype, shape, msgpack.ExtType(3, struct.pack(f"<{len(values)}{code}", *values))]
-
-
-def events(sequence, rank=0, topic=b""):
-    payload = w.KVEventBatch(ts=1.0, events=[w.AllBlocksCleared()], attn_dp_rank=rank).encode()
-    return CapturedMessage([topic, sequence.to_bytes(8, "big"), payload])
 
 
 def test_every_message_of_vllm_is_named_and_only_its_failed_call_is_a_fault():
@@ -88,7 +83,15 @@ def test_a_pasted_message_of_vllm_needs_no_type():
     assert run("inspect", REQUEST.message.frames[1].hex()).out.startswith("EngineCoreRequest")
 
 
-@pytest.mark.parametrize("path", [VLLM, KV_LOG])
+@pytest.mark.parametrize(
+    "path",
+    [
+        VLLM,
+        DATA / "conversations/kv_multipart.log",
+        *(SAMPLES / name for name in ("vllm_0.10.jsonl", "vllm_0.20.jsonl", "kv_replay.pcap")),
+    ],
+    ids=lambda path: path.name,
+)
 def test_json_lines_are_valid_and_read_back_the_same(path):
     validator = Draft202012Validator(
         json.loads((ROOT / "schemas/inspect.schema.json").read_bytes())
@@ -146,46 +149,69 @@ def test_vllms_ranks_may_disagree():
     assert rules(analyse([*asked, answer(0, True), answer(1, False, 1)])[1]) == ["disagreement"]
 
 
-def test_pasted_kv_events_show_their_fields():
-    out = run("inspect", "--tree", KV_LOG).out
-    assert "KVEventBatch  sequence 3: 1 BlockStored, 1 BlockRemoved" in out
-    assert "topic 'kv-events'\nsequence number 3\n" in out
-    assert "token_ids: [5, 6, 7, 8]" in out
-
-
-def test_each_rank_and_topic_has_its_own_sequence():
-    streams = [events(7), events(0, rank=1), events(3, topic=b"t"), events(8), events(1, rank=1)]
-    assert analyse(streams)[1] == []
-    (gap,) = analyse([*streams, events(12)])[1]
-    assert (gap.index, gap.evidence, "numbers 9 to 11" in gap.text) == (6, (4,), True)
-    assert rules(analyse([events(7), events(0)])[1], faults=False) == ["kv-restart"]
-
-
-def test_sglangs_token_ids_are_no_pickle():
-    ids = msgpack.ExtType(1, b"\0\0\0\2\xa1q" + array.array("q", [11, 22, 33]).tobytes())
-    out = run("inspect", stdin=msgpack.packb(["NovelReqInput", None, ids])).out
-    assert ("ext 1: [11, 22, 33]" in out, "pickle" in out) == (True, False)
+@pytest.mark.parametrize("version", ["0.10", "0.20", "0.24"])
+def test_another_version_gives_ids_tokens_endings_and_one_remark(version):
+    records = []
+    entries, (remark,) = analyse(SAMPLES / f"vllm_{version}.jsonl", observe=records.append)
+    assert (remark.rule, remark.is_fault, "--schema" in remark.text) == (
+        "other-version",
+        False,
+        True,
+    )
+    assert {entry.dialect for entry in entries} == {"vllm"}
+    ended = [(r.rid, r.prompt_tokens, r.tokens, r.ending) for r in records if hasattr(r, "rid")]
+    assert ended == [("a", 3, 2, "length")]
+    assert "request_id: 'a'" in run("inspect", "--tree", SAMPLES / f"vllm_{version}.jsonl").out
 
 
 @pytest.mark.parametrize(
-    ("module", "variable"),
-    [(b"sglang.srt", "SGLANG_USE_PICKLE_IPC=0"), (b"tokenspeed", "TOKENSPEED_USE_PICKLE_IPC")],
+    ("media", "row"),
+    [
+        ([None] * 3, ["a", [5], None, None, 0, 77, None]),
+        ([None], ["a", [5], None, None, None, 0, 77, None, None, None, 3]),
+    ],
 )
-def test_the_advice_about_a_pickle_names_its_engines_variable(module, variable):
-    data = b"\x80\x04c" + module + b".io_struct\nFlushCacheReqInput\n)\x81."
-    out = run("inspect", data.hex()).out
-    assert (variable in out, out.count("_USE_PICKLE_IPC")) == (True, 1)
+def test_the_ending_is_read_wherever_a_version_has_it(media, row):
+    sent = job("a")
+    fields = ["a", [1, 2], *media, {"max_tokens": 9}, None, 2, 1.5, None, None]
+    sent.frames[1] = msgpack.packb(fields)
+    entries, findings = analyse([sent, outputs([row])])
+    assert str(entries[0]).endswith("'a', 2 tokens, up to 9 more")
+    assert ("finished: 'stop'" in str(entries[1]), rules(findings)) == (True, [])
 
 
-def test_json_does_not_repeat_a_frame_that_many_tensors_name():
-    feature = w.TensorHandle(dtype="uint8", shape=(1 << 20,), data=bytes(1 << 20))
-    item = w.MultimodalDataItem(modality=w.Modality.IMAGE, feature=feature)
-    payload, frame = request(
-        "r", multimodal_inputs=w.MultimodalInputs(mm_items=[item])
-    ).encode_frames()
-    fields = msgpack.unpackb(payload)
-    (inputs,) = [each for each in fields if isinstance(each, list) and isinstance(each[0], list)]
-    inputs[0] *= 1000
-    frames = [msgpack.packb(fields).hex(), frame.hex()]
-    (line,) = run("inspect", "--json", stdin=json.dumps({"frames": frames})).objects
-    assert (line["_raw"], "share frames" in line["_error"]) == (frames, True)
+def test_a_message_is_broken_if_no_version_explains_it():
+    old = outputs([["a", [5], *[None] * 8, 3]])
+    registration = next(each.message for each in ENTRIES if each.tag == "EngineCoreReadyResponse")
+    shipped = schema.revision("vllm-0.35.0").classes()
+    assert analyse([old])[0][0].error is None
+    assert analyse([old], classes=shipped)[0][0].error is not None
+    assert analyse([registration, old])[0][1].error is not None
+    assert analyse([outputs([["a", ["five"]]])])[0][0].error is not None
+
+
+def test_a_message_is_read_by_its_own_schema_unless_the_user_gave_one():
+    text = (ROOT / "schemas/vllm-0.35.0.json").read_text("utf-8")
+    message, shipped = job("a"), schema.revision("vllm-0.35.0").classes()
+    message.schema = schema.loads(text.replace('"arrival_time"', '"arrived_at"'))
+    entries = analyse([message, job("b")])[0] + analyse([message], classes=shipped)[0]
+    assert [hasattr(entry.value, "arrived_at") for entry in entries] == [True, False, False]
+    message.schema = schema.loads(text)
+    entries += analyse([message])[0]
+    assert ["_raw" in entry_to_json(entry) for entry in entries] == [True, False, False, False]
+
+
+@pytest.mark.parametrize("name", ["vllm_0.10_nan.jsonl", "nans_in_logits.jsonl"])
+def test_a_nan_is_a_fault_however_it_is_sent(name):
+    assert rules(analyse(SAMPLES / name)[1]) == ["nan-logprobs"]
+
+
+def test_the_coordinator_is_read_and_is_no_frontend():
+    entries, findings = analyse(SAMPLES / "coordinator.pcap")
+    assert {"CoordinatorReady", "CoordinatorReport"} <= {entry.tag for entry in entries}
+    assert [(each.rule, each.is_fault) for each in findings] == [("disconnected", False)]
+
+
+def test_vllm_refuses_a_checkpoint_by_answering_with_text():
+    (fault,) = analyse(SAMPLES / "checkpoint_refused.jsonl")[1]
+    assert (fault.rule, "requires --enable-sleep-mode" in fault.text) == ("refusal", True)
