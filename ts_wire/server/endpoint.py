@@ -151,7 +151,7 @@ class EngineEndpoint:
         name, handler = type(request).__name__, handlers.get(type(request))
         if handler is None:
             if not isinstance(incoming, FrontendLost):
-                self._turn_down(incoming, UnsupportedError(f"this engine does not handle {name}"))
+                self._refuse(incoming, UnsupportedError(f"this engine does not handle {name}"))
             return True
         try:
             reply = handler(request)
@@ -160,7 +160,7 @@ class EngineEndpoint:
         except Exception as error:
             problem = WireError(f"the handler of {name} raised {error!r}")
             problem.__cause__ = error
-            self._turn_down(incoming, problem)
+            self._refuse(incoming, problem)
         return True
 
     def send_rows(
@@ -264,7 +264,7 @@ class EngineEndpoint:
             zmq.zmq_poll(watched, math.ceil(min(remaining, self._slice) * 1000))
         return True
 
-    def _turn_down(self, incoming: Incoming, problem: WireError) -> None:
+    def _refuse(self, incoming: Incoming, problem: WireError) -> None:
         self._problems.report(problem)
         if isinstance(incoming, Operation):
             incoming.refuse(str(problem))

@@ -1,4 +1,8 @@
-"""The engine's side of either link: typed requests in, and an answer to all that can have one."""
+"""Turns a frontend's messages into typed requests, and sends the replies to its calls.
+
+A message that cannot be read gets a failed reply or an `abort` row, if enough of it is readable to
+tell who waits for it. Otherwise that caller would wait until its timeout.
+"""
 
 import copy
 import json
@@ -34,7 +38,7 @@ from ts_wire.wire import Message
 
 @final
 class Operation(Generic[Reply_co]):
-    """A control request that waits for its answer, now or later, however it arrived.
+    """A call that waits for its reply, whether it came by name or as a tagged request.
 
     Attributes:
         method: The name that it was called by, or None if it came as a tagged request.
@@ -58,7 +62,7 @@ class Operation(Generic[Reply_co]):
         self._postpone: Callable[[Callable[[], None]], None] | None = None
 
     def reply(self, reply: ControlOutput) -> None:
-        """Send the answer: as it is, or as a `ControlReplySlim` if the request was a call."""
+        """Send the reply. A call by name gets it as a `ControlReplySlim`."""
         expected = self.request.reply_type()
         if not isinstance(reply, expected):
             got = type(reply).__name__
@@ -66,7 +70,9 @@ class Operation(Generic[Reply_co]):
         frames = snapshot(reply.encode_frames())
         if self._call_id is not None:
             success, message = reply.outcome()
-            frames = self._responder.answer(self._call_id, success, message or _contents(reply))
+            frames = self._responder.encode_reply(
+                self._call_id, success, message or _contents(reply)
+            )
         self._send(frames)
 
     def refuse(self, message: str) -> None:
@@ -75,7 +81,7 @@ class Operation(Generic[Reply_co]):
         A tagged query's reply cannot fail. It stays unanswered, and `problems` says so.
         """
         if self._call_id is not None:
-            self._send(self._responder.answer(self._call_id, False, message))
+            self._send(self._responder.encode_reply(self._call_id, False, message))
             return
         reply_type = self.request.reply_type()
         refusal = reply_type.refusal(encodable(message))
@@ -141,7 +147,7 @@ class Responder:
         self._intake = intake
 
     def read(self, frames: Frames) -> Incoming | None:
-        """Return the request, or None if it is not one. Then its sender is told, if possible."""
+        """Return the request. If it is malformed, tell its sender if possible, and return None."""
         intake = self._intake
         decode = Message.decode_frames if self.index is None else decode_request
         try:
@@ -158,7 +164,7 @@ class Responder:
                 return self._salvage(frames[1:], error)
             return None
 
-    def answer(self, call_id: int, success: bool, message: str) -> Frames:
+    def encode_reply(self, call_id: int, success: bool, message: str) -> Frames:
         reply = ControlReplySlim(
             call_id=call_id,
             success=success,
@@ -192,7 +198,7 @@ class Responder:
     def _salvage(self, frames: Frames, error: WireError) -> Incoming | None:
         first, second = first_two(frames)
         if type(first) is int and self.index is not None:
-            self.send(self.answer(first, False, str(error)))
+            self.send(self.encode_reply(first, False, str(error)))
         elif first == TokenizedGenerateReqInput.tag():
             if isinstance(second, str):
                 self.abort(second, str(error))
@@ -213,7 +219,7 @@ class Responder:
             refusal = conventions.refusal_of(STRUCTS[reply_tag], reason)
         payload = None if refusal is None else refusal.encode()
         if reply_tag is not None and tag not in STRUCTS and not TaggedControlRequest.knows(tag):
-            # A newer frontend's operation. Nearly every reply is laid out like this.
+            # An operation that we do not know. Nearly every reply has this layout, so guess it.
             payload = payload or msgpack.packb([reply_tag, None, None, False, reason])
         if payload is not None:
             for _ in range(self.ranks):

@@ -38,7 +38,7 @@ class Scheduler:
     Attributes:
         running: The admitted requests, by id. A step gets the first `max_running` of them.
         held: Those that came while the engine was not open.
-        fleet: The ranks that share a cache with this one, itself included. They flush together.
+        siblings: The ranks that share a cache with this one, itself included.
     """
 
     def __init__(
@@ -52,13 +52,16 @@ class Scheduler:
         self.state = states.EngineState()
         self.running: dict[str, Generation] = {}
         self.held: dict[str, Generation] = {}
-        self.fleet: Sequence[Scheduler] = [self]
+        self.siblings: Sequence[Scheduler] = [self]
         self._model, self._is_gateway = model, is_gateway
         # What a server supports follows from its handlers.
         self._revision = replace(revision, supports=lambda _: True)
         self._emit, self._report = emit, report
+        # The pause or release that drains, and the mode to go back to if its handler fails.
         self._drain: tuple[Operation[Any], Mode] | None = None
+        # Flushes that wait for the cache to be free, each after its deadline.
         self._flushes: list[tuple[float, Operation[Any]]] = []
+        # Only release 0.1.1 keeps these three: see `Revision`.
         self._early_aborts: dict[str, float] = {}
         self._aborted_while_held: dict[str, Generation] = {}
         self._aborted_while_frozen: set[str] = set()
@@ -268,7 +271,7 @@ class Scheduler:
         return list(islice(self.running.values(), self._model.max_running))
 
     def _is_cache_pinned(self) -> bool:
-        batches = (rank._batch() for rank in self.fleet)
+        batches = (rank._batch() for rank in self.siblings)
         return any(each._length >= PAGE_TOKENS for batch in batches for each in batch)
 
     def _load(self) -> dict[str, int]:

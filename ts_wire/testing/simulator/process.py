@@ -69,7 +69,7 @@ class Process:
         self.is_alive = True
         self._schedulers = [rank.scheduler for rank in self.ranks.values()]
         for scheduler in self._schedulers:
-            scheduler.fleet = self._schedulers
+            scheduler.siblings = self._schedulers
         self._endpoint, self._indexes, self._journal = endpoint, indexes, journal
         self._step_seconds = settings.step_seconds
         self._turn = 0
