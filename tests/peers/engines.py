@@ -93,12 +93,12 @@ def command(script, *words):
 
 
 @contextlib.contextmanager
-def tokenspeed(mode, *flags, ranks=1):
+def tokenspeed(mode, *flags, ranks=1, script="run_tokenspeed.py"):
     """Run TokenSpeed in the mode `schedulers`, `headless` or `serve`."""
     port = free_port(_PORTS_NEEDED)
     if ranks > 1:
         flags += ("--data-parallel-size", ranks, "--dist-init-addr", f"127.0.0.1:{port + 233}")
-    with _running(command("run_tokenspeed.py", mode, "--port", port, *flags), port) as engine:
+    with _running(command(script, mode, "--port", port, *flags), port) as engine:
         yield engine
 
 

@@ -384,14 +384,7 @@ class Swap:
         return await self._finish(call)
 
     def _start(self, request: ControlRequest[Any], engines: Sequence[Engine] | None) -> Pending:
-        try:
-            if self._link == "internal":
-                return self._carrier.start_request(request, self._timeout, None)
-            # Only the reply to a call by name says which engine it is from.
-            name, body = methods.method_of(request).name, methods.body_of(request)
-            return self._carrier.start_call(name, [body] if body else [], self._timeout, engines)
-        except CallError as error:
-            return Pending(request.tag(), 0.0, [], error=error, is_done=True)
+        return start_call(self._carrier, self._link, request, self._timeout, engines)
 
     async def _finish(self, call: Pending) -> Ending:
         try:
@@ -405,6 +398,24 @@ class Swap:
         # A link's only rank has a number in results, but the roster knows no rank by name.
         ranks = [0] if self._size == 1 else expected
         return [each._replace(engine=None) for each in answers_in(ending, ranks)]
+
+
+def start_call(
+    carrier: Carrier,
+    link: LinkName,
+    request: ControlRequest[Any],
+    timeout: float | None,
+    engines: Sequence[Engine] | None,
+) -> Pending:
+    """Send a request. If that fails at once, the call that is returned has ended in the error."""
+    try:
+        if link == "internal":
+            return carrier.start_request(request, timeout, None)
+        # Only the reply to a call by name says which engine it is from.
+        name, body = methods.method_of(request).name, methods.body_of(request)
+        return carrier.start_call(name, [body] if body else [], timeout, engines)
+    except CallError as error:
+        return Pending(request.tag(), 0.0, [], error=error, is_done=True)
 
 
 def _is_success(ending: Ending) -> bool:

@@ -102,10 +102,13 @@ def swap_error(
     for each in fleet:
         alike.setdefault((each.weights, each.is_paused, each.message), []).append(each.engine)
     lines = [f"the weight swap failed at the {step} step, and the fleet was not resumed: {reason}"]
+    if step == "group":
+        lines = [f"the weight group could not be made, so nothing was loaded: {reason}"]
     for (weights, is_paused, message), engines in list(alike.items())[: 2 * _ENGINES_NAMED]:
         said = f" ({message[:_LONGEST_MESSAGE]!r})" if message else ""
         pause = "paused" if is_paused else "perhaps not paused"
-        lines.append(f"  {named(engines)}: {_HOLDINGS[weights]}, {pause}{said}")
+        state = _HOLDINGS[weights] if step == "group" else f"{_HOLDINGS[weights]}, {pause}"
+        lines.append(f"  {named(engines)}: {state}{said}")
     if len(alike) > 2 * _ENGINES_NAMED:
         lines.append("  ... and more: see this error's `fleet`")
     error = SwapError("\n".join(lines))

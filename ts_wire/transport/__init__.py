@@ -7,6 +7,7 @@ from ts_wire.client.session.results import CallResult
 from ts_wire.client.session.roster import EngineChange
 from ts_wire.client.streams import StepStream, TokenStream
 from ts_wire.client.swap_report import EngineStatus, SwapError
+from ts_wire.client.weight_group.group import AsyncWeightGroup, WeightGroup
 from ts_wire.protocol.errors import (
     AddressError,
     BrokenReplyError,
@@ -35,6 +36,7 @@ __all__ = [
     "AddressError",
     "Addresses",
     "AsyncClient",
+    "AsyncWeightGroup",
     "BrokenReplyError",
     "CallCancelledError",
     "CallError",
@@ -66,5 +68,6 @@ __all__ = [
     "TokenStream",
     "UnexpectedMessageError",
     "UnsupportedError",
+    "WeightGroup",
     "gateway_handshake_address",
 ]

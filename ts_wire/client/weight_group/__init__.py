@@ -1,0 +1,1 @@
+"""From a trainer's model to the fleet, over `torch.distributed`."""
