@@ -114,6 +114,7 @@ def outlines() -> dict[str, list[type[Wire]]]:
             # Before there was pooling, the finish reason stood in its place.
             _outputs(list[list[float]]),
         ],
+        "KVEventBatch": [_outline("KVEventBatch", ts=float, events=_ARRAY, data_parallel_rank=int)],
         "EngineCoreReadyResponse": [
             _outline(
                 "EngineCoreReadyResponse",
