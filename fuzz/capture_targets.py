@@ -4,6 +4,7 @@ import base64
 import gzip
 import io
 import json
+import pprint
 import struct
 import textwrap
 import zlib
@@ -13,7 +14,8 @@ from pathlib import Path
 from unittest import mock
 
 from fuzz.codec_targets import SEPARATOR
-from ts_wire.capture import Capture, CaptureError, RecordingWriter, Timeline
+from ts_wire import AbortReq, ReadyMessage, SamplingParams, Wire
+from ts_wire.capture import Capture, CapturedMessage, CaptureError, Entry, RecordingWriter, Timeline
 from ts_wire.capture.dialects.decoding import Catalog
 from ts_wire.capture.display.notation import entry_to_json
 from ts_wire.capture.formats import limits
@@ -21,30 +23,70 @@ from ts_wire.capture.formats.pcap.tcp import SEQ_MASK, Reassembler
 from ts_wire.capture.formats.recording import MAGIC
 from ts_wire.capture.formats.recording.layout import HEADER
 from ts_wire.capture.formats.zmtp import ZmtpReader
+from ts_wire.capture.message import Sender, Socket
+from ts_wire.capture.redaction.redactor import Redactor
 from ts_wire.cli.tree import message_lines
 
 CAPTURES = Path(__file__).parent.parent / "tests/data/captures"
 _GREETING = b"\xff" + bytes(8) + b"\x7f\x03\x01" + b"NULL".ljust(52, b"\0")
 _CATALOG = Catalog(None)
 _TREES_SHOWN = 2
+_NEXT_MESSAGE = b"NEXT"
+_ROLES: list[tuple[Socket | None, Sender | None]] = [
+    *(("input", "frontend"), ("input", "engine"), ("output", "engine"), ("events", "engine")),
+    (None, None),
+]
+# Classes of each layout that no dialect tells as its own.
+_OWN_CLASSES: dict[str, type[Wire]] = {
+    cls.tag(): cls for cls in (SamplingParams, ReadyMessage, AbortReq)
+}
 
 
 # A few bytes may stand for the whole limit, and printing that many takes longer than an input may.
-@mock.patch.object(limits, "EXPANSION_BYTES", 1 << 16)
+@mock.patch.multiple(limits, EXPANSION_BYTES=1 << 16, EXPANSION_BYTES_BUT_ZEROS=1 << 12)
 def _inspect(data: bytes, format: str | None = None) -> None:
     capture, timeline, shown = Capture(data, format=format), Timeline(), []
     try:
         for number, message in enumerate(capture):
-            entry = timeline.feed(message)
-            shown.append(str(entry))
-            json.dumps(entry_to_json(entry), allow_nan=False)
-            if number < _TREES_SHOWN:
-                for line in message_lines(entry, _CATALOG, len(data) % 4 > 1, len(data) % 2 > 0):
-                    shown += [text for text, _ in line]
+            shown += _shown(timeline.feed(message), len(data) if number < _TREES_SHOWN else None)
     except CaptureError as error:
         shown.append(str(error))
-    shown += map(str, timeline.findings(capture))
+    _check_printable([*shown, *map(str, timeline.findings(capture))])
+
+
+def _shown(entry: Entry, tree_style: int | None) -> Iterator[str]:
+    yield str(entry)
+    json.dumps(entry_to_json(entry), allow_nan=False)
+    if tree_style is not None:
+        for line in message_lines(entry, _CATALOG, tree_style % 4 > 1, tree_style % 2 > 0):
+            yield from (text for text, _ in line)
+
+
+def _check_printable(shown: list[str]) -> None:
     assert all(map(str.isprintable, shown)), "text from the wire reached the terminal unescaped"
+
+
+def dialects(data: bytes) -> None:
+    """Messages, each a byte for its socket and then its frames, are shown, judged and redacted."""
+    classes = _OWN_CLASSES if len(data) % 8 == 0 else None
+    timeline, redactor, shown = Timeline(classes=classes), Redactor(classes), []
+    for time, part in enumerate(filter(None, data.split(_NEXT_MESSAGE))):
+        socket, sender = _ROLES[part[0] % len(_ROLES)]
+        message = CapturedMessage(part[1:].split(SEPARATOR), time, socket, sender)
+        shown += _shown(timeline.feed(message), len(data))
+        assert len(redactor.message(message).frames) == len(message.frames)
+    _check_printable([*shown, *map(str, timeline.findings())])
+
+
+def dialects_seeds() -> Iterator[bytes]:
+    for path in [CAPTURES / "vllm.pcap", *sorted((CAPTURES.parent / "dialects").glob("*.jsonl"))]:
+        parts = [
+            bytes([_ROLES.index((each.socket, each.sender))]) + SEPARATOR.join(each.frames)
+            for each in Capture(path)
+            if (each.socket, each.sender) in _ROLES
+        ]
+        for start in range(0, len(parts), 2):
+            yield _NEXT_MESSAGE.join(parts[start : start + 4])
 
 
 def text(data: bytes) -> None:
@@ -65,6 +107,7 @@ def text_seeds() -> Iterator[bytes]:
             base64.b64encode(payload).decode(),
             f"[12:00:01] ERROR cannot decode {frames!r}: see above",
             str(list(payload)),
+            textwrap.indent(pprint.pformat(frames)[:900], "ERROR 12:00:01 [core.py:9] "),
             "\n".join(textwrap.wrap(f"cannot decode {payload!r}", 70, subsequent_indent="> ")),
             "\n".join(frame[:300].hex() for frame in frames),
             "{" + ", ".join(map(hex, payload)) + "};",

@@ -23,5 +23,6 @@ TARGETS = {
     "recording": Target(capture.recording, capture.recording_seeds),
     "streams": Target(capture.streams, capture.streams_seeds),
     "pcap": Target(capture.pcap, capture.pcap_seeds),
+    "dialects": Target(capture.dialects, capture.dialects_seeds),
     "schema": Target(schema_targets.schema, schema_targets.schema_seeds),
 }
