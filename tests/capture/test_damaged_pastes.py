@@ -157,3 +157,8 @@ def test_a_loggers_prefix_on_each_line_is_no_part_of_the_message(prefix, record,
     text = "".join(f"{prefix.format(97 + number)}{line}\n" for number, line in enumerate(lines))
     entries, findings = analyse(text.encode())
     assert ([entry.message.frames for entry in entries], findings) == ([frames] * 2, [])
+
+
+def test_a_word_processors_quotes_are_straightened():
+    text = pprint.pformat(REFUSAL, width=50).replace("b'", "b\u2018").replace("'", "\u2019")
+    assert frames_in(text.encode()) == [[REFUSAL]]

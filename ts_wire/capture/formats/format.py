@@ -18,6 +18,9 @@ from ts_wire.capture.message import CapturedMessage
 from ts_wire.text import encoding_of
 
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
+# Python prints bytes in ASCII alone, so such a character in its literal was not there at first.
+_CURLY_LITERAL = re.compile(r"\bb[\u2018\u2019\u201c\u201d]")
+_STRAIGHT = str.maketrans("\u2018\u2019\u201c\u201d\u2013", "''\"\"-")
 
 
 class Fit(IntEnum):
@@ -79,5 +82,7 @@ class InputFormat(NamedTuple):
 
 
 def plain(text: str) -> str:
-    """Drop what a terminal, a chat or a web page adds to pasted text."""
+    """Undo what a terminal, a chat, a web page or a word processor does to pasted text."""
+    if not text.isascii() and _CURLY_LITERAL.search(text):
+        text = text.translate(_STRAIGHT)
     return _COLOUR.sub("", text).replace("\xa0", " ").replace("\u200b", "")
