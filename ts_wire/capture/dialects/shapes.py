@@ -123,8 +123,10 @@ def is_call(payload: bytes) -> bool:
 
 def map_keys(payload: bytes) -> set[str]:
     """Return the string keys of a map, as far as it can be read."""
+    keys: set[str] = set()
+    if not payload or FIRST_BYTES[payload[0]][0] is not Format.MAP:
+        return keys
     unpacker = _unpacker(payload)
-    keys = set()
     try:
         for _ in range(unpacker.read_map_header()):
             start = unpacker.tell()
