@@ -45,7 +45,8 @@ _OWN_CLASSES: dict[str, type[Wire]] = {
 # A few bytes may stand for the whole limit, and printing that many takes longer than an input may.
 @mock.patch.multiple(limits, EXPANSION_BYTES=1 << 16, EXPANSION_BYTES_BUT_ZEROS=1 << 12)
 def _inspect(data: bytes, format: str | None = None) -> None:
-    capture, timeline, shown = Capture(data, format=format), Timeline(), []
+    capture, timeline = Capture(data, format=format), Timeline()
+    shown: list[str] = []
     try:
         for number, message in enumerate(capture):
             shown += _shown(timeline.feed(message), len(data) if number < _TREES_SHOWN else None)
@@ -69,7 +70,8 @@ def _check_printable(shown: list[str]) -> None:
 def dialects(data: bytes) -> None:
     """Messages, each a byte for its socket and then its frames, are shown, judged and redacted."""
     classes = _OWN_CLASSES if len(data) % 8 == 0 else None
-    timeline, redactor, shown = Timeline(classes=classes), Redactor(classes), []
+    timeline, redactor = Timeline(classes=classes), Redactor(classes)
+    shown: list[str] = []
     for time, part in enumerate(filter(None, data.split(_NEXT_MESSAGE))):
         socket, sender = _ROLES[part[0] % len(_ROLES)]
         message = CapturedMessage(part[1:].split(SEPARATOR), time, socket, sender)

@@ -129,6 +129,10 @@ class Catalog:
 
     def decode(self, message: CapturedMessage, dialect: Dialect | None = None) -> Decoded:
         dialect = dialect or self.dialect_of(message)
+        if dialect is not self.fallback and message.type_name is None:
+            value = dialect.decode_quickly(message.frames)
+            if value is not None:
+                return Decoded(value.tag(), value, None)
         if len(message.frames) == 1 and message.frames[0] == ENGINE_CORE_DEAD:
             return Decoded("EngineDead", EngineDead(), None)
         if signal := dialect.signal_in(message) or replay_signal(message.frames):

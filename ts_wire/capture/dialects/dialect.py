@@ -21,17 +21,24 @@ from ts_wire.observer import meanings
 from ts_wire.observer.meanings import Meaning
 from ts_wire.wire import Wire
 
-Role: TypeAlias = tuple[Socket, Sender]
-TO_ENGINE: Role = "input", "frontend"
-FROM_ENGINE: Role = "output", "engine"
-PUBLISHED: Role = "events", "engine"
+
+class SocketRole(NamedTuple):
+    """Which socket a message passes, and which end sends it."""
+
+    socket: Socket
+    sender: Sender
+
+
+TO_ENGINE = SocketRole("input", "frontend")
+FROM_ENGINE = SocketRole("output", "engine")
+PUBLISHED = SocketRole("events", "engine")
 # The engine that sent an output: its index, or "connection" if only that tells engines apart.
 Origin: TypeAlias = int | Literal["connection"] | None
 HANDSHAKE = rb"(?:[\x81-\x8f]|\xde\0.)(?:\xa6status|\xa9addresses|\xadmax_model_len)"
-HANDSHAKE_ROLES: dict[str, Role] = {
-    "ReadyMessage": ("handshake", "engine"),
-    "HandshakeInitMessage": ("handshake", "frontend"),
-    "EngineCoreReadyResponse": ("input", "engine"),
+HANDSHAKE_ROLES = {
+    "ReadyMessage": SocketRole("handshake", "engine"),
+    "HandshakeInitMessage": SocketRole("handshake", "frontend"),
+    "EngineCoreReadyResponse": SocketRole("input", "engine"),
 }
 _TELLING_KEYS = {
     "HandshakeInitMessage": {"addresses"},
@@ -83,7 +90,7 @@ class Dialect(ABC):
     # What a capture's reader asks, before any message is decoded.
 
     @staticmethod
-    def role_of(frames: Sequence[bytes], socket_type: str = "") -> Role | None:
+    def role_of(frames: Sequence[bytes], socket_type: str = "") -> SocketRole | None:
         """Return the socket and sender of a message that looks like this engine's, or None."""
         return None
 

@@ -12,7 +12,7 @@ from ts_wire.capture.dialects.dialect import (
     TO_ENGINE,
     Dialect,
     Origin,
-    Role,
+    SocketRole,
     handshake_name,
 )
 from ts_wire.capture.dialects.shapes import is_container, is_one_value
@@ -21,8 +21,6 @@ from ts_wire.capture.dialects.tokenspeed.dialect import TokenSpeed
 from ts_wire.capture.dialects.vllm.dialect import Vllm
 from ts_wire.codec.formats import is_pickle
 from ts_wire.frames import ABORT, ENGINE_CORE_DEAD
-
-__all__ = ["is_container", "is_one_value"]
 
 # In the order in which they are asked. The last also takes each message that nobody claims.
 DIALECTS: tuple[type[Dialect], ...] = (Vllm, TokenSpeed)
@@ -48,7 +46,7 @@ def may_be_message(data: bytes) -> bool:
     return len(data) > 2 and is_container(data) and is_one_value(data)
 
 
-def role_of(frames: Sequence[bytes], socket_type: str = "") -> Role | None:
+def role_of(frames: Sequence[bytes], socket_type: str = "") -> SocketRole | None:
     """Return the socket and sender of a message, or None if it does not show them."""
     if shapes.sequence_of(frames) is not None or isinstance(replay_signal(frames), ReplayEnd):
         return PUBLISHED

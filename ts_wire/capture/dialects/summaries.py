@@ -31,7 +31,7 @@ def summary(value: Any, meaning: meanings.Meaning | None, frames: Sequence[bytes
         case meanings.Rows(batch):
             return _batch(batch)
         case meanings.CallAnswered():
-            return _answer(value, meaning)
+            return _reply(value, meaning)
         case meanings.Invitation(inputs):
             return value_text(inputs, _WIDTH)
         case meanings.LoadReport(rank, running, waiting):
@@ -52,12 +52,12 @@ def failure(error: DecodeError, frames: Sequence[bytes]) -> str:
     return f"BROKEN: {printable(str(error))}"
 
 
-def _answer(reply: Any, answer: meanings.CallAnswered) -> str:
-    if answer.success and not hasattr(reply, "success"):
-        return _set_fields(reply) or "ok"
-    call_id = f"id={value_text(answer.key)} " if answer.has_id else ""
-    said = f" {value_text(answer.message, _WIDTH)}" if answer.message else ""
-    return f"{call_id}{'ok' if answer.success else 'REFUSED'}{said}"
+def _reply(value: Any, reply: meanings.CallAnswered) -> str:
+    if reply.success and not hasattr(value, "success"):
+        return _set_fields(value) or "ok"
+    call_id = f"id={value_text(reply.key)} " if reply.has_id else ""
+    said = f" {value_text(reply.message, _WIDTH)}" if reply.message else ""
+    return f"{call_id}{'ok' if reply.success else 'REFUSED'}{said}"
 
 
 def _request(request: Any) -> str:

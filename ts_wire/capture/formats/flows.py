@@ -9,14 +9,15 @@ back. If it never is, they are counted and reported.
 from collections import defaultdict
 from collections.abc import Hashable
 from itertools import count
-from typing import Generic, Literal, NamedTuple, TypeVar
+from typing import Generic, Literal, TypeVar
 
 from ts_wire.capture.coverage import Coverage
 from ts_wire.capture.dialects import recognition, shapes
 from ts_wire.capture.dialects.decoding import Catalog
+from ts_wire.capture.dialects.dialect import PUBLISHED, TO_ENGINE, SocketRole
 from ts_wire.capture.formats.flow import UNNAMED, Flow
 from ts_wire.capture.formats.flow_reports import FlowReports
-from ts_wire.capture.message import CapturedMessage, ConnectionChange, Sender, Socket
+from ts_wire.capture.message import CapturedMessage, ConnectionChange, Socket
 
 MOST_FLOWS = 20_000
 _MOST_DOUBTFUL = 16
@@ -25,11 +26,6 @@ _MOST_DOUBTFUL_BYTES = 1 << 22
 _MOST_NAMELESS = 256
 _MOST_CHANGES = 4 * MOST_FLOWS
 _FlowT = TypeVar("_FlowT", bound=Flow)
-
-
-class _Role(NamedTuple):
-    socket: Socket
-    sender: Sender
 
 
 class Flows(Generic[_FlowT]):
@@ -158,9 +154,9 @@ class Flows(Generic[_FlowT]):
     def _recognise(self, flow: Flow, frames: list[bytes]) -> bool:
         is_own = self._catalog is not None and self._catalog.is_own_protocol(frames)
         told = None if is_own else recognition.role_of(frames, flow.socket_type)
-        role = self._role(flow) if told is None else _Role(*told)
+        role = told or self._role(flow)
         if role is None and flow.is_from_listener and recognition.is_relayed(frames):
-            role = _Role("input", "frontend")
+            role = TO_ENGINE
         if role is None and is_own:
             role = _role_by_sockets(flow)
         if role is None:
@@ -178,14 +174,14 @@ class Flows(Generic[_FlowT]):
                 self._announce(other, None)
         return True
 
-    def _role(self, flow: Flow) -> _Role | None:
+    def _role(self, flow: Flow) -> SocketRole | None:
         """Return the role that the flow has, or that one of its addresses gives it."""
         if flow.socket is not None and flow.sender is not None:
-            return _Role(flow.socket, flow.sender)
+            return SocketRole(flow.socket, flow.sender)
         if (socket := self._sockets.get(flow.target)) is not None:
-            return _Role(socket, "frontend" if socket == "events" else "engine")
+            return SocketRole(socket, "frontend" if socket == "events" else "engine")
         if (socket := self._sockets.get(flow.source)) is not None:
-            return _Role(socket, "engine" if socket == "events" else "frontend")
+            return SocketRole(socket, "engine" if socket == "events" else "frontend")
         return None
 
     def _find_engine(self, flow: Flow, frames: list[bytes]) -> None:
@@ -277,7 +273,7 @@ class Flows(Generic[_FlowT]):
         self.reports.report(flow)
 
 
-def _ends(flow: Flow, role: _Role) -> tuple[str, str]:
+def _ends(flow: Flow, role: SocketRole) -> tuple[str, str]:
     """Return the end that binds, then the other. The frontend binds, but an engine its events."""
     binder = "engine" if role.socket == "events" else "frontend"
     return (flow.source, flow.target) if role.sender == binder else (flow.target, flow.source)
@@ -292,10 +288,10 @@ def _index_in_identity(dealer: Flow | None) -> int | None:
     return int.from_bytes(identity, "little") if len(identity) == 2 else None
 
 
-def _role_by_sockets(flow: Flow) -> _Role:
+def _role_by_sockets(flow: Flow) -> SocketRole:
     """Where the messages do not tell, the end that binds counts as the frontend."""
     if flow.socket_type in ("PUB", "XPUB"):
-        return _Role("events", "engine")
+        return PUBLISHED
     if flow.is_from_listener:
-        return _Role("input", "frontend")
-    return _Role("output" if flow.socket_type == "PUSH" else "input", "engine")
+        return TO_ENGINE
+    return SocketRole("output" if flow.socket_type == "PUSH" else "input", "engine")

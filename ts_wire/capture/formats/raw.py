@@ -11,7 +11,7 @@ from itertools import chain
 import msgpack
 
 from ts_wire.capture.coverage import Coverage
-from ts_wire.capture.dialects import recognition
+from ts_wire.capture.dialects import recognition, shapes
 from ts_wire.capture.dialects.recognition import TYPE_BYTES
 from ts_wire.capture.formats import limits
 from ts_wire.capture.formats.binary import read_some
@@ -181,14 +181,14 @@ def _has_type_byte(data: bytes, at: int) -> bool:
 
 
 def _starts_another(data: bytes, at: int) -> bool:
-    if recognition.is_container(data, at):
+    if shapes.is_container(data, at):
         return True
     return _has_type_byte(data, at) or data.startswith(ENGINE_CORE_DEAD, at)
 
 
 def _end_of_value(data: bytes, start: int, stop: int) -> tuple[int | None, int]:
     """Return where an array or a map ends, if it does before `stop`, and how far it was read."""
-    if not recognition.is_container(data, start):
+    if not shapes.is_container(data, start):
         return None, start
     unpacker, at, window = msgpack.Unpacker(max_buffer_size=0), start, _FIRST_WINDOW
     while at < stop:

@@ -11,7 +11,7 @@ from enum import Enum, auto
 
 import construct as c
 
-from ts_wire.capture.dialects import recognition
+from ts_wire.capture.dialects import recognition, shapes
 from ts_wire.capture.formats import limits
 
 GREETING = c.Struct(
@@ -248,8 +248,8 @@ def _is_whole_messages(data: bytes) -> bool:
         end = body + int.from_bytes(data[at + 1 : body], "big")
         if end > len(data) or (end == body and not flags & MORE):
             return False
-        if not has_payload and end - body > 2 and recognition.is_container(data, body):
-            has_payload = recognition.is_one_value(data[body:end])
+        if not has_payload and end - body > 2 and shapes.is_container(data, body):
+            has_payload = shapes.is_one_value(data[body:end])
         at = end
     return has_payload and at == len(data) and not flags & MORE
 
@@ -266,4 +266,4 @@ def _is_plausible(data: bytes, at: int) -> bool:
         return True
     payload = data[start : start + header.size]
     is_msgpack = not payload.startswith((b"\x80", b"ENGINE"))
-    return not is_msgpack or recognition.is_one_value(payload)
+    return not is_msgpack or shapes.is_one_value(payload)

@@ -20,7 +20,7 @@ from ts_wire.capture.dialects.dialect import (
     Check,
     Dialect,
     Origin,
-    Role,
+    SocketRole,
     Translator,
     cache_events,
     handshake_step,
@@ -105,7 +105,7 @@ class TokenSpeed(Dialect):
             self.tagged = Node(Kind.TAGGED, "Message", declarations=tagged).accepting(Format.ARRAY)
 
     @staticmethod
-    def role_of(frames: Sequence[bytes], socket_type: str = "") -> Role | None:
+    def role_of(frames: Sequence[bytes], socket_type: str = "") -> SocketRole | None:
         type_byte, payload = shapes.type_byte_of(frames), shapes.payload_of(frames)
         if type_byte is not None:
             return (

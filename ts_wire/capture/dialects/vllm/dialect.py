@@ -5,6 +5,7 @@ which holds tokens, statistics, or the reply to a utility call. The classes come
 message that they do not fit is read by an outline, unless the schema is known to be the right one.
 """
 
+import contextlib
 from collections.abc import Mapping, Sequence
 from functools import cache, cached_property
 from typing import Any
@@ -17,7 +18,7 @@ from ts_wire.capture.dialects.dialect import (
     TO_ENGINE,
     Dialect,
     Flaw,
-    Role,
+    SocketRole,
     Translator,
     cache_events,
     handshake_step,
@@ -38,6 +39,7 @@ from ts_wire.capture.dialects.vllm.classes import (
 from ts_wire.capture.dialects.vllm.generation import RequestReader, rows_of
 from ts_wire.capture.message import CapturedMessage
 from ts_wire.codec.plan import Node
+from ts_wire.errors import DecodeError
 from ts_wire.messages.handshake import HandshakeInitMessage, ReadyMessage
 from ts_wire.observer import meanings
 from ts_wire.observer.meanings import Meaning
@@ -47,7 +49,7 @@ from ts_wire.wording import call_text, value_text
 
 _SHIPPED_VERSION = "0.35.0"
 _INPUTS = {b"\x00": "EngineCoreRequest", b"\x02": "StartDPWave", b"\x03": "UtilityCall"}
-_ROLES: dict[str, Role] = {
+_ROLES: dict[str, SocketRole] = {
     **dict.fromkeys(_INPUTS.values(), TO_ENGINE),
     "EngineCoreOutputs": FROM_ENGINE,
     "EngineCoreReadyResponse": HANDSHAKE_ROLES["EngineCoreReadyResponse"],
@@ -87,7 +89,7 @@ class Vllm(Dialect):
         self._versions: set[str] = set()
 
     @staticmethod
-    def role_of(frames: Sequence[bytes], socket_type: str = "") -> Role | None:
+    def role_of(frames: Sequence[bytes], socket_type: str = "") -> SocketRole | None:
         if socket_type and len(frames) == 1 and (frames[0], socket_type) in _SIGNAL_ROLES:
             return _SIGNAL_ROLES[frames[0], socket_type]
         return _ROLES.get(looks.name_of(frames) or "")
@@ -96,6 +98,12 @@ class Vllm(Dialect):
     def classes(self) -> Mapping[str, type[Wire]]:
         classes = _shipped_classes() if self.given_classes is None else self.given_classes
         return {**{cls.tag(): cls for cls in _OWN_CLASSES}, **classes}
+
+    def decode_quickly(self, frames: Sequence[bytes]) -> Any:
+        if frames and looks.IS_OUTPUTS(frames[0]):
+            with contextlib.suppress(DecodeError):
+                return self.classes["EngineCoreOutputs"].decode_frames(frames)
+        return None
 
     def signal_in(self, message: CapturedMessage) -> Signal | None:
         if len(message.frames) == 1 and message.frames[0] == b"READY":
@@ -121,10 +129,11 @@ class Vllm(Dialect):
         return () if self._has_right_classes() else outlines().get(tag, ())
 
     def is_known_by_tag(self, value: Wire) -> bool:
-        cls = type(value)
+        cls: type = type(value)
         if self.is_exact or cls in _OWN_CLASSES:
             return True
-        return have_same_fields(cls, _shipped_classes().get(value.tag(), Wire))
+        shipped: type = _shipped_classes().get(value.tag(), Wire)
+        return have_same_fields(cls, shipped)
 
     def remark_on_unknown_fields(self, value: Wire) -> Flaw | None:
         if self._has_right_classes():

@@ -20,7 +20,7 @@ _OUTPUTS = rb"[\x95-\x9f]%b(?:%b%b%b[ -~]|\x90(?:\xc0\xcb|%b\xb0num_running))" %
 _EVENTS = rb"[\x92\x93]\xcb.{8}%b%b\xa4type" % (ARRAY, _MAP)
 STARTS = b"|".join([_REQUEST, _CALL, _OUTPUTS, _EVENTS])
 
-_IS_CALL, _IS_OUTPUTS, _IS_EVENTS = (
+_IS_CALL, IS_OUTPUTS, _IS_EVENTS = (
     re.compile(each, re.DOTALL).match for each in (_CALL, _OUTPUTS, _EVENTS)
 )
 _IS_WAVE = re.compile(rb"\x92%b(?:%b|\xc0)" % (UINT, UINT), re.DOTALL).fullmatch
@@ -36,7 +36,7 @@ _EARLY_KEYS = {"max_model_len", "num_gpu_blocks", "dp_stats_address", "dtype", "
 def name_of(frames: Sequence[bytes]) -> str | None:
     type_byte, payload = shapes.type_byte_of(frames), shapes.payload_of(frames)
     if type_byte is None:
-        if _IS_OUTPUTS(payload):
+        if IS_OUTPUTS(payload):
             return "EngineCoreOutputs"
         if _IS_EVENTS(payload) or _has_tagged_events(payload):
             return "KVEventBatch"

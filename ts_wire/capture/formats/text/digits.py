@@ -8,7 +8,7 @@ from typing import NamedTuple
 import msgpack
 
 from ts_wire.capture.coverage import Coverage
-from ts_wire.capture.dialects import recognition
+from ts_wire.capture.dialects import shapes
 from ts_wire.capture.dialects.recognition import TYPE_BYTES, starts_like_message
 from ts_wire.capture.formats.format import Fit, InputFormat, Sample, Source, plain
 from ts_wire.capture.formats.limits import Extent
@@ -99,7 +99,7 @@ def _base64_fit(sample: Sample) -> Fit:
     if not lines or not all(_BASE64.fullmatch(line.strip()) for line in sample.text.splitlines()):
         return Fit.NONE
     # Any word is base64, so ask for bytes that start an array or a map.
-    return Fit.PLAUSIBLE if recognition.is_container(_from_base64(lines[0][:4])) else Fit.NONE
+    return Fit.PLAUSIBLE if shapes.is_container(_from_base64(lines[0][:4])) else Fit.NONE
 
 
 def _read(digits: Digits, source: Source) -> Iterator[CapturedMessage]:
@@ -110,7 +110,7 @@ def _read(digits: Digits, source: Source) -> Iterator[CapturedMessage]:
         if frames and wanted > 0 and not starts_like_message(run):
             frames.append(run)
             wanted -= 1
-        elif len(frames) == 1 and frames[0] in TYPE_BYTES and recognition.is_one_value(run):
+        elif len(frames) == 1 and frames[0] in TYPE_BYTES and shapes.is_one_value(run):
             frames, wanted = [*frames, run], _frames_named_in(run)
         else:
             yield from _messages_of(frames, source)
@@ -139,7 +139,7 @@ def _frames_named_in(payload: bytes) -> int:
         except (ValueError, TypeError, msgpack.UnpackException):
             continue
         highest = max(highest, data) if type(data) is int else highest
-    return highest if highest and recognition.is_one_value(payload) else 0
+    return highest if highest and shapes.is_one_value(payload) else 0
 
 
 def _runs(digits: Digits, lines: Iterable[str], coverage: Coverage) -> Iterator[bytes]:
@@ -183,8 +183,8 @@ def _ends_before(digits: Digits, parts: list[str], text: str) -> bool:
         previous = digits.decode(parts[0])
         if previous in TYPE_BYTES and digits is HEX_DIGITS:
             payload = digits.decode(text)
-            return len(payload) > 1 and recognition.is_one_value(payload)
-        if len(previous) > 1 and recognition.is_one_value(previous):
+            return len(payload) > 1 and shapes.is_one_value(payload)
+        if len(previous) > 1 and shapes.is_one_value(previous):
             return True
     if parts[-1].endswith("="):
         return True
@@ -205,6 +205,6 @@ def find_runs(line: str, ways: Iterable[Digits] = (HEX_DIGITS, BASE64_DIGITS)) -
                 if is_message and (not start or head[:1] not in TYPE_BYTES):
                     data = digits.decode(text[start:])
                     # In "... c0 c3 24 bytes", the number is no part of it.
-                    has_tail = " " in run[0] and recognition.is_one_value(data[:-1])
+                    has_tail = " " in run[0] and shapes.is_one_value(data[:-1])
                     yield data[:-1] if has_tail else data
                     break

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import chain, islice
 
-from ts_wire.capture.dialects import recognition
+from ts_wire.capture.dialects import recognition, shapes
 from ts_wire.capture.formats import limits
 from ts_wire.capture.formats.format import Fit, InputFormat, Sample, Source, plain
 from ts_wire.capture.formats.text.literals import unsigned
@@ -99,7 +99,7 @@ def _read_bare_dump(lines: list[str]) -> bytes | None:
             continue
         # Words are padded with zeros, and no offset says where the bytes end.
         trimmed = (data[: len(data) - n] for n in range(4) if not any(data[len(data) - n :]))
-        data = next(filter(recognition.is_one_value, trimmed), data)
+        data = next(filter(shapes.is_one_value, trimmed), data)
         if recognition.may_be_message(data):
             return data
     return None

@@ -87,7 +87,7 @@ def _events_in(frames: list[bytes]) -> list[bytes] | None:
     has_shape = len(frames) == 3 or (len(frames) == 4 and not frames[0])
     if not has_shape or len(frames[-2]) != shapes.SEQUENCE_BYTES or starts_like_message(frames[0]):
         return None
-    return frames if recognition.is_container(frames[-1]) else None
+    return frames if shapes.is_container(frames[-1]) else None
 
 
 def _without_identity(frames: list[bytes]) -> list[bytes]:

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from ts_wire.capture.coverage import Coverage
-from ts_wire.capture.dialects import recognition
+from ts_wire.capture.dialects import shapes
 from ts_wire.capture.formats.text import literals
 from ts_wire.capture.formats.text.prefixes import without_prefix
 
@@ -126,7 +126,7 @@ def _joinings(texts: list[str]) -> Iterator[str]:
 def _is_whole(messages: list[list[bytes]]) -> bool:
     """Return whether the last message's payload is one value. Short frames may come before it."""
     frames = messages[-1][:3] if messages else []
-    return any(recognition.is_container(each) and recognition.is_one_value(each) for each in frames)
+    return any(shapes.is_container(each) and shapes.is_one_value(each) for each in frames)
 
 
 def _is_plainly_wrapped(kind: _Kind, texts: list[str], has_last: bool) -> bool:
