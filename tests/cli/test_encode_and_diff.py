@@ -154,7 +154,8 @@ def test_diff_across_forms_layouts_and_types():
         "the same values, in different bytes\n",
     )
     assert "message._tag: 'FlushCacheReqInput' -> 'Pause" in run("diff", FLUSH.hex(), PAUSE).out
-    status, out, _ = run("diff", FLUSHED.hex(), FLUSHED[:-1].hex() + "01")
+    good, bad = (msgpack.packb(["FlushCacheReqOutput", None, None, each]) for each in (True, 1))
+    status, out, _ = run("diff", good.hex(), bad.hex())
     assert (status, out.splitlines()[1]) == (1, "raw[3]: true -> 1")
     assert run("diff", FLUSH.hex(), CAPTURES / "gateway.pcap").status == 2
 

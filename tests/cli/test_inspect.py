@@ -43,7 +43,9 @@ def test_remarks_leave_the_status_at_0():
 
 def test_arguments_files_and_standard_input_agree(tmp_path):
     (tmp_path / "m").write_bytes(FLUSHED)
-    tree = "FlushCacheReqOutput (24 bytes)\n  rid: nil\n  http_worker_ipc: nil\n  success: true\n"
+    tree = run("inspect", FLUSHED.hex()).out
+    fields = "  rid: nil\n  http_worker_ipc: nil\n  success: true\n"
+    assert tree.startswith(f"FlushCacheReqOutput ({len(FLUSHED)} bytes)\n{fields}")
     for words in [FLUSHED.hex()], FLUSHED.hex(" ").split(), [tmp_path / "m"], ["-"], []:
         assert run("inspect", *words, stdin=FLUSHED) == (0, tree, "")
 
@@ -53,8 +55,9 @@ def test_absent_and_unknown_fields_are_marked():
         "  mode: 'abort'  (absent)\n"
         in run("inspect", stdin=msgpack.packb(["PauseSchedulerReqInput"])).out
     )
-    status, out, _ = run("inspect", stdin=b"\x95" + FLUSHED[1:] + b"\x07")
-    assert (status, "  [4]: 7  (unknown to us)\n" in out) == (0, True)
+    known = msgpack.unpackb(FLUSHED)
+    status, out, _ = run("inspect", stdin=msgpack.packb([*known, 7]))
+    assert (status, f"  [{len(known)}]: 7  (unknown to us)\n" in out) == (0, True)
 
 
 def test_long_values_are_summarised_unless_full():
@@ -131,7 +134,7 @@ def test_untagged_payloads_are_recognised_or_named():
 def test_json_keeps_findings_off_standard_output():
     result = run("inspect", "--json", STUCK)
     assert (result.status, len(result.objects), result.err.count("fault: ")) == (1, 20, 2)
-    assert result.objects[14] == {
+    assert result.objects[14] == run("inspect", "--json", FLUSHED.hex()).objects[0] | {
         "_tag": "FlushCacheReqOutput",
         "rid": None,
         "http_worker_ipc": None,

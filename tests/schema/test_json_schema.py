@@ -7,13 +7,15 @@ import pytest
 from jsonschema import Draft202012Validator
 
 from tests.support import CAPTURES, DATA, ROOT, VECTORS
-from ts_wire import schema
+from ts_wire import FlushCacheReqOutput, schema
 from ts_wire.cli.main import main
+from ts_wire.codec.json_form import to_json
 from ts_wire.schema.render.json_schema import json_schema
 
 DOCUMENT = json.loads((ROOT / "schemas" / "inspect.schema.json").read_text("utf-8"))
 VALIDATOR = Draft202012Validator(DOCUMENT)
-REPLY = {"_tag": "FlushCacheReqOutput", "rid": None, "http_worker_ipc": None, "success": True}
+FLUSHED = FlushCacheReqOutput(success=True)
+REPLY = to_json(FLUSHED)
 
 
 @pytest.fixture
@@ -46,7 +48,7 @@ def test_a_vector_of_every_type():
 @pytest.mark.parametrize(
     ("message", "key"),
     [
-        (["FlushCacheReqOutput", None, None, True, {1: msgpack.ExtType(9, b"x")}], "_unknown"),
+        ([*msgpack.unpackb(FLUSHED.encode()), {1: msgpack.ExtType(9, b"x")}], "_unknown"),
         (["FlushCacheReqOutput", None, None, 1], "_error"),
         (["Novel", 1], "_error"),
     ],
