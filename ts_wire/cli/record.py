@@ -13,7 +13,7 @@ import re
 from ts_wire.capture import Capture, CaptureError, Timeline
 from ts_wire.capture.formats.recording.flight import SMALLEST_LIMIT
 from ts_wire.capture.message import ConnectionChange
-from ts_wire.capture.tracing.attachment import Attachment, Tick
+from ts_wire.capture.tracing.attachment import Tick, Tracing
 from ts_wire.cli import inputs, link_options, live, status
 from ts_wire.cli.terminal import FAINT
 from ts_wire.text import counted
@@ -61,7 +61,7 @@ def run(arguments: argparse.Namespace) -> int:
         watcher = stack.enter_context(live.Watcher(timeline, arguments.quiet, "still attached"))
         watcher.record_to(arguments.file, arguments.max_size)
         try:
-            attachment = Attachment(arguments.pid, arguments.seconds, coverage, classes)
+            attachment = Tracing(arguments.pid, arguments.seconds, coverage, classes)
         except CaptureError as error:
             os.unlink(arguments.file)
             raise status.UsageError(str(error)) from None

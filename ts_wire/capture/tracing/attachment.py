@@ -57,7 +57,7 @@ class _Event(NamedTuple):
     data: bytes
 
 
-class Attachment:
+class Tracing:
     """Attached from the moment that it is made. Iterate it for messages and, between them, ticks.
 
     The iteration ends after `stop`, after `seconds`, or when all the processes have ended.
