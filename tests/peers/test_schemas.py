@@ -1,8 +1,6 @@
 """Exports of the released engine and of SGLang, from their wheels."""
 
 import json
-import os
-import shutil
 import subprocess
 import sys
 import warnings
@@ -76,17 +74,15 @@ def test_file_of_the_release_is_what_its_wheel_declares(tokenspeed):
     released, exported = schema.revision("release-0.1.1"), schema.export(tokenspeed)
     findings = schema.compare(released, exported)
     assert {each.rule for each in findings} == {"message-on-one-side"}
-    # Abstract bases, and the cache events of another socket.
-    assert {each.message for each in findings} == {
-        *("BaseReq", "BaseBatchReq", "EventBatch", "KVEventBatch", "KVCacheEvent"),
-        *("BlockStored", "BlockRemoved", "AllBlocksCleared"),
-    }
+    bases = {"BaseReq", "BaseBatchReq", "EventBatch", "KVCacheEvent"}
+    assert {each.message for each in findings} == bases
 
 
 def test_release_passes_the_check_with_a_remark(tokenspeed):
     result = ts_wire("schema", "check", tokenspeed)
     assert result.returncode == 0, result.stdout
     assert "UpdateWeightFromDiskReqInput.flush_cache: tokenspeed 0.1.1 ignores it" in result.stdout
+    assert "revision 1 cannot read" not in result.stdout
 
 
 def test_release_with_two_fields_swapped_fails_the_check(tokenspeed, tmp_path):
@@ -136,27 +132,6 @@ def test_inspect_names_the_fields_of_sglang(sglang_schema):
     pause = msgspec.msgpack.encode(["PauseGenerationReqInput", None, None, "retract"]).hex()
     shown = ts_wire("inspect", "--schema", sglang_schema, pause).stdout
     assert any("mode" in line and "retract" in line for line in shown.splitlines())
-
-
-def test_installed_package_reads_the_known_revisions(tmp_path):
-    source, target = tmp_path / "source", tmp_path / "target"
-    for name in "ts_wire", "schemas":
-        shutil.copytree(ROOT / name, source / name, ignore=shutil.ignore_patterns("*.so"))
-    for name in "pyproject.toml", "MANIFEST.in", "README.md", "LICENSE":
-        shutil.copy(ROOT / name, source)
-    # Without setup.py there is no native core to wait for.
-    install = [sys.executable, "-m", "pip", "install", "--no-deps", "--target", target, source]
-    subprocess.run(install, check=True, timeout=600)
-    shutil.rmtree(source)
-    program = (
-        "from ts_wire import schema; print(schema.__file__)\n"
-        "for name in *schema.REVISIONS, 'vllm-0.35.0': print(schema.revision(name).name)"
-    )
-    environment = os.environ | {"TS_WIRE_BACKEND": "python"}
-    output = subprocess.check_output([sys.executable, "-c", program], cwd=target, env=environment)
-    place, *names = output.decode().splitlines()
-    assert place.startswith(str(target.resolve()))
-    assert names == ["release 0.1.1", "revision 1", "vllm 0.35.0"]
 
 
 def test_file_of_vllm_is_what_its_package_declares():

@@ -53,7 +53,7 @@ _SEQUENCES = {
 
 def _type(info):
     if type(info) in _SIMPLE:
-        return Type(_SIMPLE[type(info)])
+        return Type(_SIMPLE[type(info)]).constrained(msgspec.structs.asdict(info))
     if type(info) in _SEQUENCES:
         return Type(_SEQUENCES[type(info)], (_type(info.item_type),))
     match info:
@@ -78,7 +78,7 @@ def _unordered(type_):
     """msgspec sorts a literal's values, and typing's cache reorders unions."""
     items = list(map(_unordered, type_.items))
     items = sorted(items, key=repr) if type_.kind == "union" else items
-    return type_.kind, type_.name, items, sorted(type_.values, key=repr)
+    return type_.kind, type_.name, items, sorted(type_.values, key=repr), type_.constraints
 
 
 def _default(info):
@@ -92,6 +92,7 @@ def assert_agrees(exported, cls):
     layout = "map" if not info.array_like else "array" if info.tag is None else "tagged"
     assert (ours.layout, ours.tag) == (layout, info.tag)
     assert ours.tag_field == (info.tag_field if layout == "map" else None)
+    assert ours.omits_defaults == (cls.__struct_config__.omit_defaults and layout == "map")
     assert ours.refuses_unknown == info.forbid_unknown_fields
     assert [(f.name, _unordered(f.type), f.required, f.default) for f in ours.fields] == [
         (

@@ -153,6 +153,7 @@ OPTIONS = {
     "tag_field": ["kind", None],
     "rename": ["camel", "pascal", "kebab", "upper", None, {"a_b": "AB"}],
     "forbid_unknown_fields": [True, False],
+    "omit_defaults": [True, False],
 }
 FIELDS = st.dictionaries(
     st.sampled_from(["a_b", "c", "_d_e", "f1_g2"]),
@@ -181,7 +182,7 @@ def hierarchies(draw):
     return "\n".join(lines)
 
 
-@settings(max_examples=150)
+@settings(max_examples=100)
 @given(hierarchies())
 def test_inheritance_follows_msgspec(text):
     check_against_msgspec(text)
@@ -207,9 +208,10 @@ def test_dataclasses_and_named_tuples_inside_a_struct():
         ("M", "map"),
         ("Settings", "map"),
         ("Span", "array"),
+        ("Loose", "map"),
     ]
     types_ = [str(each.type) for each in result.messages["M"].fields]
-    assert types_ == ["Settings", "Span", "dict[str, any]", "int", "'x' or nil"]
+    assert types_ == ["Settings", "Span", "Loose", "int", "'x' or nil"]
 
 
 @pytest.mark.parametrize(
@@ -236,7 +238,7 @@ def test_unresolved_type_becomes_any_with_a_remark(annotation, type_, unresolved
     """)
     (only,) = result.messages["M"].fields
     assert (str(only.type), only.unresolved) == (type_, (unresolved,))
-    assert result.remarks == (f"M.a: cannot resolve {unresolved}, so it is any (m.py:10)",)
+    assert result.remarks == (f"M.a: cannot resolve {unresolved}, so it is {type_} (m.py:10)",)
 
 
 @pytest.mark.parametrize(

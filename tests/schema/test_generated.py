@@ -2,6 +2,7 @@
 
 import pytest
 
+import ts_wire
 from tests import regenerate
 from tests.support import DATA, ROOT
 from ts_wire import schema
@@ -56,6 +57,13 @@ def test_description_has_every_struct_with_its_documentation_and_reply():
         "from_engine",
     )
     assert group.fields[5].doc == "The size of the whole group, trainer included."
+
+
+def test_no_public_message_is_missing_from_the_description():
+    public = (getattr(ts_wire, name) for name in ts_wire.__all__)
+    classes = [each for each in public if isinstance(each, type) and issubclass(each, ts_wire.Wire)]
+    sent = {cls.tag() for cls in classes if not cls.__wire__.is_family} - {"Wire"}
+    assert sent == schema.current().messages.keys()
 
 
 def test_format_version_1_stays_readable():

@@ -62,7 +62,7 @@ def test_malformed_field_is_refused_with_its_place(given, place, reason):
         (b'{"a": "\xff"}', "byte 7: not UTF-8"),
         (b"[]", "expected an object"),
         (b'{"$schema": "x"}', "not a schema file"),
-        (b'{"ts_wire_schema": 2, "new": 1}', "format version 2, .* upgrade ts_wire"),
+        (b'{"ts_wire_schema": 3, "new": 1}', "format version 3, .* upgrade ts_wire"),
         (b'{"ts_wire_schema": true}', "expected an integer"),
         (b'{"ts_wire_schema": ' + b"9" * 9_000 + b"}", "format version"),
         (b'{"ts_wire_schema": 1, "name": "a", "name": "b"}', "'name' stands twice"),

@@ -32,6 +32,10 @@ def with_reply(reply):
     return described({"M": struct(reply=reply), "R": struct(), "S": struct()})
 
 
+def omitting(*fields):
+    return one(struct(*fields, layout="map", omits_defaults=True))
+
+
 # A rule, two descriptions, and the fields that it names.
 CASES = [
     ("layout-changed", one(struct(A)), one(struct(A, layout="map")), [None]),
@@ -47,6 +51,14 @@ CASES = [
     ("default-changed", one(struct(OPTIONAL)), one(struct(field("z", default=1))), ["z"]),
     ("default-changed", one(struct(OPTIONAL)), one(struct(field("z", default=False))), ["z"]),
     ("default-changed", one(struct(OPTIONAL)), one(struct(field("z"))), ["z"]),
+    ("omitted-field-misread", omitting(OPTIONAL), omitting(field("z", default=1)), ["z"]),
+    ("omitted-field-misread", omitting(OPTIONAL), one(struct(field("z"), layout="map")), ["z"]),
+    (
+        "omitted-field-misread",
+        omitting(field("z", computed_default="UNSET")),
+        omitting(field("z")),
+        ["z"],
+    ),
     ("message-on-one-side", one(struct()), described({}), [None]),
     ("type-unresolved", one(struct(A)), one(struct(field("a", "any", unresolved=["X"]))), ["a"]),
 ]
@@ -199,3 +211,43 @@ def test_names_from_a_registration_stay_text():
     findings = registered(["\x1b[2J", "x" * 10_000, ""], **{"\n": ["\x07"]})
     assert findings
     assert all(str(each).isprintable() and len(str(each)) < 500 for each in findings)
+
+
+def bounded(type_, **bounds):
+    return {"constrained": [type_, bounds]}
+
+
+@pytest.mark.parametrize(
+    ("narrow", "wide"),
+    [
+        (bounded("int", ge=0), "int"),
+        (bounded("int", gt=0), bounded("int", ge=0)),
+        (bounded("float", lt=1), bounded("float", le=1)),
+        (bounded("int", ge=1, le=9), bounded("float", gt=0.5)),
+        (bounded("int", multiple_of=4), bounded("int", multiple_of=2)),
+        (bounded("str", pattern="^a"), "str"),
+        ({"literal": [2, 4]}, bounded("int", gt=1, multiple_of=2)),
+        ({"tuple": ["int", "int"]}, bounded({"list": "int"}, min_length=2)),
+        ({"list": bounded("bytes", max_length=4)}, {"list": bounded("bytes", max_length=5)}),
+    ],
+)
+def test_a_tighter_constraint_refuses_what_the_other_side_sends(narrow, wide):
+    tight, loose = (one(struct(field("a", type_))) for type_ in (narrow, wide))
+    (finding,) = schema.compare(tight, loose)
+    assert "test (base) refuses values that test (other) may send" in finding.consequence
+    assert schema.loads(tight.dumps()) == tight
+
+
+def test_two_spellings_of_one_constraint_are_alike():
+    above, from_one = (one(struct(field("a", bounded("int", **b)))) for b in ({"gt": 0}, {"ge": 1}))
+    assert schema.compare(above, from_one) == []
+
+
+def test_a_file_has_the_oldest_version_that_holds_it():
+    newer = [
+        omitting(A),
+        one(struct(field("a", bounded("int", ge=0)))),
+        one(struct(field("a", "ext"))),
+    ]
+    versions = [json.loads(each.dumps())["ts_wire_schema"] for each in (one(struct(A)), *newer)]
+    assert versions == [1, 2, 2, 2]

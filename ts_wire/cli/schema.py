@@ -8,7 +8,7 @@ import argparse
 import dataclasses
 import json
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from ts_wire import schema
@@ -126,12 +126,12 @@ def _show(arguments: argparse.Namespace) -> int:
 def _export(arguments: argparse.Namespace) -> int:
     described = _described(arguments.source, arguments.all)
     _print(_FORMATS[arguments.format](described))
-    _tell_remarks(described)
+    _tell(described.remarks)
     return status.FINE
 
 
-def _tell_remarks(described: schema.Schema) -> None:
-    for remark in described.remarks:
+def _tell(remarks: Iterable[str]) -> None:
+    for remark in remarks:
         print(f"remark: {remark}", file=sys.stderr)
 
 
@@ -142,6 +142,7 @@ def _check(arguments: argparse.Namespace) -> int:
         base = dataclasses.replace(base, name=arguments.against or "ts_wire")
     findings = schema.compare(base, other)
     breaking = sum(finding.breaking for finding in findings)
+    unread = list(dict.fromkeys(base.remarks + other.remarks))
     if arguments.json:
         report = {
             "base": base.name,
@@ -150,12 +151,15 @@ def _check(arguments: argparse.Namespace) -> int:
             "findings": [
                 dataclasses.asdict(each) | {"breaking": each.breaking} for each in findings
             ],
+            "unread": unread,
         }
         print(json.dumps(report, indent=2))
     else:
         totals = f"{breaking:,} breaking, {counted(len(findings) - breaking, 'remark')}"
+        if unread:
+            was = "was" if len(unread) == 1 else "were"
+            totals += f"; {counted(len(unread), 'part')} of the sources {was} not read for certain"
         _print("".join(f"{each}\n" for each in findings))
         _print(f"{other.name} against {base.name}: {totals}\n")
-    for described in base, other:
-        _tell_remarks(described)
+    _tell(unread)
     return status.FAULTS if breaking else status.FINE

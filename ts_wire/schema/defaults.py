@@ -7,7 +7,7 @@ from ts_wire.codec import plan
 from ts_wire.codec.json_form import from_json, to_json
 from ts_wire.codec.limits import Limits
 from ts_wire.schema import limits
-from ts_wire.schema.model import FieldSpec
+from ts_wire.schema.model import UNSET, FieldSpec
 from ts_wire.streams import Encoder
 
 _LIMITS = Limits(max_depth=16, max_bytes=limits.MAX_DEFAULT_BYTES)
@@ -35,6 +35,8 @@ def value_of(notation: Any) -> Any:
 def spelled(field: FieldSpec) -> str:
     if field.required:
         return "required"
+    if field.computed_default == UNSET:
+        return "left out"
     if field.computed_default is not None:
         return f"computed ({field.computed_default})"
     return "nil" if field.default is None else json.dumps(field.default)

@@ -1,7 +1,8 @@
 """A description of a protocol, as plain data."""
 
+import math
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, TypeAlias
 
@@ -9,10 +10,19 @@ from ts_wire.codec.plan import Layout
 from ts_wire.messages.conventions import Direction
 
 FORMAT_KEY = "ts_wire_schema"
-FORMAT_VERSION = 1
-PRIMITIVES = ("nil", "bool", "int", "float", "str", "bytes", "tensor", "any")
+FORMAT_VERSION = 2
+PRIMITIVES = ("nil", "bool", "int", "float", "str", "bytes", "tensor", "any", "ext", "datetime")
 # Arrays of any length. They differ only in what a program holds them in.
 SEQUENCES = ("list", "set", "var_tuple")
+_NUMBERS, _SIZES = ("gt", "ge", "lt", "le", "multiple_of"), ("min_length", "max_length")
+# The constraints that each kind of type may have, under msgspec's names for them.
+CONSTRAINTS: dict[str, tuple[str, ...]] = {
+    **dict.fromkeys(("int", "float"), _NUMBERS),
+    **dict.fromkeys((*SEQUENCES, "bytes", "dict"), _SIZES),
+    "str": (*_SIZES, "pattern"),
+}
+# The computed default of a field that has none, but which a message may leave out.
+UNSET = "UNSET"
 # The engine's handshake classes carry it; their names never travel.
 _ENGINE_PREFIX = "Wire"
 
@@ -27,12 +37,14 @@ class Type:
         kind: A primitive, a sequence, "tuple", "dict", "union", "literal", "enum" or "struct".
         name: Which enum or struct.
         values: A literal's.
+        constraints: Each bound by its name, in the order of `CONSTRAINTS`.
     """
 
     kind: str
     items: tuple["Type", ...] = ()
     name: str = ""
     values: tuple[Choice, ...] = ()
+    constraints: tuple[tuple[str, int | float | str], ...] = ()
 
     @property
     def members(self) -> tuple["Type", ...]:
@@ -44,7 +56,16 @@ class Type:
         for item in self.items:
             yield from item.parts()
 
+    def constrained(self, bounds: Mapping[str, Any]) -> "Type":
+        """Return this type with those of `bounds` that apply to its kind."""
+        given = dict(self.constraints) | dict(bounds)
+        names = (name for name in CONSTRAINTS.get(self.kind, ()) if given.get(name) is not None)
+        return replace(self, constraints=tuple((name, given[name]) for name in names))
+
     def __str__(self) -> str:
+        if self.constraints:
+            bounds = ", ".join(f"{name}={bound!r}" for name, bound in self.constraints)
+            return f"{replace(self, constraints=())}({bounds})"
         items = list(map(str, self.items))
         match self.kind:
             case "union":
@@ -70,6 +91,21 @@ def union_of(types: Iterable[Type]) -> Type:
     members = list(dict.fromkeys(literal if each.kind == "literal" else each for each in flat))
     members.sort(key=lambda member: member == NIL)
     return members[0] if len(members) == 1 else Type("union", tuple(members))
+
+
+def number_range(bounds: Mapping[str, Any], is_whole: bool) -> tuple[Any, Any]:
+    """Return the least and the greatest of msgpack's integers or floats that the bounds allow."""
+    low: list[Any] = [-(1 << 63) if is_whole else -math.inf]
+    high: list[Any] = [(1 << 64) - 1 if is_whole else math.inf]
+    if "ge" in bounds:
+        low.append(math.ceil(bounds["ge"]) if is_whole else float(bounds["ge"]))
+    if "le" in bounds:
+        high.append(math.floor(bounds["le"]) if is_whole else float(bounds["le"]))
+    if (bound := bounds.get("gt")) is not None:
+        low.append(math.floor(bound) + 1 if is_whole else math.nextafter(bound, math.inf))
+    if (bound := bounds.get("lt")) is not None:
+        high.append(math.ceil(bound) - 1 if is_whole else math.nextafter(bound, -math.inf))
+    return max(low), min(high)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -98,6 +134,7 @@ class StructSpec:
     Attributes:
         tag: A tagged array's first element, or the value of a tagged map's `tag_field`.
         refuses_unknown: Its reader fails on fields that it does not know.
+        omits_defaults: It is a map whose writer leaves out the fields that are at their defaults.
     """
 
     name: str
@@ -106,6 +143,7 @@ class StructSpec:
     tag: Choice | None = None
     tag_field: str | None = None
     refuses_unknown: bool = False
+    omits_defaults: bool = False
     direction: Direction | None = None
     reply: str | None = None
     doc: str = ""
@@ -132,9 +170,10 @@ class Description:
         name: What findings call it.
         messages: Every struct by name, those that only travel inside others included.
         enums: Each enum's wire values, by member.
-        unions: Named sets of messages.
+        unions: Named sets of messages, such as those that derive from one base.
         request_types: The gateway link's type bytes, by name.
         remarks: What reading a source could not tell.
+        root: The one struct that was asked for by name, if it was. No file keeps it.
     """
 
     name: str
@@ -143,6 +182,7 @@ class Description:
     unions: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     request_types: Mapping[str, RequestType] = field(default_factory=dict)
     remarks: tuple[str, ...] = ()
+    root: str | None = field(default=None, compare=False)
 
     def find(self, name: str) -> StructSpec | None:
         """Return the message with this tag or name. An untagged one may have the prefix `Wire`."""

@@ -15,6 +15,7 @@ RULES = {
     "appended-field-refused": True,
     "enum-value-changed": True,
     "reply-changed": True,
+    "omitted-field-misread": True,
     "appended-field-ignored": False,
     "default-changed": False,
     "message-on-one-side": False,

@@ -9,7 +9,7 @@ def pair_structs(base: Description, other: Description) -> dict[str, str]:
     """Return `other`'s name for each struct of `base` that it has.
 
     A tag decides, since it travels. Then a name does, and then standing in the same field: the
-    name of an untagged struct is not on the wire.
+    name of an untagged struct is not on the wire. So does being the one struct that was asked for.
     """
     pairs: dict[str, str] = {}
     taken: set[str] = set()
@@ -33,11 +33,28 @@ def pair_structs(base: Description, other: Description) -> dict[str, str]:
         pair(struct, other.messages.get(struct.name))
     for struct in base.messages.values():
         pair(struct, other.find(struct.name))
+    if base.root is not None or other.root is not None:
+        our_root, their_root = _root(base), _root(other)
+        if our_root is not None:
+            pair(our_root, their_root)
     for ours, theirs in queue:
         for our_name, their_name in _nested_pairs(ours, theirs):
             if base.messages[our_name].tag is None and other.messages[their_name].tag is None:
                 pair(base.messages[our_name], other.messages[their_name])
     return pairs
+
+
+def _root(schema: Description) -> StructSpec | None:
+    """Return the struct that was asked for, or else the only one that no other holds."""
+    held = {
+        part.name
+        for struct in schema.messages.values()
+        for field in struct.fields
+        for part in field.type.parts()
+        if part.kind == "struct" and part.name != struct.name
+    }
+    roots = [schema.root] if schema.root else list(schema.messages.keys() - held)
+    return schema.messages[roots[0]] if len(roots) == 1 else None
 
 
 def _nested_pairs(ours: StructSpec, theirs: StructSpec) -> Iterator[tuple[str, str]]:

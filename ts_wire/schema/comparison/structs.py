@@ -9,7 +9,7 @@ from ts_wire.schema.comparison.findings import Finding
 from ts_wire.schema.comparison.pairing import pair_structs
 from ts_wire.schema.comparison.type_match import Side, takes
 from ts_wire.schema.file import shipped
-from ts_wire.schema.model import Description, FieldSpec, StructSpec
+from ts_wire.schema.model import UNSET, Description, FieldSpec, StructSpec
 
 # A rule, a field and a consequence.
 _Difference = tuple[str, str | None, str]
@@ -29,9 +29,16 @@ def compare(base: Description, other: Description) -> list[Finding]:
         for rule, field, consequence in _Pair(ours, struct, theirs, other.messages[pairs[name]])
     ]
     for side, lacking in (ours, other), (theirs, base):
-        consequence = f"only {side.schema.name} has it, so {lacking.name} cannot read it"
+        only = f"only {side.schema.name} has it"
+        unread = f"{only}, so {lacking.name} cannot read it"
+        base_class = f"{only}, as the base of other structs; that matters only if it is sent itself"
         findings += [
-            Finding("message-on-one-side", name, None, consequence)
+            Finding(
+                "message-on-one-side",
+                name,
+                None,
+                base_class if name in side.schema.unions else unread,
+            )
             for name in side.schema.messages
             if name not in side.partners
         ]
@@ -126,7 +133,14 @@ class _Pair:
         yield from self._enums(ours, theirs)
         if not _same_default(ours, theirs):
             given = self._each(defaults.spelled(ours), defaults.spelled(theirs))
-            yield "default-changed", ours.name, f"it is {given}, which matters when it is left out"
+            writers = (self._base, ours, theirs), (self._other, theirs, ours)
+            omitting = [end.name for end, *fields in writers if _is_misread(end.struct, *fields)]
+            if omitting:
+                consequence = f"its default is {given}, and {omitting[0]} leaves it out of messages"
+                yield "omitted-field-misread", ours.name, consequence
+            else:
+                consequence = f"it is {given}, which matters when it is left out"
+                yield "default-changed", ours.name, consequence
 
     def _moved(self, position: int, their_position: int) -> str:
         outcomes = [
@@ -181,6 +195,14 @@ def _released_fields(end: _End) -> set[str]:
         return set(names) if all(name in end.positions for name in names) else set()
     starts_alike = [field.name for field in end.struct.fields[: len(names)]] == names
     return set(names) if starts_alike else set()
+
+
+def _is_misread(struct: StructSpec, written: FieldSpec, read: FieldSpec) -> bool:
+    """Return whether a writer leaves a field out, though the reader has another default or none."""
+    if written.computed_default == UNSET:
+        return read.required
+    are_known = written.computed_default is None and read.computed_default is None
+    return struct.omits_defaults and not written.required and (read.required or are_known)
 
 
 def _same_default(ours: FieldSpec, theirs: FieldSpec) -> bool:

@@ -1,5 +1,6 @@
 """Reads schema files. Nothing in one is evaluated, and every name is printable."""
 
+import math
 import os
 from collections.abc import Collection
 from typing import cast, get_args
@@ -12,6 +13,7 @@ from ts_wire.schema.errors import SchemaError
 from ts_wire.schema.file import json_cursor
 from ts_wire.schema.file.json_cursor import Cursor
 from ts_wire.schema.model import (
+    CONSTRAINTS,
     FORMAT_KEY,
     FORMAT_VERSION,
     PRIMITIVES,
@@ -26,8 +28,9 @@ from ts_wire.schema.model import (
 )
 from ts_wire.text import quoted
 
-_COMPOUNDS = (*SEQUENCES, "tuple", "dict", "union", "literal", "enum", "struct")
-_STRUCT_OPTIONS = ("tag", "tag_field", "refuses_unknown", "direction", "reply", "doc")
+_COMPOUNDS = (*SEQUENCES, "tuple", "dict", "union", "literal", "enum", "struct", "constrained")
+_FLAGS = ("refuses_unknown", "omits_defaults")
+_STRUCT_OPTIONS = ("tag", "tag_field", *_FLAGS, "direction", "reply", "doc")
 _FIELD_OPTIONS = ("default", "computed_default", "unresolved", "doc")
 
 
@@ -50,6 +53,17 @@ def is_choice(value: object) -> bool:
     if type(value) is str:
         return not value or json_cursor.is_name(value)
     return type(value) is int and -(1 << 63) <= value < 1 << 64
+
+
+def is_bound(name: str, value: object) -> bool:
+    """Return whether a description can hold `value` as that constraint's."""
+    if name == "pattern":
+        return type(value) is str and is_choice(value)
+    if name.endswith("_length"):
+        return type(value) is int and 0 <= value < 1 << 63
+    if (type(value) is float and math.isfinite(value)) or (type(value) is int and is_choice(value)):
+        return name != "multiple_of" or cast(float, value) > 0
+    return False
 
 
 def _schema(root: Cursor) -> Description:
@@ -82,11 +96,11 @@ def _check_version(root: Cursor) -> None:
         )
     cursor = Cursor(root.value[FORMAT_KEY], root.origin, (FORMAT_KEY,))
     version = cursor.expect(int)
-    if version != FORMAT_VERSION:
+    if not 1 <= version <= FORMAT_VERSION:
         remedy = "; upgrade ts_wire" if version > FORMAT_VERSION else ""
         raise cursor.error(
             f"the file has format version {quoted(version)}, "
-            f"and this release reads version {FORMAT_VERSION}{remedy}"
+            f"and this release reads versions 1 to {FORMAT_VERSION}{remedy}"
         )
 
 
@@ -102,6 +116,14 @@ def _enum(cursor: Cursor) -> dict[str, Choice]:
     if not members:
         raise cursor.error("an enum needs a member")
     return members
+
+
+def _constrained(type_: Type, cursor: Cursor) -> Type:
+    bounds = cursor.record((), CONSTRAINTS.get(type_.kind, ()))
+    for name, bound in bounds.items():
+        if not is_bound(name, bound.value):
+            raise bound.error(f"{name} cannot be {bound.described()}")
+    return type_.constrained({name: bound.value for name, bound in bounds.items()})
 
 
 def _default(cursor: Cursor) -> object:
@@ -137,6 +159,11 @@ class _References:
             raise entry["tag"].error("an array with a tag has the layout 'tagged'")
         if (tag_field is not None) != (layout == "map" and tag is not None):
             raise cursor.error("a map with a 'tag' has a 'tag_field', and nothing else has one")
+        refuses_unknown, omits_defaults = (
+            key in entry and entry[key].expect(bool) for key in _FLAGS
+        )
+        if omits_defaults and layout != "map":
+            raise entry["omits_defaults"].error("only a map leaves fields out")
         fields: dict[str, FieldSpec] = {}
         for item in entry["fields"].items():
             field = self._field(item)
@@ -153,7 +180,8 @@ class _References:
             fields=tuple(fields.values()),
             tag=tag,
             tag_field=tag_field,
-            refuses_unknown="refuses_unknown" in entry and entry["refuses_unknown"].expect(bool),
+            refuses_unknown=refuses_unknown,
+            omits_defaults=omits_defaults,
             direction=cast(Direction | None, direction),
             reply=entry["reply"].one_of(self._messages, "message") if "reply" in entry else None,
             doc=entry["doc"].prose() if "doc" in entry else "",
@@ -198,6 +226,10 @@ class _References:
             known = self._enums if kind == "enum" else self._messages
             return Type(kind, name=inner.one_of(known, kind))
         given = inner.items()
+        if kind == "constrained":
+            if len(given) != 2:
+                raise inner.error("expected [type, constraints]")
+            return _constrained(self._type(given[0], depth + 1), given[1])
         if kind == "dict" and len(given) != 2:
             raise inner.error("expected [key type, value type]")
         if kind != "tuple" and not given:

@@ -1,11 +1,11 @@
 """Writes schema files, one field to a line so that a diff shows what moved."""
 
 import json
+from dataclasses import replace
 from typing import Any
 
 from ts_wire.schema.model import (
     FORMAT_KEY,
-    FORMAT_VERSION,
     SEQUENCES,
     Description,
     FieldSpec,
@@ -26,8 +26,18 @@ def dumps(schema: Description) -> str:
         request_types=request_types,
     )
     messages = {name: _struct(each) for name, each in schema.messages.items()}
-    data = {FORMAT_KEY: FORMAT_VERSION, "name": schema.name, **sections, "messages": messages}
+    data = {FORMAT_KEY: _version_for(schema), "name": schema.name, **sections, "messages": messages}
     return indented(data, levels=4) + "\n"
+
+
+def _version_for(schema: Description) -> int:
+    """Return the oldest format that can hold a description, so that more readers can open it."""
+    structs = schema.messages.values()
+    types = [field.type for struct in structs for field in struct.fields]
+    types += [each.payload for each in schema.request_types.values()]
+    parts = (part for each in types for part in each.parts())
+    has_newer_type = any(part.constraints or part.kind in ("ext", "datetime") for part in parts)
+    return 2 if has_newer_type or any(struct.omits_defaults for struct in structs) else 1
 
 
 def indented(data: Any, levels: int, margin: str = "") -> str:
@@ -55,6 +65,7 @@ def _struct(struct: StructSpec) -> dict[str, Any]:
     data |= _given(
         tag_field=struct.tag_field,
         refuses_unknown=struct.refuses_unknown,
+        omits_defaults=struct.omits_defaults,
         direction=struct.direction,
         reply=struct.reply,
         doc=struct.doc,
@@ -72,6 +83,8 @@ def _field(field: FieldSpec) -> dict[str, Any]:
 
 
 def _type(type_: Type) -> Any:
+    if type_.constraints:
+        return {"constrained": [_type(replace(type_, constraints=())), dict(type_.constraints)]}
     if type_.kind in SEQUENCES:
         return {type_.kind: _type(type_.items[0])}
     if type_.kind in ("tuple", "dict", "union"):

@@ -30,6 +30,8 @@ _PRIMITIVES = {
     "bytes": bytes,
     "tensor": TensorHandle,
     "any": Any,
+    "ext": Any,
+    "datetime": Any,
 }
 _TAKEN_BY_WIRE = frozenset({*dir(Wire), "mro", "self", "reply_type"})
 # Subscripting these with run-time values is what a type checker forbids.

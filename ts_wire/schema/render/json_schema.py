@@ -172,5 +172,7 @@ def _type(schema: Description, type_: Type) -> _Json:
             return {"enum": list(dict.fromkeys(schema.enums[type_.name].values()))}
         case "struct":
             return _ref(type_.name)
+        case "datetime":
+            return _any_of([_ref("$ext"), _STRING])
     simple = {"nil": "null", "bool": "boolean", "str": "string"}.get(type_.kind)
     return {"type": simple} if simple else _ref(f"${type_.kind}")

@@ -126,8 +126,9 @@ def _referred_to(struct: StructSpec, kind: str) -> list[str]:
 
 def _facts(struct: StructSpec, mentions: _Mentions) -> list[tuple[str, str]]:
     strictness = ", refusing unknown fields" if struct.refuses_unknown else ""
+    omission = ", leaving defaults out" if struct.omits_defaults else ""
     facts = {
-        "layout": spelled_layout(struct) + strictness,
+        "layout": spelled_layout(struct) + strictness + omission,
         "direction": _direction(struct),
     }
     for key in "type byte", "reply", "answers", "part of":

@@ -1,14 +1,17 @@
 """Turns an annotation's syntax into the type that it has on the wire."""
 
 import ast
+import contextlib
+import re
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from ts_wire.schema import limits
 from ts_wire.schema.errors import SourceError
 from ts_wire.schema.file.json_cursor import is_name
-from ts_wire.schema.file.reader import is_choice
-from ts_wire.schema.model import ANY, NIL, Choice, Type, union_of
+from ts_wire.schema.file.reader import is_bound, is_choice
+from ts_wire.schema.model import ANY, CONSTRAINTS, NIL, Choice, Type, union_of
 from ts_wire.schema.source.constants import ENUMS, FLAGS, Constants, NotConstantError
 from ts_wire.schema.source.declarations import Declarations
 from ts_wire.schema.source.names import Member, Names, parse
@@ -22,13 +25,16 @@ _SPELLINGS = {
     "str": "str typing.Text typing.LiteralString pydantic.StrictStr uuid.UUID decimal.Decimal "
     "datetime.date datetime.time datetime.timedelta",
     "bytes": "bytes bytearray memoryview",
+    "tensor": "ts_wire.tensor.handle.TensorHandle",
+    "ext": "msgspec.msgpack.Ext ts_wire.msgpack.Ext ts_wire.codec.values.Ext",
+    "datetime": "datetime.datetime",
     "any": "object typing.Any msgspec.Raw",
     "list": "list typing.List typing.Sequence typing.MutableSequence typing.Collection",
     "set": "set frozenset typing.Set typing.FrozenSet typing.AbstractSet typing.MutableSet",
     "tuple": "tuple typing.Tuple",
     "dict": "dict typing.Dict typing.Mapping typing.MutableMapping collections.OrderedDict "
     "typing.OrderedDict collections.defaultdict typing.DefaultDict",
-    "first": "typing.Annotated typing.Final typing.Required typing.NotRequired",
+    "first": "typing.Annotated typing.Final typing.Required typing.NotRequired typing.ReadOnly",
 }
 _KINDS: dict[object, str] = {
     name: kind for kind, names in _SPELLINGS.items() for name in names.split()
@@ -42,7 +48,6 @@ _HOOKED: dict[object, Type] = {
     "torch.dtype": Type("str"),
 }
 _SHAPE = Type("var_tuple", (Type("int"),))
-_ANY_MAP = Type("dict", (Type("str"), ANY))
 
 
 class _TooLargeError(Exception):
@@ -50,7 +55,11 @@ class _TooLargeError(Exception):
 
 
 class Annotations:
-    """Resolves annotations. `name_of` names a class that a type refers to, and has it exported."""
+    """Resolves annotations.
+
+    `name_of` names a class that a type refers to, and has it exported. `variants_of` gives the
+    classes that a field of some struct's type may hold.
+    """
 
     def __init__(
         self,
@@ -58,6 +67,7 @@ class Annotations:
         constants: Constants,
         declarations: Declarations,
         name_of: Callable[[Class], str],
+        variants_of: Callable[[Class], list[Class]],
         has_own_tensors: bool,
     ) -> None:
         self.enums: dict[str, dict[str, Choice]] = {}
@@ -65,6 +75,7 @@ class Annotations:
         self._constants = constants
         self._declarations = declarations
         self._name_of = name_of
+        self._variants_of = variants_of
         self._hooked = {} if has_own_tensors else _HOOKED
 
     def resolve(self, annotation: Expression) -> tuple[Type, list[str]]:
@@ -159,7 +170,7 @@ class Annotations:
             case "typing.Literal" if given:
                 return self._literal(given) or self._unknown(whole)
             case "first" if given and kind:
-                return self._type(given[0], depth)
+                return self._marked(self._type(given[0], depth + 1), given[1:])
             case "list" | "set" if kind:
                 return Type(kind, (item(0),))
             case "dict":
@@ -173,6 +184,33 @@ class Annotations:
         if kind is not None and kind != "first":
             return Type(kind)
         return self._hooked.get(origin) or self._unknown(whole)
+
+    def _marked(self, type_: Type, marks: list[Expression]) -> Type:
+        """Apply what `Annotated` says about a type."""
+        for mark in marks:
+            meaning = self._names.resolve(mark)
+            if isinstance(meaning, str):
+                if re.fullmatch(r"ts_wire\..*\.UNORDERED", meaning) and type_.kind == "list":
+                    type_ = replace(type_, kind="set")
+            elif not isinstance(meaning, Expression):
+                self._unresolved.append(str(mark))
+            elif isinstance(call := meaning.node, ast.Call) and (
+                self._names.resolve(meaning.with_node(call.func)) == "msgspec.Meta"
+            ):
+                for each in call.keywords:
+                    type_ = self._bounded(type_, each.arg, meaning.with_node(each.value))
+        return type_
+
+    def _bounded(self, type_: Type, name: str | None, bound: Expression) -> Type:
+        if name is not None and name not in CONSTRAINTS.get(type_.kind, ()):
+            return type_
+        with contextlib.suppress(NotConstantError):
+            value = self._constants.value(bound)
+            if name is not None and (value is None or is_bound(name, value)):
+                self._spend(1)
+                return type_.constrained({name: value})
+        self._unresolved.append(f"{name}={bound}" if name else f"**{bound}")
+        return type_
 
     def _union(self, members: list[Expression], depth: int) -> Type:
         # An unset field is left out, so that member never travels.
@@ -199,13 +237,13 @@ class Annotations:
     def _class(self, cls: Class) -> Type | None:
         ancestors = self._constants.ancestors(cls)
         if self._declarations.has_fields(cls):
-            return Type("struct", name=self._name_of(cls))
+            variants = [Type("struct", name=self._name_of(each)) for each in self._variants_of(cls)]
+            self._parts_left -= len(variants)
+            return union_of(variants) if variants and self._parts_left >= 0 else None
         if ancestors & FLAGS:
             return Type("int")
         if ancestors & ENUMS:
             return self._enum(cls)
-        if "typing.TypedDict" in ancestors:
-            return _ANY_MAP
         return None
 
     def _enum(self, cls: Class) -> Type | None:

@@ -5,6 +5,7 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+from ts_wire.codec.annotations import WIRE_NAME
 from ts_wire.schema import limits
 from ts_wire.schema.source.names import Member, Names
 from ts_wire.schema.source.scopes import Class, Expression, statements
@@ -22,7 +23,8 @@ EMPTY_VALUES: dict[object, Any] = {
     "float": 0.0,
     "bool": False,
 }
-_NUMBERS: dict[object, Any] = {
+_KNOWN_VALUES: dict[object, Any] = {
+    "ts_wire.codec.annotations.WIRE_NAME": WIRE_NAME,
     "math.inf": float("inf"),
     "math.nan": float("nan"),
     "sys.maxsize": (1 << 63) - 1,
@@ -134,7 +136,7 @@ class _Evaluation:
                 return _entry(self._constants.members(meaning.owner), meaning.name)
             return self.value(meaning.value, depth + 1)
         if not isinstance(meaning, Expression):
-            return _entry(_NUMBERS, meaning)
+            return _entry(_KNOWN_VALUES, meaning)
         try:
             return self._computed(meaning, depth + 1)
         except (ArithmeticError, TypeError, ValueError):

@@ -1,4 +1,4 @@
-"""msgspec's rules for a class's fields, their order and its tag."""
+"""The rules of msgspec and of `Wire` for a class's fields, their order and its tag."""
 
 import ast
 import re
@@ -6,12 +6,18 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from ts_wire.codec.annotations import WIRE_NAME
 from ts_wire.schema.source.constants import Constants, NotConstantError
 from ts_wire.schema.source.names import Meaning, Names
 from ts_wire.schema.source.scopes import Class, Expression, statements
 
 STRUCT = "msgspec.Struct"
-_INHERITED = ("array_like", "tag", "tag_field", "rename", "forbid_unknown_fields")
+_WIRE, _MESSAGE = "ts_wire.wire.Wire", "ts_wire.wire.Message"
+_TYPED_DICT = "typing.TypedDict"
+_INHERITED = (
+    *("array_like", "tag", "tag_field", "rename", "forbid_unknown_fields", "omit_defaults"),
+    "layout",
+)
 _DATACLASS_DECORATORS = ("dataclasses.dataclass", "pydantic.dataclasses.dataclass")
 # Each works only in its own library's classes. Any other class takes its result as a plain default.
 _FIELD_FUNCTIONS = (
@@ -19,7 +25,10 @@ _FIELD_FUNCTIONS = (
     *("attrs.field", "attrs.Factory", "attr.field", "attr.ib", "attr.Factory"),
 )
 _NAMED_TUPLE_OPTIONS = {"array_like": True, "forbid_unknown_fields": True}
-_FIELDLESS_BASES = (STRUCT, "typing.Generic", "typing.Protocol", "abc.ABC", "object")
+_FIELDLESS_BASES = (
+    *(STRUCT, _WIRE, _TYPED_DICT, "typing.NamedTuple"),
+    *("typing.Generic", "typing.Protocol", "abc.ABC", "object"),
+)
 _NOT_A_FIELD = re.compile(r"(\w+\.)?(ClassVar|InitVar|KW_ONLY)\b")
 _CASES: dict[object, Callable[[str], str]] = {"str.lower": str.lower, "str.upper": str.upper}
 
@@ -34,6 +43,7 @@ class Slot:
     default: Expression | None = None
     factory: Expression | None = None
     is_keyword_only: bool = False
+    may_be_absent: bool = False
     overridden: frozenset[Expression] = frozenset()
 
 
@@ -43,6 +53,11 @@ class Declared:
 
     slots: dict[str, Slot] = field(default_factory=dict)
     options: dict[str, Any] = field(default_factory=dict)
+    is_family: bool = False
+
+    @property
+    def is_map(self) -> bool:
+        return not self.options.get("array_like")
 
     def inherit(self, base: "Declared") -> None:
         self.options |= base.options
@@ -66,9 +81,20 @@ class Declared:
             options.setdefault("tag_field", "type")
         self.options = {key: value for key, value in options.items() if value is not None}
 
+    def set_wire_options(self, own: dict[str, Any]) -> None:
+        """Apply the options of a `Wire` class, and say them as msgspec would."""
+        options = self.options | {key: own[key] for key in _INHERITED if key in own}
+        layout = options.get("layout", "array")
+        if layout == "tagged" or (layout == "map" and ("tag" in own or "tag_field" in options)):
+            options.setdefault("tag_field", "type")
+        else:
+            options.pop("tag_field", None)
+        self.options = options | {"array_like": layout != "map", "tag": own.get("tag")}
+        self.is_family = bool(own.get("family"))
+
 
 class Declarations:
-    """Reads the classes that msgspec can encode: structs, dataclasses and named tuples."""
+    """Reads structs (msgspec's, and `Wire` classes), dataclasses, named tuples and typed dicts."""
 
     def __init__(self, names: Names, constants: Constants, remark: Callable[[Class, str], None]):
         self._names = names
@@ -77,10 +103,14 @@ class Declarations:
         self._declared: dict[Class, Declared] = {}
 
     def is_struct(self, cls: Class) -> bool:
-        return STRUCT in self._constants.ancestors(cls)
+        return self._is_msgspec(cls) or self.is_wire(cls)
+
+    def is_wire(self, cls: Class) -> bool:
+        return not self._constants.ancestors(cls).isdisjoint((_WIRE, _MESSAGE))
 
     def has_fields(self, cls: Class) -> bool:
-        return self.is_struct(cls) or self._is_named_tuple(cls) or self._is_dataclass(cls)
+        kinds = self.is_struct, self._is_named_tuple, self._is_typed_dict, self._is_dataclass
+        return any(is_of_kind(cls) for is_of_kind in kinds)
 
     def of(self, cls: Class) -> Declared:
         if cls not in self._declared:
@@ -95,8 +125,14 @@ class Declarations:
         if "tag_field" not in options:
             return None
         if tag is None or tag is True:
-            return cls.qualified_name
+            return cls.name if self.is_wire(cls) else cls.qualified_name
         return tag(cls.qualified_name) if callable(tag) else tag
+
+    def _is_msgspec(self, cls: Class) -> bool:
+        return STRUCT in self._constants.ancestors(cls)
+
+    def _is_typed_dict(self, cls: Class) -> bool:
+        return _TYPED_DICT in self._constants.ancestors(cls)
 
     def _is_named_tuple(self, cls: Class) -> bool:
         return "typing.NamedTuple" in self._constants.ancestors(cls)
@@ -112,26 +148,30 @@ class Declarations:
 
     def _field_functions(self, cls: Class) -> tuple[str, ...]:
         """Return the functions that declare a field in this kind of class."""
-        if self.is_struct(cls):
+        if self._is_msgspec(cls):
             return ("msgspec.field",)
         if "pydantic.dataclasses.dataclass" in self._decorators(cls):
             return "dataclasses.field", "pydantic.Field"
-        return ("dataclasses.field",) if self._is_dataclass(cls) else ()
+        return ("dataclasses.field",) if self._is_dataclass(cls) or self.is_wire(cls) else ()
 
     def _read(self, cls: Class) -> Declared:
-        is_struct = self.is_struct(cls)
+        is_msgspec, is_wire = self._is_msgspec(cls), self.is_wire(cls)
         declared = Declared(options=dict(_NAMED_TUPLE_OPTIONS) if self._is_named_tuple(cls) else {})
         for base in reversed(self._constants.bases(cls)):
             if isinstance(base, str):
-                if base not in (*_FIELDLESS_BASES, "typing.NamedTuple"):
+                if base == _MESSAGE:
+                    declared.options["layout"] = "tagged"
+                elif base not in _FIELDLESS_BASES:
                     self._remark(cls, f"its base {base} is not in the source: it may add fields")
-            elif self.is_struct(base) if is_struct else self.has_fields(base):
+            elif self._is_msgspec(base) if is_msgspec else self.has_fields(base):
                 declared.inherit(self.of(base))
         if self._is_named_tuple(cls) and "typing.NamedTuple" not in self._constants.bases(cls):
             return declared  # What a named tuple's subclass annotates is no part of the tuple.
-        own = dict(self._options(cls)) if is_struct else {}
-        declared.set_options(own)
+        own = dict(self._options(cls)) if self.is_struct(cls) or self._is_typed_dict(cls) else {}
+        (declared.set_wire_options if is_wire else declared.set_options)(own)
         for slot in self._slots(cls):
+            if is_wire and not self._is_dataclass(cls):
+                self._remark(cls, "it has fields but no @dataclass, and is read as if it had")
             # A name given to a base's field outlasts a redeclaration under no rule.
             inherited = declared.slots.get(slot.attribute, replace(slot, wire_name=slot.attribute))
             renamed = _renamed(slot.attribute, declared.options.get("rename"))
@@ -139,15 +179,20 @@ class Declarations:
                 slot,
                 wire_name=slot.wire_name or renamed or inherited.wire_name,
                 is_keyword_only=bool(own.get("kw_only")),
+                may_be_absent=self._is_typed_dict(cls) and self._is_optional_key(slot, own),
                 overridden=(inherited.overridden | {inherited.annotation}) - {slot.annotation},
             )
         ordered = sorted(declared.slots.values(), key=lambda slot: slot.is_keyword_only)
         declared.slots = {slot.attribute: slot for slot in ordered}
         return declared
 
+    def _is_optional_key(self, slot: Slot, options: dict[str, Any]) -> bool:
+        mark = re.search(r"\b(Not)?Required\[", str(slot.annotation))
+        return bool(mark[1]) if mark else options.get("total") is False
+
     def _options(self, cls: Class) -> Iterator[tuple[str, Any]]:
         for keyword in cls.node.keywords:
-            if keyword.arg not in (*_INHERITED, "kw_only", None):
+            if keyword.arg not in (*_INHERITED, "kw_only", "family", "total", None):
                 continue
             expression = cls.in_header(keyword.value)
             try:
@@ -164,15 +209,20 @@ class Declarations:
     def _slots(self, cls: Class) -> Iterator[Slot]:
         annotations: dict[str, ast.expr] = {}
         values: dict[str, ast.expr] = {}
-        for statement, _ in statements(cls.node.body):
+        unconditional, is_certain = set(cls.node.body), {}
+        for statement, is_fallback in statements(cls.node.body):
             match statement:
                 case ast.AnnAssign(target=ast.Name(id=name), annotation=annotation, value=value):
                     annotations[name] = annotation
+                    # What follows the `else` of `if TYPE_CHECKING` is what runs.
+                    is_certain[name] = statement in unconditional or is_fallback
                     values |= {name: value} if value else {}
                 case ast.Assign(targets=[ast.Name(id=name)], value=value):
                     values[name] = value
         for name, annotation in annotations.items():
             if not self._is_marker(cls.in_body(annotation)):
+                if not is_certain[name]:
+                    self._remark(cls, f"{name} is under a condition, which is taken to hold")
                 yield self._slot(cls, name, annotation, values.get(name))
 
     def _is_marker(self, annotation: Expression) -> bool:
@@ -199,7 +249,8 @@ class Declarations:
         if default is not None and self._names.resolve(default) == "msgspec.NODEFAULT":
             default = None
         try:
-            wire_name = self._constants.value(given["name"]) if "name" in given else None
+            naming = given.get("name") or (self._wire_name(given) if self.is_wire(cls) else None)
+            wire_name = naming and self._constants.value(naming)
         except NotConstantError:
             self._remark(cls, f"the wire name of {name} is only known at run time")
         return Slot(
@@ -209,6 +260,20 @@ class Declarations:
             default=default,
             factory=given.get("default_factory"),
         )
+
+    def _wire_name(self, given: dict[str, Expression]) -> Expression | None:
+        """Return the wire name in a field's metadata. Raises NotConstantError."""
+        if "metadata" not in given:
+            return None
+        metadata = self._names.resolve(given["metadata"])
+        if not isinstance(metadata, Expression) or not isinstance(metadata.node, ast.Dict):
+            raise NotConstantError
+        for key, value in zip(metadata.node.keys, metadata.node.values, strict=True):
+            if key is None:
+                raise NotConstantError
+            if self._constants.value(metadata.with_node(key)) == WIRE_NAME:
+                return metadata.with_node(value)
+        return None
 
 
 def _renamed(name: str, rule: object) -> str | None:

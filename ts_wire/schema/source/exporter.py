@@ -1,7 +1,8 @@
 """Describes the structs of an engine's source."""
 
 import ast
-from collections import Counter
+import functools
+from collections import Counter, defaultdict
 from dataclasses import replace
 from typing import Any, cast
 
@@ -11,7 +12,7 @@ from ts_wire.schema import defaults, limits
 from ts_wire.schema.errors import SchemaError, SourceError
 from ts_wire.schema.file.reader import is_choice, loads
 from ts_wire.schema.file.writer import dumps
-from ts_wire.schema.model import Choice, Description, FieldSpec, StructSpec
+from ts_wire.schema.model import UNSET, Choice, Description, FieldSpec, StructSpec
 from ts_wire.schema.source.annotations import Annotations
 from ts_wire.schema.source.constants import EMPTY_VALUES, Constants, NotConstantError
 from ts_wire.schema.source.declarations import Declarations, Slot
@@ -19,6 +20,7 @@ from ts_wire.schema.source.files import Files
 from ts_wire.schema.source.names import Names
 from ts_wire.schema.source.scopes import Class, Expression
 from ts_wire.schema.source.survey import survey
+from ts_wire.schema.source.unread import unread_classes
 from ts_wire.text import counted
 
 
@@ -46,8 +48,11 @@ def _printable(text: str, most: int = limits.MAX_NAME_CHARACTERS) -> str:
 class _Exporter:
     def __init__(self, files: Files, everything: bool) -> None:
         self._name = _printable(files.name or "/")
+        if files.uses_ts_wire():
+            files.borrow_own_messages()
+        self._borrowed = sorted(files.borrowed)
         self._survey = survey(files, everything)
-        self._remarks: list[str] = []
+        self._remarks = list(files.unread)
         self._class_names: dict[Class, str] = {}
         self._taken: set[str] = set()
         self._queue: list[Class] = []
@@ -60,6 +65,7 @@ class _Exporter:
             self._constants,
             self._declarations,
             self._name_of,
+            self._variants_of,
             self._survey.has_own_tensors,
         )
 
@@ -71,9 +77,10 @@ class _Exporter:
             while self._queue:
                 batch, self._queue = self._queue, []
                 structs |= {cls: self._struct(cls) for cls in batch}
+        self._remark_on_the_unread()
         if not structs:
-            raise SourceError(f"{self._name}: declares no msgspec Struct")
-        self._remarks += self._names.unparsed.values()
+            why = "".join(f"; {_printable(remark, 1_000)}" for remark in self._remarks[:3])
+            raise SourceError(f"{self._name}: declares no msgspec Struct or Wire class{why}")
         if self._survey.skipped:
             self._remarks.append(
                 f"left out the structs of {counted(self._survey.skipped, 'file')} with no tagged "
@@ -84,6 +91,7 @@ class _Exporter:
             name=self._name,
             messages={struct.name: struct for struct in paired},
             enums=self._annotations.enums,
+            unions=self._unions(structs),
             remarks=tuple(_printable(remark, 1_000) for remark in dict.fromkeys(self._remarks)),
         )
 
@@ -92,19 +100,11 @@ class _Exporter:
 
         Tagged arrays come first, then the other structs, then dataclasses that travel alone.
         """
-        structs = [
-            cls
-            for path in self._survey.paths
-            for outer in self._names.scope(path).classes
-            for cls in outer.with_nested()
-            # Not one that a later class of the same name replaces.
-            if self._is_final(cls) and self._declarations.is_struct(cls)
-        ]
+        structs = self._structs_in(self._survey.paths)
         tagged = [
             cls
             for cls in structs
-            if self._declarations.tag(cls) is not None
-            and self._declarations.of(cls).options.get("array_like")
+            if self._declarations.tag(cls) is not None and not self._declarations.of(cls).is_map
         ]
         neighbours = Counter(cls.outer.path for cls in tagged)
         decoded = [self._names.in_file(path, name) for path, name in self._survey.decoded]
@@ -114,9 +114,56 @@ class _Exporter:
             [c for c in decoded if isinstance(c, Class) and self._declarations.has_fields(c)],
         ]
 
-    def _is_final(self, cls: Class) -> bool:
-        last = cls.outer.binding(cls.name, 0)
-        return last is cls or not isinstance(last, Class)
+    def _structs_in(self, paths: list[str]) -> list[Class]:
+        """A family is left out, since it is never sent itself."""
+        return [
+            cls
+            for path in paths
+            for outer in self._names.scope(path).classes
+            for cls in outer.with_nested()
+            if cls.is_final and self._declarations.is_struct(cls)
+            if not self._declarations.of(cls).is_family
+        ]
+
+    @functools.cached_property
+    def _descendants(self) -> dict[Class, list[Class]]:
+        descendants = defaultdict(list)
+        for cls in self._structs_in([*self._survey.paths, *self._borrowed]):
+            lineage = [cls]
+            for each in lineage:
+                bases = self._constants.bases(each)
+                lineage += [b for b in bases if isinstance(b, Class) and b not in lineage]
+            for ancestor in lineage[1:]:
+                descendants[ancestor].append(cls)
+        return descendants
+
+    def _variants_of(self, cls: Class) -> list[Class]:
+        """A tagged `Wire` class decodes its subclasses too. No other class does."""
+        declarations = self._declarations
+        if not declarations.is_wire(cls) or declarations.tag(cls) is None:
+            return [cls]
+        tagged = [each for each in self._descendants[cls] if declarations.tag(each) is not None]
+        return tagged if declarations.of(cls).is_family else [cls, *tagged]
+
+    def _unions(self, structs: dict[Class, StructSpec]) -> dict[str, tuple[str, ...]]:
+        """Return the structs that derive from each base, by its name."""
+        unions = {}
+        for base, descendants in self._descendants.items():
+            members = tuple(structs[each].name for each in descendants if each in structs)
+            if members and base in structs:
+                unions[structs[base].name] = members
+            elif members and base.name not in self._taken and self._declarations.is_wire(base):
+                unions[_printable(base.name)] = members
+        return unions
+
+    def _remark_on_the_unread(self) -> None:
+        for path in self._survey.paths:
+            scope = self._names.scope(path)
+            for cls, reason in unread_classes(scope, self._constants, self._declarations):
+                self._remark(cls, reason)
+        calls = self._survey.calls
+        self._remarks += [f"{place}: not read: structs that a call makes" for place in calls]
+        self._remarks += self._names.unparsed.values()
 
     def _name_of(self, cls: Class) -> str:
         """Return the class's name, with its module's if another class has taken the bare one."""
@@ -142,7 +189,7 @@ class _Exporter:
         declared, tag = self._declarations.of(cls), self._declarations.tag(cls)
         if tag is not None and not is_choice(tag):
             raise SourceError(_printable(f"{cls.place}: a tag is an integer or a printable string"))
-        is_map = not declared.options.get("array_like")
+        is_map = declared.is_map
         return StructSpec(
             name=self._class_names[cls],
             layout="map" if is_map else "array" if tag is None else "tagged",
@@ -150,6 +197,7 @@ class _Exporter:
             tag=cast(Choice | None, tag),
             tag_field=str(declared.options["tag_field"]) if is_map and tag is not None else None,
             refuses_unknown=bool(declared.options.get("forbid_unknown_fields")),
+            omits_defaults=is_map and bool(declared.options.get("omit_defaults")),
             direction=conventions.direction_of(cls.name),
         )
 
@@ -166,12 +214,14 @@ class _Exporter:
         if spellings:
             self._remarks.append(
                 f"{self._class_names[cls]}.{slot.attribute}: "
-                f"cannot resolve {', '.join(spellings)}, so it is any "
+                f"cannot resolve {', '.join(spellings)}, so it is {type_} "
                 f"({slot.annotation.scope.path}:{slot.annotation.line})"
             )
-        name = slot.wire_name if is_map else slot.attribute
+        name = slot.wire_name if is_map or self._declarations.is_wire(cls) else slot.attribute
         field = FieldSpec(name=name, type=type_, unresolved=spellings)
         given = slot.default or slot.factory
+        if slot.may_be_absent or (given and self._names.resolve(given) == "msgspec.UNSET"):
+            return replace(field, required=False, computed_default=UNSET)
         if given is None:
             return field
         try:

@@ -29,12 +29,28 @@ class Files:
 
     Attributes:
         focus: Only paths that start with this are exported. Imports reach the rest.
+        borrowed: The files that are ts_wire's, not the source's.
+        unread: What was passed over, though it may hold Python.
     """
 
     name: str
     focus: str = ""
     contents: dict[str, bytes] = field(default_factory=dict)
     size: int = 0
+    borrowed: set[str] = field(default_factory=set)
+    unread: list[str] = field(default_factory=list)
+
+    def uses_ts_wire(self) -> bool:
+        return any(b"ts_wire" in text for text in self.contents.values())
+
+    def borrow_own_messages(self) -> None:
+        """Add ts_wire's declarations, which the source's classes may hold or derive from."""
+        package = Path(__file__).resolve().parents[2]
+        if not any(f"/{path}".endswith("/ts_wire/wire.py") for path in self.contents):
+            for path in package / "__init__.py", *sorted(package.glob("messages/*.py")):
+                name = path.relative_to(package.parent).as_posix()
+                self.contents[name] = path.read_bytes()
+                self.borrowed.add(name)
 
     def add(self, path: str, file: IO[bytes]) -> None:
         data = self.contents[path] = file.read(limits.MAX_SOURCE_FILE_BYTES + 1)
@@ -49,6 +65,8 @@ class Files:
             )
 
     def is_exported(self, path: str) -> bool:
+        if path in self.borrowed:
+            return False
         if path != self.focus and not path.startswith(f"{self.focus}/".lstrip("/")):
             return False
         parts = path.split("/")
@@ -122,9 +140,12 @@ def _add_folder(files: Files, top: Path, name: str) -> None:
 
 
 def _add_file(files: Files, path: Path, name: str) -> None:
-    if path.is_file():  # neither a dangling link nor a pipe
+    if path.is_file():
         with path.open("rb") as file:
             files.add(name, file)
+    elif files.is_exported(name):
+        reason = "a link to a folder" if path.is_dir() else "a dangling link, or no regular file"
+        files.unread.append(f"{name}: not read: it is {reason}")
 
 
 def _python_files(top: Path) -> Iterator[Path]:
@@ -139,6 +160,9 @@ def _python_files(top: Path) -> Iterator[Path]:
             and not any(Path(folder, name, mark).exists() for mark in ("pyvenv.cfg", "conda-meta"))
         )
         yield from (Path(folder, name) for name in sorted(names) if name.endswith(".py"))
+        # The walk does not follow these, as they may lead in a circle.
+        links = (Path(folder, name) for name in subfolders if Path(folder, name).is_symlink())
+        yield from (link for link in links if not link.resolve().is_relative_to(top.resolve()))
 
 
 def _archive(path: Path) -> Files:

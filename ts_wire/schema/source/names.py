@@ -193,7 +193,10 @@ class Names:
         parts = imported.module.split(".") if imported.module else []
         if imported.level:
             return Module("/".join([*importer.split("/")[: -imported.level], *parts]))
-        if parts[0] in _LIBRARIES:
+        # Of ts_wire only the messages are read. The rest is known by name, as a library is.
+        if parts[0] in _LIBRARIES or (
+            parts[0] == "ts_wire" and parts[1:2] not in ([], ["messages"])
+        ):
             return imported.module
         candidates = ["/".join([top, *parts[1:]]) for top in self._top_level.get(parts[0], [])]
         root = importer.partition("/")[0]
@@ -214,6 +217,6 @@ class Names:
 def _is_known_export(module: str, name: str) -> bool:
     """Return whether `from module import *` binds `name`, for the libraries that matter here."""
     if module == "msgspec":
-        return name in ("Struct", "field", "Raw", "UNSET", "UnsetType")
+        return name in ("Struct", "field", "Meta", "Raw", "UNSET", "UnsetType")
     library = sys.modules.get(_SYNONYMS.get(module) or module)
     return module in ("typing", "typing_extensions", "enum") and hasattr(library, name)

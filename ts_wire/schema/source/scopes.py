@@ -45,6 +45,8 @@ class Scope:
         self.parent = parent
         self.classes: list[Class] = []
         self.star_imports: list[Import] = []
+        self._hidden: list[ast.ClassDef] = []
+        self._unconditional = {each for each in body if isinstance(each, ast.ClassDef)}
         self._bindings: dict[str, list[tuple[int, Binding]]] = {}
         for statement, is_fallback in statements(body):
             for name, binding in self._bound_by(statement):
@@ -58,6 +60,12 @@ class Scope:
         if bindings is None:
             return None
         return bindings[bisect.bisect_left(bindings, line, key=lambda each: each[0]) - 1][1]
+
+    def hidden_classes(self) -> Iterator["Class"]:
+        """Yield the classes in functions, loops and matches, which only running them would make."""
+        yield from (Class(node, self) for node in list(self._hidden))
+        for cls in self.classes:
+            yield from cls.scope.hidden_classes()
 
     def _bound_by(self, statement: ast.stmt) -> Iterator[tuple[str, "Binding"]]:
         match statement:
@@ -73,10 +81,13 @@ class Scope:
                     else:
                         yield alias.asname or alias.name, imported
             case ast.FunctionDef() | ast.AsyncFunctionDef():
+                self._hidden += _classes_in(statement)
                 # Most of a file is function bodies, which the collector would scan again and again.
                 statement.body.clear()
+            case ast.For() | ast.While() | ast.Match():
+                self._hidden += _classes_in(statement)
             case ast.ClassDef(name=name):
-                self.classes.append(Class(statement, self))
+                self.classes.append(Class(statement, self, statement not in self._unconditional))
                 yield name, self.classes[-1]
             case ast.Assign(targets=targets, value=value):
                 for target in targets:
@@ -96,10 +107,12 @@ class Class:
     Attributes:
         outer: The scope that holds it, where its bases are looked up.
         owner: The class that it is nested in, once that one's body has been read.
+        is_conditional: It stands in a block, such as an `if`.
     """
 
-    def __init__(self, node: ast.ClassDef, outer: Scope) -> None:
+    def __init__(self, node: ast.ClassDef, outer: Scope, is_conditional: bool = False) -> None:
         self.node = node
+        self.is_conditional = is_conditional
         self.outer = outer
         self.name = node.name
         self.scope = Scope(outer.path, node.body, outer)
@@ -110,6 +123,12 @@ class Class:
     @property
     def qualified_name(self) -> str:
         return self.name if self.owner is None else f"{self.owner.qualified_name}.{self.name}"
+
+    @property
+    def is_final(self) -> bool:
+        """Whether no later class takes its name."""
+        last = self.outer.binding(self.name, 0)
+        return last is self or not isinstance(last, Class)
 
     @property
     def place(self) -> str:
@@ -128,6 +147,16 @@ class Class:
 
 
 Binding: TypeAlias = Import | Expression | Class
+
+
+def _classes_in(block: ast.AST) -> Iterator[ast.ClassDef]:
+    """Like `ast.walk`, but far quicker, since it passes over every expression."""
+    for part in "body", "orelse", "finalbody", "handlers", "cases":
+        for inner in getattr(block, part, ()):
+            if isinstance(inner, ast.ClassDef):
+                yield inner
+            elif hasattr(inner, "body") or hasattr(inner, "cases"):
+                yield from _classes_in(inner)
 
 
 def statements(body: list[ast.stmt], is_fallback: bool = False) -> Iterator[tuple[ast.stmt, bool]]:

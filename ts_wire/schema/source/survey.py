@@ -24,7 +24,9 @@ _TENSOR_EXT_CODE = re.compile(rb"EXT_\w{0,40}TENSOR\w{0,40} ?= ?\d")
 _DECODED_AS = re.compile(
     rb"msgpack\.(?:decode\([^()]{0,200}type=|Decoder\(\s{0,80}(?:type=)?)(\w+)"
 )
-_WIRE_OPTIONS = {b"array_like", b"tag", b"tag_field"}
+_MADE_BY_A_CALL = re.compile(rb"defstruct\(|make_dataclass\([^\0]{0,400}?\b(?:Wire|Message)\b")
+# The options of a class statement that only a message has.
+WIRE_OPTIONS = ("array_like", "tag", "tag_field", "layout", "family")
 
 
 class Survey(NamedTuple):
@@ -32,6 +34,7 @@ class Survey(NamedTuple):
 
     Attributes:
         decoded: Each name that a file gives to msgspec as the type to decode, with that file.
+        calls: A place in each file that makes structs by calling a function.
         skipped: How many files were left out, as their structs look like no messages.
         has_own_tensors: The source gives tensors an extension type of their own, so they are not
             `[dtype, shape, data]`.
@@ -39,6 +42,7 @@ class Survey(NamedTuple):
 
     paths: list[str]
     decoded: list[tuple[str, str]]
+    calls: list[str]
     skipped: int
     has_own_tensors: bool
 
@@ -69,11 +73,13 @@ def survey(files: Files, everything: bool) -> Survey:
                 derived[word].add(match[1])
         for match in matches(_ASSIGNED_ALIAS, text):
             derived[match[2].rpartition(b".")[2]].add(match[1])
-    struct_names = _descendants([b"Struct"], derived)
+    options = [name.encode() for name in WIRE_OPTIONS]
+    marks = [*options, b"Wire", b"Message"] if files.uses_ts_wire() else options
+    struct_names = _descendants([b"Struct", *marks], derived)
     paths = [p for p, words in headers.items() if words & struct_names and files.is_exported(p)]
     chosen = paths
     if len(paths) > MANY_FILES and not everything:
-        message_names = _descendants(_WIRE_OPTIONS, derived)
+        message_names = _descendants(marks, derived)
         chosen = [p for p in paths if headers[p] & message_names or b"msgpack" in files.contents[p]]
     has_own_tensors = any(
         b"msgspec" in text and _TENSOR_EXT_CODE.search(text) for text in files.contents.values()
@@ -84,7 +90,14 @@ def survey(files: Files, everything: bool) -> Survey:
         for name in _DECODED_AS.findall(text)
         if files.is_exported(path)
     }
-    return Survey(sorted(chosen), sorted(decoded), len(paths) - len(chosen), has_own_tensors)
+    calls = [
+        f"{path}:{len(text[: call.end()].splitlines())}"
+        for path, text in files.contents.items()
+        if (b"defstruct(" in text or b"make_dataclass(" in text) and files.is_exported(path)
+        if (call := _MADE_BY_A_CALL.search(text))
+    ]
+    skipped = len(paths) - len(chosen)
+    return Survey(sorted(chosen), sorted(decoded), calls, skipped, has_own_tensors)
 
 
 def _descendants(roots: Iterable[bytes], derived: dict[bytes, set[bytes]]) -> set[bytes]:
