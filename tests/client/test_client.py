@@ -147,6 +147,18 @@ def test_a_dead_worker_is_an_error(client, ranks, monkeypatch):
             attempt()
 
 
+@pytest.mark.parametrize("link", ["internal", "gateway", "http"])
+def test_a_client_ends_with_its_loop(link):
+    async def start():
+        return getattr(t.AsyncClient, link)(*["http://worker.invalid"] * (link == "http"))
+
+    before = set(threading.enumerate())
+    client = asyncio.run(start())
+    assert set(threading.enumerate()) <= before
+    with pytest.raises(t.ClosedError, match="event loop has ended"):
+        client.submit(load("1"))
+
+
 def test_a_client_whose_loop_has_ended_says_so():
     async def start():
         client = t.AsyncClient.internal()

@@ -102,6 +102,48 @@ def test_a_newcomer_needs_every_part_of_a_load_in_parts(client, engines):
         assert client.newcomers == {}
 
 
+def group_at(rank_offset, world_size=3):
+    return w.InitWeightsUpdateGroupReqInput(
+        master_address="trainer", master_port=1, rank_offset=rank_offset, world_size=world_size
+    )
+
+
+def test_workers_join_a_group_all_at_once(client, ranks):
+    handles = [client.submit(group_at(1 + index), engines=[index]) for index in (0, 1)]
+    calls = [ranks.take(index) for index in (0, 1)]
+    assert [call.args[0]["rank_offset"] for call in calls] == [1, 2]
+    ranks.say(*[w.ControlReplySlim(call_id=call.call_id, success=True) for call in calls])
+    joined = w.InitWeightsUpdateGroupReqOutput(success=True, message="")
+    results = [handle.wait() for handle in handles]
+    assert [(each.engines, each.replies) for each in results] == [([0], [joined]), ([1], [joined])]
+
+
+def test_a_group_that_could_never_meet_is_refused(client, ranks):
+    for group, reason in (group_at(1), "separate workers"), (group_at(3), "is no rank"):
+        with pytest.raises(t.InvalidJobError, match=reason):
+            client.submit(group)
+    ranks.sync(client)
+
+
+def test_a_worker_must_fit_into_its_group(client, engines):
+    with pytest.raises(t.InvalidJobError, match="takes 2 ranks from rank_offset 2"):
+        client.submit(group_at(2))
+
+
+def test_an_engine_that_reports_no_version_has_the_one_that_it_loaded(client, ranks):
+    def versions():
+        handle = client.call("get_weight_version", engines=[0])
+        assert ranks.take() == w.GetInternalStateReq()
+        ranks.say(w.GetInternalStateReqOutput(internal_state={}))
+        return handle.wait()
+
+    assert not versions()
+    loading = client.submit(load("7"), engines=[0])
+    ranks.take()
+    ranks.say(w.UpdateWeightFromDiskReqOutput(success=True, message=""))
+    assert loading.wait() and versions().message == "7"
+
+
 def test_if_every_engine_is_a_newcomer_jobs_flow(client, engines):
     must(client, load("400"))
     with replaced(client, engines, 0, 1):

@@ -1,7 +1,9 @@
 """The weight swap and the waiting flush, on both ZMQ links."""
 
 import asyncio
+import contextlib
 import math
+import threading
 
 import pytest
 
@@ -159,6 +161,91 @@ def test_an_engine_that_is_replaced_after_its_load(fleet):
     error = failure(client, load(None), replace)
     replacements[0].close()
     assert (error.step, weights_in(error)) == ("verify", ["new", "unknown"])
+
+
+@pytest.mark.parametrize("fleet", ["gateway"], indirect=True)
+def test_an_engine_that_is_dead_or_misses_the_pause(fleet):
+    client, engines = fleet
+    client.wait_ready(PATIENCE)
+    engines.drop("pause_generation", rank=1)
+    error = failure(client, load("2"), timeout=0.5)
+    assert error.step == "pause" and error.fleet[1] == t.EngineStatus(1, "old", False)
+    engines.die(rank=1)
+    eventually(lambda: 1 not in client.registrations)
+    assert failure(client, load("2")).fleet[1] == t.EngineStatus(1, "unknown", False, "it is gone")
+    with SimulatedEngine.gateway(client.addresses.handshake, first_index=1):
+        client.wait_ready(PATIENCE)
+        assert not client.swap_weights(load("2")).unverified
+        assert client.call("get_weight_version").wait().message == "2"
+
+
+@links
+def test_the_only_engine_is_replaced_after_its_load(link):
+    with getattr(Client, link)() as client, contextlib.ExitStack() as stack:
+        engines = [stack.enter_context(simulate(client.addresses))]
+
+        def loads():
+            yield load(None)
+            engines[0].die()
+            eventually(lambda: client.changes[-1].kind == "left")
+            engines.append(stack.enter_context(simulate(client.addresses)))
+            client.wait_ready(PATIENCE)
+
+        [status] = failure(client, loads()).fleet
+        assert (status.weights, status.is_paused) == ("unknown", True)
+        assert engines[1].state(0)["is_paused"]
+
+
+def test_a_generator_is_asked_for_one_load_at_a_time(fleet):
+    client, engines = fleet
+    seen = []
+
+    def loads():
+        for version in "12":
+            seen.append(holdings(engines))
+            yield load(version)
+        raise OSError("the gather failed")
+
+    client.wait_ready(PATIENCE)
+    error = failure(client, loads())
+    assert seen == [[(None, False)] * 2, [("1", True)] * 2]
+    assert weights_in(error) == ["partial"] * 2 and isinstance(error.__cause__, OSError)
+    assert holdings(engines) == [("2", True)] * 2
+
+
+def test_a_cancelled_swap_keeps_others_out_while_its_broadcast_runs():
+    has_begun, may_end = threading.Event(), threading.Event()
+
+    def broadcast(load):
+        has_begun.set()
+        may_end.wait(PATIENCE)
+
+    async def loads():
+        yield load("2")
+
+    async def main():
+        async with AsyncClient.gateway() as client:
+            with simulate(client.addresses):
+                first = asyncio.create_task(client.swap_weights(load("1"), broadcast))
+                await asyncio.to_thread(has_begun.wait, PATIENCE)
+                first.cancel()
+                await asyncio.wait([first])
+                with pytest.raises(t.MisuseError, match="still runs"):
+                    await client.swap_weights(load("2"), pytest.fail)
+                may_end.set()
+                await asyncio.get_running_loop().shutdown_default_executor()
+                assert await client.swap_weights(loads())
+
+    asyncio.run(main())
+
+
+def test_each_engine_tells_its_version(fleet):
+    client, engines = fleet
+    assert [each.message for each in client.call("get_weight_version").wait().replies] == [None] * 2
+    engines.refuse(LOAD, rank=1)
+    failure(client, load("2"))
+    result = client.call("get_weight_version").wait()
+    assert {each.message for each in result.replies} == {"2", None} and result.disagreement
 
 
 def test_what_must_fail_is_refused_before_the_pause(fleet):

@@ -283,7 +283,7 @@ class _BaseClient(ABC):
                 if (last := self._last_swap) is not None:
                     if last.is_under_way:
                         raise MisuseError(_ONE_SWAP_AT_A_TIME)
-                    swap.version = last.version
+                    swap.evidence.version = last.evidence.version
                 self._last_swap = swap
             return await swap.run(source, send)
         finally:

@@ -1,4 +1,6 @@
 import asyncio
+import subprocess
+import sys
 import threading
 
 import pytest
@@ -269,6 +271,60 @@ def test_aborting_all_does_not_end_this_clients_pause(servers):
         assert engine.posts[-1] == ("pause_generation", {"mode": "abort"})
         client.call("continue_generation").wait()
         assert client.abort_all().wait() and not engine.is_paused
+
+
+def test_a_frontend_that_an_abort_has_shut_in_its_sleep_is_reopened(servers):
+    [engine] = servers.frontends(1)
+    engine.script["abort_request"] = 500, {"success": False, "message": "Failed to resume."}
+    with Client.http(engine.url) as client:
+        result = client.abort_all().wait()
+        assert not result and "continue_generation" in result.message
+        assert client.call("resume_memory_occupation").wait()
+        assert client.call("resume_memory_occupation").wait()
+    wake = "resume_memory_occupation"
+    assert engine.routes == ["abort_request", wake, "continue_generation", wake]
+
+
+@pytest.mark.parametrize("selector", [None, "role=policy"])
+def test_a_worker_that_the_gateway_cannot_control(servers, selector):
+    class Refusing(Gateway):
+        def answer(self, target, body):
+            said = {"error": "unsupported_connection_mode", "message": "it speaks gRPC"}
+            if body is None:
+                return super().answer(target, body)
+            return (207, {"results": {}, "failed": [said]}) if selector else (502, said)
+
+    with Client.http(servers.serve(Refusing(a=None)).url, selector=selector) as client:
+        error = failure(client.submit(FLUSH))
+    assert isinstance(error, t.UnsupportedError) and not error.was_sent
+
+
+def test_separate_workers_cannot_share_a_rank_offset(servers):
+    gateway = servers.serve(Gateway(a=Frontend(), b=Frontend()))
+    gateway.facts = {"a": {"role": "policy"}, "b": {"role": "judge"}}
+    group = w.InitWeightsUpdateGroupReqInput(
+        master_address="trainer", master_port=1, rank_offset=1, world_size=3
+    )
+    with Client.http(gateway.url) as client:
+        assert isinstance(failure(client.submit(group)), t.InvalidJobError)
+        assert client.submit(group, engines=["http://b.invalid"]).wait()
+    with Client.http(gateway.url, selector="role=policy") as client:
+        assert client.submit(group).wait()
+    assert [len(each.posts) for each in gateway.workers.values()] == [1, 1]
+
+
+@pytest.mark.parametrize(("hard_limit", "paused"), [(1024, 40), (40, 0)])
+def test_a_call_reaches_all_workers_or_none_when_descriptors_are_few(servers, hard_limit, paused):
+    gateway = servers.serve(Gateway(**{f"w{number}": Frontend() for number in range(40)}))
+    code = f"""
+import resource
+from ts_wire.transport import Client
+resource.setrlimit(resource.RLIMIT_NOFILE, (40, {hard_limit}))
+Client.http("{gateway.url}").call("pause_generation").wait()
+"""
+    ran = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=False)
+    assert sum(each.is_paused for each in gateway.workers.values()) == paused
+    assert ("ulimit -n" in ran.stderr) == (not paused)
 
 
 def test_a_flush_waits_until_a_frontend_that_always_says_yes_is_idle(servers):

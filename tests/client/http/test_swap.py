@@ -6,7 +6,7 @@ import threading
 import pytest
 
 from tests.client.http.mocks import Frontend, Gateway
-from tests.transport.support import PATIENCE, load
+from tests.transport.support import PATIENCE, eventually, load
 from ts_wire.transport import AsyncClient, Client, EngineStatus, MisuseError, SwapError
 
 LOAD = "update_weights_from_disk"
@@ -99,3 +99,96 @@ def test_a_worker_that_a_gateway_drops_meanwhile_stops_the_resume(servers):
         error = failure(client)
     assert error.fleet[1] == EngineStatus("http://b.invalid", "unknown", False, "it is gone")
     assert gateway.workers["a"].routes == ["pause_generation", LOAD]
+
+
+def restart(engine):
+    engine.version, engine.is_paused = "boot", False
+
+
+@pytest.mark.parametrize("versions", [["2", "2"], [None, "2"], [None, None]])
+@pytest.mark.parametrize("after", [1, 2])
+def test_a_worker_that_restarts_after_a_load_is_found_and_paused(servers, versions, after):
+    good, bad = servers.frontends(2)
+
+    def loads():
+        for count, version in enumerate(versions, 1):
+            yield load(version)
+            if count == after:
+                restart(bad)
+
+    with Client.http(good.url, bad.url) as client:
+        assert not client.swap_weights(load("1")).unverified
+        with pytest.raises(SwapError) as caught:
+            client.swap_weights(loads())
+    assert caught.value.fleet == [
+        EngineStatus(good.url, "partial" if after == 1 else "new", True),
+        EngineStatus(bad.url, "unknown", True, "its version is boot"),
+    ]
+    assert good.is_paused and bad.is_paused
+
+
+def test_a_worker_that_restarts_before_its_resume(servers):
+    good, bad = servers.frontends(2)
+    bad.script["continue_generation"] = lambda body: restart(bad)
+    with Client.http(good.url, bad.url) as client:
+        error = failure(client)
+    assert (error.step, [each.weights for each in error.fleet]) == ("resume", ["new", "unknown"])
+    assert good.is_paused and bad.is_paused
+
+
+def test_the_result_says_what_could_not_be_verified(servers):
+    [engine] = servers.frontends(1)
+    with Client.http(engine.url) as client:
+        result = client.swap_weights([load(None), load("2")])
+        assert result and "names no weight_version" in result.unverified in result.message
+        engine.script["get_weight_version"] = 404, {}
+        unverified = client.swap_weights(load("3")).unverified
+        assert unverified == f"{engine.url}: it reports no weight version"
+
+
+def test_no_swap_is_verified_while_an_old_load_may_land(servers):
+    [engine], may_land = servers.frontends(1), threading.Event()
+    engine.script[LOAD] = lambda body: (may_land.wait(PATIENCE), None)[1]
+    with Client.http(engine.url) as client:
+        late = client.submit(load("1"))
+        eventually(lambda: engine.posts)
+        late.cancel()
+        engine.script.clear()
+        assert "may land at any time" in client.swap_weights(load("2")).unverified
+        may_land.set()
+        eventually(lambda: not client.swap_weights(load("3")).unverified)
+
+        engine.script[LOAD] = 504, {}
+        failure(client)
+        engine.script.clear()
+        assert client.swap_weights(load("4")).unverified
+        assert client.reset() == 1 and not client.swap_weights(load("5")).unverified
+
+
+def test_a_url_that_a_gateway_lists_twice(servers):
+    gateway = servers.serve(Gateway(a=Frontend(), b=Frontend()))
+    gateway.facts["b"]["url"] = "http://a.invalid"
+    with Client.http(gateway.url) as client:
+        assert "lists http://a.invalid twice" in str(failure(client))
+        resumed = client.call("continue_generation").wait()
+    assert resumed.engines == ["http://a.invalid (id a)", "http://a.invalid (id b)"]
+    assert all(LOAD not in each.routes for each in gateway.workers.values())
+
+
+def test_the_resume_of_an_abort_does_not_land_in_a_swap(servers):
+    worker, may_answer = Frontend(), threading.Event()
+    gateway = servers.serve(Gateway(a=worker))
+    gateway.facts["a"]["connection_mode"] = "zmq"
+    worker.script["pause_generation"] = lambda body: (may_answer.wait(PATIENCE), None)[1]
+
+    def loads():
+        threading.Timer(0.1, may_answer.set).start()
+        yield load("2")
+
+    with Client.http(gateway.url) as client:
+        aborting = client.abort_all()
+        eventually(lambda: worker.posts)
+        worker.script.clear()
+        assert client.swap_weights(loads()) and aborting.wait()
+    pause, resume = "pause_generation", "continue_generation"
+    assert worker.routes == [pause, resume, pause, LOAD, resume]

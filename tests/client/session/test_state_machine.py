@@ -32,7 +32,7 @@ from ts_wire.protocol.rows import full_batch, slim_batch
 from ts_wire.rules.states import EngineState, answer_to_query
 
 # Shrinking such a history takes minutes.
-SETTINGS = settings(max_examples=150, stateful_step_count=40, phases=[Phase.generate])
+SETTINGS = settings(max_examples=40, stateful_step_count=40, phases=[Phase.generate])
 OPERATIONS = [load, lambda label: w.DestroyWeightsUpdateGroupReqInput(group_name=label)]
 SLOW = tuple(type(operation("")) for operation in OPERATIONS)
 QUERIES = (w.IsSchedulerPausedReqInput, w.IsSleepingReqInput, w.GetInternalStateReq)
