@@ -57,4 +57,5 @@ def as_struct(value: Any) -> Any:
 
 _TAGGED = [struct_type(cls) for cls in STRUCTS.values() if issubclass(cls, ts_wire.Message)]
 ENCODER = msgspec.msgpack.Encoder()
-DECODER = msgspec.msgpack.Decoder(functools.reduce(operator.or_, _TAGGED))
+ANY_MESSAGE = functools.reduce(operator.or_, _TAGGED)
+DECODER = msgspec.msgpack.Decoder(ANY_MESSAGE)

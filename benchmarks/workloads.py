@@ -17,12 +17,12 @@ _PROJECTIONS = (
 )
 
 
-def _request_id(rng: random.Random) -> str:
+def request_id(rng: random.Random) -> str:
     return f"{rng.getrandbits(128):032x}"
 
 
 def small_reply(rng: random.Random, size: int) -> ts_wire.Message:
-    rid = _request_id(rng) if rng.random() < 0.25 else None
+    rid = request_id(rng) if rng.random() < 0.25 else None
     return ts_wire.FlushCacheReqOutput(rid=rid, success=rng.random() < 0.9)
 
 
@@ -59,7 +59,7 @@ def output_batch(rng: random.Random, size: int) -> ts_wire.Message:
     tokens = [[rng.randrange(VOCABULARY)] for _ in range(size)]
     with_logprobs = [rng.random() < 0.25 for _ in range(size)]
     return ts_wire.BatchTokenIDOutSlim(
-        rids=[_request_id(rng) for _ in range(size)],
+        rids=[request_id(rng) for _ in range(size)],
         output_ids=tokens,
         finished_reasons=rng.choices(["", "stop", "length"], [96, 3, 1], k=size),
         prompt_tokens=[rng.randrange(1, 8192) for _ in range(size)],
@@ -75,7 +75,7 @@ def output_batch(rng: random.Random, size: int) -> ts_wire.Message:
 
 def _request(rng: random.Random, input_ids: list[int]) -> ts_wire.Message:
     return ts_wire.TokenizedGenerateReqInput(
-        rid=_request_id(rng),
+        rid=request_id(rng),
         input_ids=input_ids,
         sampling_params=ts_wire.SamplingParams(max_new_tokens=256, temperature=rng.random()),
     )

@@ -13,7 +13,7 @@ from ts_wire import Wire
 from ts_wire.cli import main
 
 PINNED = ROOT / "tests/public_api.txt"
-MODULES = ["", ".capture", ".schema", ".transport", ".testing", ".testing.strategies"]
+MODULES = ["", ".msgpack", ".capture", ".schema", ".transport", ".testing", ".testing.strategies"]
 PROTOCOLS = {"__enter__", "__aenter__", "__iter__", "__aiter__", "__await__"}
 PROTOCOLS |= {"__array__", "__dlpack__"}
 # Only the library calls these constructors.

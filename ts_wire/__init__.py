@@ -1,5 +1,6 @@
 """The TokenSpeed wire protocol: every message as a dataclass, byte-exact with the engine."""
 
+from ts_wire.codec.annotations import PROMPT, UNORDERED
 from ts_wire.codec.backends import BACKEND
 from ts_wire.codec.limits import Limits
 from ts_wire.codec.values import Ext, FrameRef, UnknownFields
@@ -111,6 +112,8 @@ __version__ = "0.1.0"
 
 __all__ = [
     "BACKEND",
+    "PROMPT",
+    "UNORDERED",
     "Abort",
     "AbortReq",
     "AllBlocksCleared",

@@ -1,13 +1,16 @@
 """`Wire`, the base of every struct, and `Message`, the family of the tagged ones."""
 
 import reprlib
+import threading
+import weakref
 from collections.abc import Sequence
 from dataclasses import dataclass, field, fields
 from typing import TYPE_CHECKING, Any, ClassVar, SupportsIndex
 
 from ts_wire.buffers import Buffer
 from ts_wire.codec import backends, payloads
-from ts_wire.codec.declaration import ATTRIBUTE, Declaration
+from ts_wire.codec.backends import use_backend as use_backend
+from ts_wire.codec.declaration import ATTRIBUTE, Declaration, declaration_of
 from ts_wire.codec.limits import DEFAULT_LIMITS, Limits
 from ts_wire.codec.plan import Layout
 from ts_wire.codec.values import UnknownFields
@@ -16,14 +19,20 @@ if TYPE_CHECKING:
     from typing_extensions import Self
 
 
-@dataclass(kw_only=True, slots=True, repr=False)
+_DEFAULT_TAG_FIELD = "type"
+_latest = threading.local()
+
+
+@dataclass(kw_only=True, slots=True, repr=False, eq=False)
 class Wire:
     """Base of every struct. A subclass is a dataclass whose annotations say what goes on the wire.
 
-    The class statement takes three options:
+    The class statement takes these options:
 
     - `layout`: "array" (the default), "map" or "tagged". Subclasses inherit it.
-    - `tag`: the name on the wire, if it is not the class's.
+    - `tag`: the name on the wire, if it is not the class's. A map that has one is tagged too.
+    - `tag_field`: the key of a map's tag, "type" by default. Subclasses inherit it.
+    - `omit_defaults=True`: a map leaves out the fields that hold their defaults. It is inherited.
     - `family=True`: the class is never sent itself; it decodes its subclasses by tag.
 
     Attributes:
@@ -35,16 +44,32 @@ class Wire:
     unknown_fields: UnknownFields | None = field(default=None, compare=False)
 
     def __init_subclass__(
-        cls, *, layout: Layout | None = None, tag: str | None = None, family: bool = False
+        cls,
+        *,
+        layout: Layout | None = None,
+        tag: str | None = None,
+        family: bool = False,
+        tag_field: str | None = None,
+        omit_defaults: bool | None = None,
     ) -> None:
         super(Wire, cls).__init_subclass__()
+        inherited = cls.__wire__
         # `dataclass(slots=True)` builds the class a second time, without the options.
-        first = vars(cls).get(ATTRIBUTE)
-        if first is not None:
-            layout, tag, family = first.layout, first.tag, first.is_family
-        inherited = cls.__wire__.layout if layout is None else layout
-        cls.__wire__ = Declaration(cls, inherited, cls.__name__ if tag is None else tag, family)
+        if ATTRIBUTE in vars(cls):
+            tag, family, tag_field = inherited.tag, inherited.is_family, inherited.tag_field
+        elif (layout or inherited.layout) == "map" and tag_field is None:
+            is_tagged = tag is not None or family
+            tag_field = inherited.tag_field or (_DEFAULT_TAG_FIELD if is_tagged else None)
+        cls.__wire__ = Declaration(
+            cls,
+            inherited.layout if layout is None else layout,
+            cls.__name__ if tag is None else tag,
+            family,
+            tag_field=tag_field,
+            omits_defaults=inherited.omits_defaults if omit_defaults is None else omit_defaults,
+        )
         cls.__wire__.join_families()
+        _latest.cls = weakref.ref(cls)
         if "__repr__" not in vars(cls):
             # `dataclass` leaves a repr that the class already has.
             cls.__repr__ = cls.__repr__  # type: ignore[method-assign]
@@ -121,12 +146,51 @@ class Wire:
         ]
         return f"{type(self).__name__}({', '.join(shown)})"
 
+    # These two serve the classes that `dataclass` gave no `__eq__`: those that asked for none, and
+    # those that add no field and so need no decorator.
+    def __eq__(self, other: object) -> bool:
+        if type(other) is not type(self) or _compares_by_identity(type(self)):
+            return self is other or NotImplemented
+        names = [each.name for each in fields(self) if each.compare]
+        return all(getattr(self, name) == getattr(other, name) for name in names)
+
+    def __hash__(self) -> int:
+        if not _compares_by_identity(type(self)):
+            raise TypeError(f"unhashable type: {type(self).__name__!r}")
+        return object.__hash__(self)
+
     def __reduce_ex__(self, protocol: SupportsIndex) -> str | tuple[Any, ...]:
         # Pickle's two oldest protocols refuse slots, but they can store what protocol 2 returns.
         return object.__reduce_ex__(self, max(int(protocol), 2))
 
 
-Wire.__wire__ = Declaration(Wire, "array", "Wire", is_family=False)
+def _compares_by_identity(cls: type) -> bool:
+    for base in cls.__mro__:
+        options, declaration = vars(base).get("__dataclass_params__"), declaration_of(base)
+        if options is not None and base is not Wire and not (declaration and declaration.is_family):
+            return not options.eq
+    return False
+
+
+class _FrozenOrNot:
+    """Stands for `Wire`'s dataclass options, so that a subclass may be frozen.
+
+    `dataclass` refuses a class that is frozen unless its bases are, and the reverse. When it looks,
+    the class has its options but no fields yet, and `Wire` then claims to be whichever that is.
+    """
+
+    def __init__(self, options: object) -> None:
+        self._options = options
+
+    def __getattr__(self, name: str) -> Any:
+        latest = vars(getattr(_latest, "cls", lambda: None)() or object)
+        is_being_made = "__dataclass_params__" in latest and "__dataclass_fields__" not in latest
+        options = latest["__dataclass_params__"] if is_being_made else vars(self).get("_options")
+        return getattr(options, name)
+
+
+Wire.__dataclass_params__ = _FrozenOrNot(vars(Wire)["__dataclass_params__"])  # type: ignore[attr-defined]
+Wire.__wire__ = Declaration(Wire, "array", "Wire")
 _PYTHON_METHODS = {
     name: vars(Wire)[name] for name in ("encode", "encode_frames", "decode", "decode_frames")
 }
@@ -138,13 +202,12 @@ class Message(Wire, layout="tagged", family=True):
     __slots__ = ()
 
 
-def use_backend(name: backends.BackendName) -> None:
-    """Switch every class to one back end. The native one replaces the methods with C ones."""
-    backend: Any = backends.load(name)
-    backends.active = backend
-    methods = backend.methods_for(_PYTHON_METHODS) if name == "native" else _PYTHON_METHODS
-    for method_name, method in methods.items():
-        setattr(Wire, method_name, method)
+def _install_methods(backend: Any) -> None:
+    """The native back end replaces the four methods with C ones."""
+    is_native = hasattr(backend, "methods_for")
+    methods = backend.methods_for(_PYTHON_METHODS) if is_native else _PYTHON_METHODS
+    for name, method in methods.items():
+        setattr(Wire, name, method)
 
 
-use_backend(backends.BACKEND)
+backends.follow(_install_methods)

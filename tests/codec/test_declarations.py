@@ -136,8 +136,8 @@ class NotWire:
     ("cls", "text"),
     [
         (holder(complex), "cannot carry complex"),
-        (holder(set[int]), "declare a list"),
-        (holder(list[NotWire]), "derive it from Wire"),
+        (holder(set[list[int]]), "cannot be a map's key or a set's item"),
+        (holder(dict[NotWire, int]), "cannot be a map's key"),
         (holder(list[int] | list[str]), "could not tell them apart"),
         (holder(w.TensorHandle | w.SessionParams), "could not tell them apart"),
         (holder(dict[list[int], int]), "cannot be a map's key"),

@@ -2,21 +2,21 @@
 
 import array
 import os
-from collections.abc import KeysView, Mapping, Sequence, Set, ValuesView
+from collections.abc import KeysView, Mapping, Sequence, Set, Sized, ValuesView
 from dataclasses import MISSING
 from enum import Enum
-from typing import Any
+from typing import Any, cast
 
 import msgpack
 
 from ts_wire.buffers import byte_view
-from ts_wire.codec import faults, plan
+from ts_wire.codec import classes, faults, plan, refinements
 from ts_wire.codec.declaration import declaration_of
 from ts_wire.codec.faults import Fault
 from ts_wire.codec.formats import Format
 from ts_wire.codec.limits import Limits
-from ts_wire.codec.plan import Kind, Node
-from ts_wire.codec.values import Ext, FrameRef
+from ts_wire.codec.plan import Kind, Maker, Node
+from ts_wire.codec.values import Ext, FrameRef, loaded_from_msgspec
 from ts_wire.errors import TensorError
 from ts_wire.tensor import arrays
 from ts_wire.tensor.handle import TensorHandle
@@ -34,7 +34,8 @@ _FORMATS: dict[type, Format] = {
     dict: Format.MAP,
     Ext: Format.EXT,
 }
-_SEQUENCES = (Kind.LIST, Kind.VAR_TUPLE, Kind.TUPLE)
+_SEQUENCES = (Kind.LIST, Kind.VAR_TUPLE, Kind.TUPLE, Kind.SET)
+_PLAIN_FORMS = {Kind.BYTES: plan.BYTES, Kind.EXT: plan.EXT}
 _INTEGER_CODES = "bBhHiIlLqQ"
 
 
@@ -60,20 +61,27 @@ def adapt(node: Node, value: Any, limits: Limits) -> tuple[Node, Any]:
         raise faults.raised(f"reading this {type(value).__name__}", error) from error
     if adapted is None:
         raise Fault(f"expected {faults.expectation(node)}, got {_describe(value)}")
-    return adapted
+    member, plain = adapted
+    if member.constraints is not None and member.kind is not Kind.DELEGATED:
+        member.constraints.check(plain, len(plain) if isinstance(plain, Sized) else 0)
+    while member.base not in (None, plan.RAW):
+        member = cast(Node, member.base)
+    return _PLAIN_FORMS.get(member.kind, member), plain
 
 
 def _adapt_plain(member: Node | None, value: Any) -> tuple[Node, Any] | None:
-    if member is None or member.kind in (Kind.STRUCT, Kind.TAGGED, Kind.TENSOR):
+    if member is None or member.kind in (Kind.TAGGED, Kind.TENSOR, Kind.RAW, Kind.DELEGATED):
         return None
+    if member.kind is Kind.STRUCT:
+        return (member, value) if _spells_struct(member, value) else None
     if member.kind is Kind.INT and not -(1 << 63) <= value < 1 << 64:
-        raise Fault(f"int {quoted(value)} is outside msgpack's range, -2**63 to 2**64 - 1")
+        raise faults.out_of_range(value)
     if member.kind is Kind.FLOAT:
         try:
             return member, float(value)
         except OverflowError:
             raise Fault(f"int {quoted(value)} is too large for a float") from None
-    if member.kind is Kind.CHOICE and value in member.choices:
+    if member.kind is Kind.CHOICE and refinements.choose(member, value) is not MISSING:
         return _adapt_plain(plan.STR if type(value) is str else plan.INT, value)
     if member.kind is Kind.CHOICE or (
         member.kind is Kind.TUPLE and len(value) != len(member.items)
@@ -86,15 +94,46 @@ def _adapt_plain(member: Node | None, value: Any) -> tuple[Node, Any] | None:
     return member, value
 
 
+def _spells_struct(member: Node, value: Any) -> bool:
+    """A TypedDict is any dict, and a NamedTuple any sequence of its length."""
+    declaration: Any = member.declarations[0]
+    if declaration.maker is Maker.NAMED_TUPLE:
+        return len(value) == len(declaration.cls._fields)
+    return declaration.maker is Maker.TYPED_DICT
+
+
+def _adapt_instance(node: Node, value: Any) -> tuple[Node, Any] | None:
+    """Adapt an instance of a msgspec Struct, a dataclass or an attrs class."""
+    cls = type(value)
+    declared = [each for member in node.by_format.values() for each in member.declarations]
+    for declaration in declared:
+        if declaration.cls is cls:
+            return declaration.node, value
+    own = classes.declare(cls, plan.WIRE)
+    # A reader of the declared class skips what a subclass adds, unless the tag differs too.
+    fits = node is plan.ANY or any(
+        each.cls in cls.__mro__ and (each.layout, each.wire_tag) == (own.layout, own.wire_tag)
+        for each in declared
+    )
+    return (own.node, value) if fits else None
+
+
 def _adapt_object(node: Node, value: Any, limits: Limits) -> tuple[Node, Any] | None:
     if value is MISSING:
-        raise Fault("the field is not set")
+        raise faults.not_set()
     declaration = declaration_of(type(value))
     if declaration is not None:
         member = node.by_format.get(next(iter(declaration.node.by_format)))
-        declared = tuple(each.cls for each in member.declarations) if member else ()
-        fits = node is plan.ANY or isinstance(value, declared)
+        declared = [each.cls for each in member.declarations] if member else []
+        fits = node is plan.ANY or any(cls in type(value).__mro__ for cls in declared)
         return (declaration.node, value) if fits else None
+    if classes.maker_of(type(value)) in (Maker.STRUCT, Maker.DATACLASS, Maker.ATTRS):
+        return _adapt_instance(node, value)
+    for member in node.by_format.values():
+        if member.kind is Kind.DELEGATED and isinstance(value, member.cls):
+            return plan.RAW, refinements.write_delegated(member, value)
+    if node.kind is Kind.RAW and type(value) is loaded_from_msgspec("Raw"):
+        return plan.RAW, value
     if isinstance(value, FrameRef) and node is plan.ANY:
         return plan.FRAME, value
     if isinstance(value, TensorHandle) or arrays.is_array(value):
@@ -126,8 +165,8 @@ def _plain_scalar(value: Any) -> object:
         return item if type(item) in (bool, int, float) else None
     if isinstance(value, os.PathLike):
         return str.__str__(os.fsdecode(value))
-    if isinstance(value, msgpack.ExtType):
-        return Ext(value.code, value.data)
+    if isinstance(value, msgpack.ExtType) or refinements.is_msgspec_ext(type(value)):
+        return Ext(value.code, bytes(value.data))
     if isinstance(value, msgpack.Timestamp):
         return Ext(-1, value.to_bytes())
     return arrays.dtype_name(value)
@@ -135,7 +174,7 @@ def _plain_scalar(value: Any) -> object:
 
 def _adapt_array(node: Node, value: Any, limits: Limits) -> tuple[Node, Any] | None:
     member = node.by_format.get(Format.ARRAY)
-    if node is plan.ANY or member is plan.TENSOR:
+    if node is plan.ANY or (member is not None and member.kind is Kind.TENSOR):
         return plan.TENSOR, TensorHandle.from_array(value)
     if member is None or member.kind not in _SEQUENCES:
         return None
@@ -152,6 +191,8 @@ def _adapt_collection(node: Node, value: Any, limits: Limits) -> tuple[Node, Any
         _check_count(len(value), limits)
         return _adapt_plain(node.by_format.get(Format.MAP), dict(value.items()))
     member = node.by_format.get(Format.ARRAY)
+    if member is not None and member.kind is Kind.STRUCT and isinstance(value, tuple):
+        return _adapt_plain(member, tuple(value))
     if member is None or member.kind not in _SEQUENCES:
         return None
     if isinstance(value, array.array) and value.typecode in _INTEGER_CODES:

@@ -1,29 +1,30 @@
-"""Turns type annotations and dataclasses into plans."""
+"""Turns type annotations and classes into plans."""
 
+import collections.abc as abc
 import dataclasses
 import functools
-import inspect
-import sys
 import types
 import typing
 from collections.abc import Iterator, Sequence
 from enum import Enum
-from typing import Annotated, Any, Literal, Union, get_args, get_origin
+from typing import Annotated, Any, Final, Literal, TypeVar, Union, get_args, get_origin
 
-from ts_wire.codec import plan
+from ts_wire.codec import classes, hints, lax, plan, refinements, unions
+from ts_wire.codec.classes import RESERVED_NAMES, WIRE_NAME
+from ts_wire.codec.constraints import constraints_of
 from ts_wire.codec.declaration import Declaration, declaration_of
 from ts_wire.codec.formats import Format
-from ts_wire.codec.plan import UNKNOWN_FIELDS, Field, Kind, Node, Struct
+from ts_wire.codec.plan import Field, Kind, Maker, Node, Struct, Style
+from ts_wire.codec.values import Ext, loaded_from_msgspec
 from ts_wire.errors import DeclarationError
 from ts_wire.tensor.handle import TensorHandle
 
+__all__ = ["PROMPT", "RESERVED_NAMES", "UNORDERED", "WIRE_NAME", "complete", "node_of", "struct_of"]
+
 # In `Annotated[list[X], UNORDERED]`: order means nothing, so a set may be given for the list.
-UNORDERED = "ts_wire.unordered"
+UNORDERED: Final = "ts_wire.unordered"
 # In `Annotated[list[int], PROMPT]`: decoding with `token_arrays=True` gives an array for the list.
-PROMPT = "ts_wire.prompt"
-# In a dataclass field's metadata: the field's name on the wire, where Python cannot spell it.
-WIRE_NAME = "wire_name"
-RESERVED_NAMES = frozenset({"encode", "encode_frames", "decode", "decode_frames", "tag", "knows"})
+PROMPT: Final = "ts_wire.prompt"
 
 _SIMPLE: dict[object, Node] = {
     None: plan.NIL,
@@ -33,15 +34,20 @@ _SIMPLE: dict[object, Node] = {
     float: plan.FLOAT,
     str: plan.STR,
     bytes: plan.BYTES,
-    TensorHandle: plan.TENSOR,
-    Any: plan.ANY,
-    object: plan.ANY,
 }
-_UNHASHABLE = (Kind.LIST, Kind.DICT, Kind.TENSOR, Kind.STRUCT, Kind.TAGGED)
+_WIRE_ONLY: dict[object, Node] = {TensorHandle: plan.TENSOR, Ext: plan.EXT}
+# What each collection decodes to.
+_COLLECTIONS: dict[object, type] = {
+    **dict.fromkeys([list, abc.Collection, abc.Sequence, abc.MutableSequence], list),
+    **dict.fromkeys([set, abc.Set, abc.MutableSet], set),
+    **dict.fromkeys([dict, abc.Mapping, abc.MutableMapping], dict),
+    frozenset: frozenset,
+}
+_QUALIFIERS = ("Final", "Required", "NotRequired", "ReadOnly")
 
 
-def node_of(annotation: Any) -> Node:
-    """Return the plan of a type.
+def node_of(annotation: Any, style: Style = plan.WIRE) -> Node:
+    """Return the plan of a type. Its classes' fields are planned when they are first needed.
 
     Raises:
         DeclarationError: The codec cannot carry it.
@@ -52,8 +58,8 @@ def node_of(annotation: Any) -> Node:
     try:
         hash(annotation)
     except TypeError:
-        return _build_node(annotation)
-    return _cached_node(annotation)
+        return _value_node.__wrapped__(annotation, style)
+    return _value_node(annotation, style)
 
 
 def struct_of(declaration: Declaration) -> Struct:
@@ -64,12 +70,18 @@ def struct_of(declaration: Declaration) -> Struct:
         struct = declaration.struct = _build_struct(declaration)
         try:
             for field in struct.fields:
-                for nested in _declarations_in(field.node):
-                    struct_of(nested)
+                complete(field.node)
         except DeclarationError:
             declaration.struct = None
             raise
     return struct
+
+
+def complete(node: Node) -> Node:
+    """Plan the fields of every class in a type now, so that a fault in any of them shows."""
+    for declaration in _declarations_in(node):
+        struct_of(declaration)
+    return node
 
 
 def _declarations_in(node: Node) -> Iterator[Declaration]:
@@ -79,202 +91,138 @@ def _declarations_in(node: Node) -> Iterator[Declaration]:
 
 
 def _build_struct(declaration: Declaration) -> Struct:
-    cls: Any = declaration.cls
-    if declaration.is_family:
-        raise DeclarationError(f"{cls.__name__} is a family: only its variants go on the wire")
-    for base in cls.__mro__:
-        if declaration_of(base) and "__dataclass_fields__" not in vars(base):
-            for name, annotation in inspect.get_annotations(base).items():
-                if "ClassVar" not in str(annotation):
-                    raise DeclarationError(f"{base.__name__}.{name}: the class needs @dataclass")
-    fields = []
-    stored = {field.name for field in dataclasses.fields(cls)}
-    for name, field in cls.__dataclass_fields__.items():
+    cls, style = declaration.cls, declaration.style
+    if declaration.maker not in (Maker.STRUCT, Maker.NAMED_TUPLE):
+        style = style._replace(is_hashed=False)
+    fields: list[Field] = []
+    positions: dict[Any, int] = {}
+    for name, attribute, annotation, default, factory in classes.fields_of(declaration):
         try:
-            if name in stored and name != UNKNOWN_FIELDS:
-                fields.append(_build_field(cls, field))
-            elif name == UNKNOWN_FIELDS and _owner(cls, field).__module__ != "ts_wire.wire":
-                raise DeclarationError("that name holds the fields of newer peers")
-            elif "InitVar" in str(field.type):
-                raise DeclarationError("an InitVar is not stored, so it cannot be sent")
+            node = plan.ANY if style.is_untyped else node_of(annotation(), style)
+            if name in positions or name == declaration.tag_field:
+                raise DeclarationError("the tag or another field has this wire name")
         except DeclarationError as error:
-            placed = DeclarationError(f"{cls.__name__}.{name}: {error}")
-            placed.path = (cls.__name__, name)
+            placed = type(error)(f"{cls.__name__}.{attribute}: {error}")
+            placed.path = (cls.__name__, attribute)
             raise placed from None
-    positions = {field.name: position for position, field in enumerate(fields)}
-    for position, field in enumerate(fields):
-        if positions[field.name] != position:
-            raise DeclarationError(f"{cls.__name__}.{field.name}: two fields have this wire name")
-    return Struct(cls, declaration.tag, declaration.layout, tuple(fields), positions)
+        positions[name] = len(fields)
+        fields.append(Field(name, attribute, node, default, factory))
+    return Struct(cls, declaration.tag, declaration.layout, tuple(fields), positions, declaration)
 
 
-def _build_field(cls: type, field: "dataclasses.Field[Any]") -> Field:
-    if field.name in RESERVED_NAMES:
-        raise DeclarationError(
-            "the name would hide a method; rename the field, "
-            f"and give it metadata={{{WIRE_NAME!r}: {field.name!r}}}"
-        )
-    if not field.init:
-        raise DeclarationError("decoding cannot set a field with init=False")
-    name = field.metadata.get(WIRE_NAME, field.name)
-    if not isinstance(name, str) or not name.isprintable():
-        raise DeclarationError(f"{WIRE_NAME} is a printable string")
-    factory = None if field.default_factory is dataclasses.MISSING else field.default_factory
-    return Field(name, field.name, node_of(_resolved_type(cls, field)), field.default, factory)
+@functools.lru_cache(maxsize=1024, typed=True)
+def _value_node(annotation: Any, style: Style) -> Node:
+    try:
+        node = _strict_node(annotation, style)
+    except RecursionError:
+        if not _is_alias(hints.class_of(annotation)):
+            raise
+        raise DeclarationError(f"the alias {annotation} contains itself") from None
+    return lax.loosened(node) if style.is_lax else node
 
 
-def _owner(cls: type, field: "dataclasses.Field[Any]") -> type:
-    """Return the class whose body declared `field`."""
-    return next(
-        base
-        for base in reversed(cls.__mro__)
-        if vars(base).get("__dataclass_fields__", {}).get(field.name) is field
+def _is_alias(annotation: Any) -> bool:
+    return type(annotation).__name__ == "TypeAliasType"
+
+
+def _strict_node(annotation: Any, style: Style) -> Node:
+    annotation, marks = _unwrapped(annotation)
+    node = _bare_node(annotation, style)
+    words = [mark for mark in marks if isinstance(mark, str)]
+    if node.kind is Kind.LIST and words:
+        holds_prompt = PROMPT in words and node.items[0] is plan.INT
+        node = dataclasses.replace(node, unordered=UNORDERED in words, holds_prompt=holds_prompt)
+        node.accepting(Format.ARRAY)
+    constraints = constraints_of(node, marks)
+    return node if constraints is None else refinements.constrained(node, constraints)
+
+
+def _unwrapped(annotation: Any) -> tuple[Any, tuple[object, ...]]:
+    """Take off what does not change a type, and return it with the marks of any `Annotated`."""
+    origin, arguments = get_origin(annotation), get_args(annotation)
+    if origin is Annotated or getattr(origin, "_name", None) in _QUALIFIERS:
+        inner, marks = _unwrapped(arguments[0])
+        return inner, (*marks, *arguments[1:])
+    if isinstance(annotation, typing.NewType):
+        return _unwrapped(annotation.__supertype__)
+    if _is_alias(alias := origin or annotation):
+        values = dict(zip(alias.__type_params__, arguments, strict=False))
+        return _unwrapped(hints.substituted(alias.__value__, values))
+    if isinstance(annotation, TypeVar):
+        if annotation.__constraints__:
+            raise DeclarationError(f"{annotation} has constraints, so it needs an argument")
+        return _unwrapped(annotation.__bound__ or Any)
+    return annotation, ()
+
+
+def _bare_node(annotation: Any, style: Style) -> Node:
+    origin, arguments = get_origin(annotation) or annotation, get_args(annotation)
+    if origin is Any or (origin is object and not style.as_msgspec):
+        return plan.ANY_KEY if style.is_hashed else plan.ANY
+    if origin is Union or origin is types.UnionType:
+        unset = loaded_from_msgspec("UnsetType")
+        members = [_strict_node(member, style) for member in arguments if member is not unset]
+        return unions.union_node(members, style)
+    if origin is Literal:
+        return unions.literal_node(arguments, style)
+    if origin is tuple:
+        return _tuple(arguments if hasattr(annotation, "__args__") else (Any, ...), style)
+    if origin is not None and not isinstance(origin, type):
+        raise DeclarationError(f"the codec cannot carry {annotation!r}")
+    node = _SIMPLE.get(origin) or _class_node(annotation, origin, style)
+    if style.is_hashed and not style.as_msgspec and not _is_hashable(node):
+        raise DeclarationError(f"{node.name} cannot be a map's key or a set's item")
+    return node
+
+
+def _class_node(annotation: Any, cls: Any, style: Style) -> Node:
+    if cls in _COLLECTIONS:
+        return _collection(_COLLECTIONS[cls], get_args(annotation), style)
+    if issubclass(cls, Enum):
+        return unions.enum_node(cls, style)
+    if cls in _WIRE_ONLY and not style.as_msgspec:
+        return _WIRE_ONLY[cls]
+    if (refined := refinements.node_for(cls, style)) is not None:
+        return refined
+    if classes.maker_of(cls) is not None:
+        return classes.declare(annotation if get_args(annotation) else cls, style).node
+    if not style.as_msgspec:
+        spelled = repr(annotation) if get_args(annotation) else cls.__name__
+        raise DeclarationError(f"the codec cannot carry {spelled}")
+    anything = _bare_node(Any, style)
+    return Node(Kind.CUSTOM, cls.__name__, (anything,), cls=annotation).accepting(
+        *anything.by_format
     )
 
 
-def _resolved_type(cls: type, field: "dataclasses.Field[Any]") -> Any:
-    owner = _owner(cls, field)
-    module_names = getattr(sys.modules.get(owner.__module__), "__dict__", {})
-    holder = types.SimpleNamespace(__annotations__={"field": field.type})
-    try:
-        hints = typing.get_type_hints(holder, module_names, {owner.__name__: owner}, True)
-    except RecursionError:
-        raise
-    except Exception as error:
-        raise DeclarationError(f"cannot resolve the annotation: {error}") from None
-    return hints["field"]
-
-
-def _build_node(annotation: Any) -> Node:
-    origin, arguments = get_origin(annotation) or annotation, get_args(annotation)
-    if origin is Annotated:
-        node = node_of(arguments[0])
-        if node.kind is Kind.LIST and any(mark is UNORDERED for mark in arguments[1:]):
-            return Node(Kind.LIST, node.name, node.items, unordered=True).accepting(Format.ARRAY)
-        holds_ints = node.kind is Kind.LIST and node.items[0] is plan.INT
-        if holds_ints and any(mark is PROMPT for mark in arguments[1:]):
-            return Node(Kind.LIST, node.name, node.items, holds_prompt=True).accepting(Format.ARRAY)
-        return node
-    if origin is Union or origin is types.UnionType:
-        return _union([node_of(member) for member in arguments])
-    if origin is Literal:
-        return _literal(arguments)
-    if origin is list and len(arguments) <= 1:
-        item = node_of(arguments[0]) if arguments else plan.ANY
-        return Node(Kind.LIST, f"list[{_short(item)}]", (item,)).accepting(Format.ARRAY)
-    if origin is tuple:
-        return _tuple(arguments if hasattr(annotation, "__args__") else (Any, ...))
-    if origin is dict and len(arguments) in (0, 2):
-        key, value = map(node_of, arguments or (Any, Any))
-        name = f"dict[{_short(key)}, {_short(value)}]"
-        return Node(Kind.DICT, name, (_as_key(key), value)).accepting(Format.MAP)
-    if isinstance(origin, type) and issubclass(origin, Enum):
-        node = _choice(origin.__name__, [(member.value, member) for member in origin])
-        node.enum = origin
-        return node
-    if declaration_of(origin) is not None:
-        return node_of(origin)
-    if isinstance(annotation, typing.NewType):
-        return node_of(annotation.__supertype__)
-    if type(annotation).__name__ == "TypeAliasType":
-        try:
-            return node_of(annotation.__value__)
-        except RecursionError:
-            raise DeclarationError(f"the alias {annotation} contains itself") from None
-    for simple, node in _SIMPLE.items():
-        if annotation is simple:
-            return node
-    raise DeclarationError(f"the codec cannot carry {_spelled(annotation)}{_remedy(origin)}")
-
-
-_cached_node = functools.lru_cache(maxsize=512, typed=True)(_build_node)
-
-
-def _spelled(annotation: Any) -> str:
-    is_plain_class = isinstance(annotation, type) and not get_args(annotation)
-    return annotation.__name__ if is_plain_class else repr(annotation)
-
-
-def _remedy(origin: Any) -> str:
-    if origin is set or origin is frozenset:
-        return "; declare a list, since peers send sets ordered and with duplicates"
-    if dataclasses.is_dataclass(origin):
-        return "; derive it from Wire"
-    if getattr(origin, "__name__", "") in ("ndarray", "Tensor"):
-        return "; declare a TensorHandle, which takes arrays too"
-    return ""
+def _is_hashable(node: Node) -> bool:
+    if node.declarations:
+        return node.declarations[0].cls.__hash__ is not None
+    return node.kind not in (Kind.LIST, Kind.DICT, Kind.TENSOR) and node.cls not in (set, bytearray)
 
 
 def _short(node: Node) -> str:
     return "any" if node.kind is Kind.ANY else node.name
 
 
-def _tuple(arguments: tuple[Any, ...]) -> Node:
+def _collection(cls: type, arguments: Sequence[Any], style: Style) -> Node:
+    hashed, plain = style._replace(is_hashed=True), style._replace(is_hashed=False)
+    styles = [hashed, plain] if cls is dict else [plain] if cls is list else [hashed]
+    if len(arguments) not in (0, len(styles)):
+        raise DeclarationError(f"{cls.__name__} cannot have {len(arguments)} type arguments")
+    items = tuple(map(node_of, arguments or (Any, Any), styles))
+    name = f"{cls.__name__}[{', '.join(map(_short, items))}]"
+    if cls is dict:
+        return Node(Kind.DICT, name, items).accepting(Format.MAP)
+    if cls is list:
+        return Node(Kind.LIST, name, items).accepting(Format.ARRAY)
+    return Node(Kind.SET, name, items, cls=cls, unordered=True).accepting(Format.ARRAY)
+
+
+def _tuple(arguments: tuple[Any, ...], style: Style) -> Node:
     if len(arguments) == 2 and arguments[1] is ...:
-        item = node_of(arguments[0])
+        item = node_of(arguments[0], style)
         return Node(Kind.VAR_TUPLE, f"tuple[{_short(item)}, ...]", (item,)).accepting(Format.ARRAY)
-    items = tuple(node_of(argument) for argument in arguments if argument != ())
+    items = tuple(node_of(argument, style) for argument in arguments if argument != ())
     name = f"tuple[{', '.join(map(_short, items))}]"
     return Node(Kind.TUPLE, name, items).accepting(Format.ARRAY)
-
-
-def _as_key(node: Node) -> Node:
-    """Return the form of `node` whose values Python can hash."""
-    if node.kind in _UNHASHABLE:
-        raise DeclarationError(f"{node.name} cannot be a map's key")
-    if node.kind is Kind.ANY:
-        return plan.ANY_KEY
-    items = tuple(map(_as_key, node.items))
-    if node.kind is Kind.UNION:
-        return _union(items)
-    return Node(node.kind, node.name, items).accepting(Format.ARRAY) if items else node
-
-
-def _literal(values: tuple[Any, ...]) -> Node:
-    given = [value for value in values if value is not None]
-    node = _choice("one of " + ", ".join(map(repr, given)), [(value, value) for value in given])
-    return _union([node, plan.NIL]) if None in values else node
-
-
-def _choice(name: str, choices: Sequence[tuple[Any, object]]) -> Node:
-    kinds = {type(value) for value, _ in choices}
-    if not kinds or not kinds <= {int, str}:
-        raise DeclarationError(f"the values of {name} must be integers or strings")
-    formats = [Format.INT if kind is int else Format.STR for kind in kinds]
-    return Node(Kind.CHOICE, name, choices=dict(choices)).accepting(*formats)
-
-
-def _union(given: Sequence[Node]) -> Node:
-    flat = [item for node in given for item in (node.items if node.kind is Kind.UNION else [node])]
-    if plan.ANY in flat:
-        return plan.ANY
-    members = _merged(list(dict.fromkeys(flat)))
-    if len(members) == 1:
-        return members[0]
-    members.sort(key=lambda member: member is plan.NIL)
-    union = Node(Kind.UNION, " or ".join(member.name for member in members), tuple(members))
-    # A float takes integers only if no other member does.
-    for member in sorted(members, key=lambda member: member is plan.FLOAT):
-        for format in member.by_format:
-            rival = union.by_format.setdefault(format, member)
-            if rival is not member and member is not plan.FLOAT:
-                raise DeclarationError(
-                    f"{rival.name} and {member.name} are both a msgpack {format.name.lower()}, "
-                    "so a reader could not tell them apart"
-                )
-    return union
-
-
-def _merged(members: list[Node]) -> list[Node]:
-    """Join the members that their values tell apart: tagged classes, and literals."""
-    tagged = [member for member in members if member.kind is Kind.TAGGED]
-    literals = [member for member in members if member.kind is Kind.CHOICE and not member.enum]
-    if len(tagged) > 1:
-        name = " or ".join(member.name for member in tagged)
-        declarations = tuple(each for member in tagged for each in member.declarations)
-        joined = Node(Kind.TAGGED, name, declarations=declarations).accepting(Format.ARRAY)
-        members = [joined, *(member for member in members if member not in tagged)]
-    if len(literals) > 1:
-        joined = _literal(tuple(value for member in literals for value in member.choices))
-        members = [joined, *(member for member in members if member not in literals)]
-    return members

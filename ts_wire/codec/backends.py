@@ -6,6 +6,7 @@ TS_WIRE_KERNELS names.
 
 import importlib
 import os
+from collections.abc import Callable
 from typing import Any, Literal, TypeAlias
 
 from ts_wire.codec.payloads import Backend
@@ -47,5 +48,20 @@ def _force_kernels(core: Any, name: str) -> None:
 
 
 BACKEND = _choose()
-# Read through the module each time: tests and benchmarks switch it with `wire.use_backend`.
+# Read through the module each time: tests and benchmarks switch it with `use_backend`.
 active = load(BACKEND)
+# Each of these is called with the back end in use, and puts that one's methods on its classes.
+_installers: list[Callable[[Any], None]] = []
+
+
+def follow(installer: Callable[[Any], None]) -> None:
+    """Call `installer` with the back end now, and again whenever that changes."""
+    _installers.append(installer)
+    installer(active)
+
+
+def use_backend(name: BackendName) -> None:
+    global active
+    active = load(name)
+    for installer in _installers:
+        installer(active)

@@ -8,7 +8,8 @@ from ts_wire.codec import faults
 from ts_wire.codec.declaration import declaration_of
 from ts_wire.codec.frame_table import FrameReader, FrameWriter
 from ts_wire.codec.limits import Limits
-from ts_wire.codec.plan import Node
+from ts_wire.codec.options import DecodeOptions, EncodeOptions
+from ts_wire.codec.plan import UNKNOWN_FIELDS, Node
 from ts_wire.codec.tables import RowPlan
 from ts_wire.codec.values import UnknownFields
 from ts_wire.errors import DecodeError, EncodeError
@@ -17,7 +18,13 @@ from ts_wire.text import counted
 
 class Backend(Protocol):
     def encode(
-        self, node: Node, value: object, frames: FrameWriter | None, limits: Limits
+        self,
+        node: Node,
+        value: object,
+        frames: FrameWriter | None,
+        limits: Limits,
+        options: EncodeOptions | None = None,
+        into: tuple[bytearray, int] | None = None,
     ) -> bytes: ...
 
     def decode(
@@ -28,6 +35,7 @@ class Backend(Protocol):
         frames: FrameReader | None,
         limits: Limits,
         token_arrays: bool = False,
+        options: DecodeOptions | None = None,
     ) -> tuple[Any, int]: ...
 
     def exceeds_memory(self, data: memoryview, start: int, limits: Limits) -> bool: ...
@@ -59,11 +67,13 @@ def finish_frames(
     return [payload, *writer.frames()]
 
 
-def input_view(name: str, data: Buffer) -> memoryview:
+def input_view(name: str, data: Buffer, as_msgspec: bool = False) -> memoryview:
     try:
         return byte_view(data)
     except TypeError as error:
-        raise faults.placed(DecodeError, [name], str(error)) from None
+        fault = faults.Fault(str(error), like=TypeError)
+        error_type = faults.error_class(DecodeError, fault, as_msgspec)
+        raise faults.placed(error_type, [name], str(error)) from None
 
 
 def check_frames(name: str, frames: Sequence[Buffer]) -> None:
@@ -81,20 +91,25 @@ def decode_payload(
     frames: FrameReader | None,
     limits: Limits,
     token_arrays: bool = False,
+    options: DecodeOptions | None = None,
 ) -> Any:
-    view = input_view(node.name, data)
+    as_msgspec = options is not None
+    view = input_view(node.name, data, as_msgspec)
     if len(view) > limits.max_bytes:
-        raise faults.placed_in_input(faults.too_large(limits), [node.name], view, 0)
-    value, end = backend.decode(node, view, 0, frames, limits, token_arrays)
+        raise faults.placed_in_input(faults.too_large(limits), [node.name], view, 0, as_msgspec)
+    value, end = backend.decode(node, view, 0, frames, limits, token_arrays, options)
     if end != len(view):
-        raise trailing_bytes_error(node, value, view, end)
+        raise trailing_bytes_error(node, value, view, end, as_msgspec)
     return value
 
 
-def trailing_bytes_error(node: Node, value: object, data: memoryview, end: int) -> DecodeError:
+def trailing_bytes_error(
+    node: Node, value: object, data: memoryview, end: int, as_msgspec: bool
+) -> DecodeError:
     declaration = declaration_of(type(value))
     name = node.name if declaration is None else declaration.tag
-    return faults.placed_in_input(faults.trailing_bytes(len(data) - end), [name], data, end)
+    fault = faults.trailing_bytes(len(data) - end)
+    return faults.placed_in_input(fault, [name], data, end, as_msgspec)
 
 
 def decode_frames(
@@ -114,6 +129,6 @@ def decode_frames(
             reason = f"{counted(len(unclaimed), 'surplus frame')} after the payload"
             raise faults.placed(DecodeError, [node.name], reason)
         if value.unknown_fields is None:
-            value.unknown_fields = UnknownFields()
+            object.__setattr__(value, UNKNOWN_FIELDS, UnknownFields())  # it may be frozen
         value.unknown_fields.frames = unclaimed
     return value

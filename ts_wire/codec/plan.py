@@ -3,15 +3,51 @@
 from collections.abc import Callable, Mapping
 from dataclasses import MISSING, dataclass, field
 from enum import Enum, IntEnum
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+from typing import TYPE_CHECKING, Any, Final, Literal, NamedTuple, TypeAlias
 
 from ts_wire.codec.formats import Format
 
 if TYPE_CHECKING:
+    from ts_wire.codec.constraints import Constraints
     from ts_wire.codec.declaration import Declaration
 
 Layout: TypeAlias = Literal["tagged", "array", "map"]
 UNKNOWN_FIELDS = "unknown_fields"
+# The default of a TypedDict's key that need not be there.
+ABSENT: Final = object()
+
+
+class Style(NamedTuple):
+    """Whose conventions a plan follows. A `Wire` class's own fields always follow `WIRE`.
+
+    Attributes:
+        as_msgspec: Those of `ts_wire.msgpack`: a class that the codec does not know is left to
+            the hooks, where a `Wire` class would refuse to declare it.
+        is_lax: msgspec's `strict=False`: "1" may be read as 1.
+        is_untyped: Annotations are not looked at, and every field takes anything.
+        is_hashed: The value is a map's key or a set's item, so an untyped array is a tuple.
+    """
+
+    as_msgspec: bool = False
+    is_lax: bool = False
+    is_untyped: bool = False
+    is_hashed: bool = False
+
+
+WIRE = Style()
+MSGSPEC = Style(as_msgspec=True)
+LAX = Style(as_msgspec=True, is_lax=True)
+
+
+class Maker(Enum):
+    """What made a class that has fields."""
+
+    WIRE = "Wire"
+    STRUCT = "msgspec.Struct"
+    DATACLASS = "dataclass"
+    ATTRS = "attrs"
+    NAMED_TUPLE = "NamedTuple"
+    TYPED_DICT = "TypedDict"
 
 
 class Kind(IntEnum):
@@ -28,11 +64,15 @@ class Kind(IntEnum):
     DICT = 10
     TENSOR = 11
     STRUCT = 12  # an untagged array or a map
-    TAGGED = 13
+    TAGGED = 13  # an array or a map whose tag tells its class
     UNION = 14
     ANY = 15
-    EXT = 16  # only inside ANY
+    EXT = 16
     FRAME = 17  # only inside ANY, and only when encoding
+    SET = 18
+    CUSTOM = 19  # a class that is left to a program's hooks
+    RAW = 20  # a value that stays encoded
+    DELEGATED = 21  # a date, time, UUID or decimal, which msgspec reads and writes
 
 
 @dataclass(slots=True, eq=False, repr=False)
@@ -47,7 +87,12 @@ class Node:
         choices: A CHOICE's wire values, each with the value that it decodes to.
         enum: The class of a CHOICE that is an enum.
         declarations: A STRUCT's one class, or the classes whose variants a TAGGED node reads.
-        unordered: A LIST that may be given as a set.
+        cls: What a SET, CUSTOM or DELEGATED decodes to. Other kinds have one if it is not their
+            usual class, such as `bytearray` for BYTES or `numpy.ndarray` for a TENSOR.
+        constraints: What a value must keep to, beside its type.
+        base: If set, the value is read in two steps: as this plainer type, and then by `refine`.
+        refine: Takes the base's value and its bytes, and returns the value or raises a Fault.
+        unordered: A LIST or SET that may be given as a set.
         holds_prompt: A LIST of token ids, which `token_arrays=True` decodes to an array.
         native: The native core's compiled form, once it has one.
     """
@@ -59,6 +104,10 @@ class Node:
     choices: Mapping[int | str, object] = field(default_factory=dict)
     enum: type[Enum] | None = None
     declarations: tuple["Declaration", ...] = ()
+    cls: Any = None
+    constraints: "Constraints | None" = None
+    base: "Node | None" = None
+    refine: Callable[[Any, memoryview], Any] | None = None
     unordered: bool = False
     holds_prompt: bool = False
     native: object = None
@@ -67,11 +116,21 @@ class Node:
         self.by_format = dict.fromkeys(formats, self)
         return self
 
-    def find_variant(self, tag: str) -> "Declaration | None":
+    def find_variant(self, tag: str | int) -> "Declaration | None":
         for declaration in self.declarations:
             if tag in declaration.variants:
                 return declaration.variants[tag]
         return None
+
+    @property
+    def only_class(self) -> "Declaration | None":
+        """The one class that a struct's node names, unless it names several or a family."""
+        first, *others = self.declarations
+        return None if others or first.is_family else first
+
+    @property
+    def tag_format(self) -> Format:
+        return Format.INT if type(self.declarations[0].wire_tag) is int else Format.STR
 
     def __repr__(self) -> str:
         return f"<Node {self.name}>"
@@ -101,6 +160,7 @@ class Struct:
     layout: Layout
     fields: tuple[Field, ...]
     positions: Mapping[Any, int]
+    declaration: "Declaration"
 
     @property
     def first_position(self) -> int:
@@ -115,6 +175,8 @@ FLOAT = Node(Kind.FLOAT, "float").accepting(Format.FLOAT, Format.INT)
 STR = Node(Kind.STR, "str").accepting(Format.STR)
 BYTES = Node(Kind.BYTES, "bytes").accepting(Format.BIN)
 EXT = Node(Kind.EXT, "ext").accepting(Format.EXT)
+# Reading this one only moves past the value.
+RAW = Node(Kind.RAW, "any msgpack value").accepting(*(f for f in Format if f is not Format.INVALID))
 FRAME = Node(Kind.FRAME, "frame index")
 SHAPE = Node(Kind.VAR_TUPLE, "a shape", (INT,)).accepting(Format.ARRAY)
 TENSOR = Node(Kind.TENSOR, "tensor").accepting(Format.ARRAY)

@@ -148,7 +148,7 @@ class _Scanner:
                 start, key = self.at, (yield from self._key(depth))
                 yield from self.walk(_item_node(node, 1), depth, Key(key), start)
             else:
-                step = _TENSOR_PARTS[index] if node is plan.TENSOR and index < 3 else index
+                step = _TENSOR_PARTS[index] if node.kind is Kind.TENSOR and index < 3 else index
                 yield from self.walk(_item_node(node, index), depth, step, self.at)
             index += 1
 
@@ -157,12 +157,32 @@ class _Scanner:
             return struct_of(node.declarations[0])
         if node.kind is not Kind.TAGGED or not count:
             return None
-        tag, end = self._decode(plan.STR)
-        variant = None if tag is MISSING else node.find_variant(tag)
+        key = node.declarations[0].tag_field
+        if key is None:
+            tag, end = self._decode(plan.INT if node.tag_format is Format.INT else plan.STR)
+        else:
+            tag, end = self._look_up(key, count), self.at
+        variant = node.find_variant(tag) if type(tag) in (str, int) else None
+        if variant is None and key is not None and tag is None:
+            variant = node.only_class
         if variant is None:
             return None
         self.at = end
         return struct_of(variant)
+
+    def _look_up(self, key: str, count: int) -> Any:
+        """Return the value of a key in the map that has just been entered, or None."""
+        start, value = self.at, None
+        for _ in range(count):
+            found, end = self._decode(plan.STR)
+            if found == key:
+                self.at = end
+                value = self._decode()[0]
+                break
+            if not self._skip(1, 2):
+                break
+        self.at = start
+        return value
 
     def _walk_struct(self, struct: Struct, count: int, depth: int) -> _Walk:
         absent = dict(enumerate(struct.fields))
@@ -176,6 +196,8 @@ class _Scanner:
                 field = struct.fields[position]
                 absent.pop(position, None)
                 yield from self.walk(field.node, depth, field.name, start)
+            elif step == Key(struct.declaration.tag_field or MISSING):
+                yield from self.walk(plan.ANY, depth, struct.declaration.tag_field, start)
             else:
                 yield from self.walk(plan.ANY, depth, step, start, unknown=True)
         for field in absent.values():
@@ -228,7 +250,7 @@ def _names_fields(node: Node) -> bool:
 
 
 def _item_node(node: Node, index: int) -> Node:
-    if node.kind in (Kind.LIST, Kind.VAR_TUPLE):
+    if node.kind in (Kind.LIST, Kind.VAR_TUPLE, Kind.SET):
         return node.items[0]
     is_positional = node.kind in (Kind.TUPLE, Kind.DICT) and index < len(node.items)
     return node.items[index] if is_positional else plan.ANY

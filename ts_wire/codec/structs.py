@@ -1,52 +1,115 @@
 """Taking struct instances apart and building them: the steps that both back ends share."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import MISSING, fields
 from typing import Any
 
 import msgpack
 
+from ts_wire.codec import faults
+from ts_wire.codec.declaration import Declaration
 from ts_wire.codec.faults import Fault, raised
 from ts_wire.codec.frame_table import FrameWriter, keep_frame
-from ts_wire.codec.plan import UNKNOWN_FIELDS, Field, Struct
-from ts_wire.codec.values import FrameRef, UnknownFields
+from ts_wire.codec.plan import ABSENT, UNKNOWN_FIELDS, Field, Maker, Struct
+from ts_wire.codec.values import FrameRef, UnknownFields, loaded_from_msgspec
 from ts_wire.text import quoted
 
 
 def only_stores_fields(cls: Any) -> bool:
-    """Return whether building an instance runs no code but the `__init__` that dataclass wrote."""
+    """Return whether calling the class only stores its fields, and then runs any `__post_init__`.
+
+    That is so if `__init__` is the one that `dataclass` wrote, and nothing else steps in.
+    """
     code = getattr(cls.__init__, "__code__", None)
     owner = next(vars(base) for base in cls.__mro__ if "__init__" in vars(base))
+    if code is None or owner.get("__dataclass_fields__") is not cls.__dataclass_fields__:
+        return False
+    names = {field.name for field in fields(cls)}
+    used = {*code.co_names, *code.co_consts} - {None}
+    if hasattr(cls, "__post_init__"):
+        names.add("__post_init__")
+    is_frozen = owner["__dataclass_params__"].frozen
     return (
-        code is not None
-        and code.co_filename == "<string>"
-        and owner.get("__dataclass_fields__") is cls.__dataclass_fields__
-        and set(code.co_names) == {field.name for field in fields(cls)}
-        and set(code.co_consts) <= {None}
+        code.co_filename == "<string>"
+        and used == (names | {"__setattr__"} if is_frozen else names)
         and type(cls) is type
-        and not hasattr(cls, "__post_init__")
         and not hasattr(cls, "__del__")
-        and all(
-            getattr(cls, name) is getattr(object, name)
-            for name in ("__new__", "__setattr__", "__getattribute__")
-        )
+        and (is_frozen or cls.__setattr__ is object.__setattr__)
+        and (cls.__new__, cls.__getattribute__) == (object.__new__, object.__getattribute__)
     )
 
 
-def packed(name: str) -> bytes:
+def can_build_in_place(struct: Struct) -> bool:
+    """Return whether `build` comes down to storing the fields and calling `post_init_of`."""
+    maker = struct.declaration.maker
+    if maker is Maker.WIRE:
+        return only_stores_fields(struct.cls)
+    return maker in (Maker.STRUCT, Maker.DATACLASS)
+
+
+def post_init_of(cls: type) -> Any:
+    return getattr(cls, "__post_init__", None)
+
+
+def most_entries(struct: Struct) -> int:
+    """Return the count that sets the width of a map's header, however many fields are left out.
+
+    That is how msgspec writes it. For a dataclass it counts the class variables too.
+    """
+    if struct.declaration.maker is Maker.DATACLASS:
+        return len(struct.cls.__dataclass_fields__)  # type: ignore[attr-defined]
+    return len(struct.fields) + (struct.declaration.wire_tag is not None)
+
+
+def skips_missing(declaration: Declaration) -> bool:
+    """Return whether a field that an instance lacks is left out, and not an error."""
+    return declaration.maker is Maker.DATACLASS and declaration.style.as_msgspec
+
+
+def is_left_out(declaration: Declaration, field: Field, value: Any) -> bool:
+    """Return whether a map leaves this field out."""
+    if value is MISSING:
+        return skips_missing(declaration)
+    if value is loaded_from_msgspec("UNSET", MISSING):
+        return True
+    is_empty_default = type(value) is field.default_factory and type(value) in (list, dict, set)
+    return declaration.omits_defaults and (
+        value is field.default or (is_empty_default and not value)
+    )
+
+
+def packed(name: str | int) -> bytes:
     result: bytes = msgpack.packb(name)
     return result
 
 
-def field_values(struct: Struct, instance: object) -> list[Any]:
+def field_values(struct: Struct, instance: Any) -> list[Any]:
     """Return each field's value, or MISSING where it is unset, and last the unknown fields."""
+    maker = struct.declaration.maker
+    if maker is Maker.NAMED_TUPLE:
+        return [*instance, None]
+    if maker is Maker.TYPED_DICT:
+        return [*(instance.get(field.name, field.default) for field in struct.fields), None]
     try:
         values = [getattr(instance, field.attribute, MISSING) for field in struct.fields]
-        return [*values, getattr(instance, UNKNOWN_FIELDS, None)]
+        return [*values, getattr(instance, UNKNOWN_FIELDS, None) if maker is Maker.WIRE else None]
     except RecursionError:
         raise
     except Exception as error:
+        if struct.declaration.style.as_msgspec:
+            raise
         raise raised("reading its fields", error) from error
+
+
+def typed_entries(struct: Struct, entries: Mapping[Any, Any]) -> list[tuple[int, Any]]:
+    """Return a TypedDict's values in the dict's own order, each with its field's position."""
+    for key in entries:
+        if key not in struct.positions:
+            raise faults.unknown_field(key, struct.positions)
+    for field in struct.fields:
+        if field.required and field.name not in entries:
+            raise Fault(f"the required key {quoted(field.name)} is missing")
+    return [(struct.positions[key], value) for key, value in entries.items()]
 
 
 def unknown_entries(
@@ -70,12 +133,12 @@ def unknown_entries(
     if unknown.trailing:
         raise Fault(f"a map cannot carry {UNKNOWN_FIELDS}.trailing")
     for key in unknown.named:
-        if key in struct.positions:
+        if key in struct.positions or (key is not None and key == struct.declaration.tag_field):
             raise Fault(f"{UNKNOWN_FIELDS}.named repeats the declared field {quoted(key)}")
     return list(unknown.named.items())
 
 
-def default_of(field: Field) -> Any:
+def default_of(field: Field, as_msgspec: bool = False) -> Any:
     if field.required:
         raise Fault(f"a required field is missing: expected {field.node.name}")
     try:
@@ -83,17 +146,47 @@ def default_of(field: Field) -> Any:
     except RecursionError:
         raise
     except Exception as error:
+        if as_msgspec:
+            raise
         raise raised("its default_factory", error) from error
 
 
 def build(struct: Struct, values: Sequence[Any]) -> Any:
-    """Call the class with values in the order of `field_values`."""
+    """Make an instance from values in the order of `field_values`."""
+    cls: Any = struct.cls
     arguments = {field.attribute: values[index] for index, field in enumerate(struct.fields)}
-    if values[-1] is not None:
-        arguments[UNKNOWN_FIELDS] = values[-1]
     try:
-        return struct.cls(**arguments)
-    except RecursionError:
-        raise
+        match struct.declaration.maker:
+            case Maker.NAMED_TUPLE:
+                return tuple.__new__(cls, arguments.values())
+            case Maker.TYPED_DICT:
+                return {key: value for key, value in arguments.items() if value is not ABSENT}
+            case Maker.DATACLASS | Maker.ATTRS:
+                return _build_without_init(cls, arguments)
+        if values[-1] is not None:
+            arguments[UNKNOWN_FIELDS] = values[-1]
+        return cls(**arguments)
     except Exception as error:
-        raise raised(f"{struct.cls.__name__}()", error) from error
+        raise refusal(struct, error) from error
+
+
+def _build_without_init(cls: Any, arguments: dict[str, Any]) -> Any:
+    """Build as msgspec does, which also sets the fields that `__init__` does not take."""
+    instance = object.__new__(cls)
+    is_attrs = not hasattr(cls, "__dataclass_fields__")
+    if is_attrs and hasattr(cls, "__attrs_pre_init__"):
+        cls.__attrs_pre_init__(instance)
+    for name, value in arguments.items():
+        object.__setattr__(instance, name, value)
+    for attribute in cls.__attrs_attrs__ if is_attrs else ():
+        if attribute.validator is not None:
+            attribute.validator(instance, attribute, arguments[attribute.name])
+    post_init = getattr(cls, "__attrs_post_init__", None) if is_attrs else post_init_of(cls)
+    if post_init is not None:
+        post_init(instance)
+    return instance
+
+
+def refusal(struct: Struct, error: Exception) -> Fault:
+    """Return the fault for an error that a class raised while it was being built."""
+    return faults.refusal(f"{struct.cls.__name__}()", error, struct.declaration.style.as_msgspec)

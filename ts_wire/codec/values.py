@@ -1,6 +1,7 @@
 """Values that decoding gives beside the declared types."""
 
 import array
+import sys
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import Any, final
@@ -52,6 +53,11 @@ class UnknownFields:
     trailing: list[Any] = field(default_factory=list)
     named: dict[Hashable, Any] = field(default_factory=dict)
     frames: list[FrameRef] = field(default_factory=list)
+
+
+def loaded_from_msgspec(name: str, otherwise: Any = None) -> Any:
+    """Return one of msgspec's names without importing it: unimported, nothing can refer to them."""
+    return getattr(sys.modules.get("msgspec"), name, otherwise)
 
 
 def as_token_array(ids: list[int]) -> "array.array[int] | list[int]":

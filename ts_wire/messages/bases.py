@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from ts_wire.wire import Message
 
 
-@dataclass(slots=True, kw_only=True)
+@dataclass(slots=True, kw_only=True, eq=False)
 class Routed(Message, family=True):
     """A message about one request, or one operation.
 
@@ -18,7 +18,7 @@ class Routed(Message, family=True):
     http_worker_ipc: str | None = None
 
 
-@dataclass(slots=True, kw_only=True)
+@dataclass(slots=True, kw_only=True, eq=False)
 class Batch(Message, family=True):
     """A message whose lists are columns, with one entry for each of `rids`."""
 

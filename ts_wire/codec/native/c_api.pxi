@@ -3,6 +3,7 @@
 from cpython.buffer cimport (
     PyBUF_C_CONTIGUOUS, PyBUF_FORMAT, PyBUF_WRITABLE, PyBuffer_Release, PyObject_GetBuffer,
 )
+from cpython.pyport cimport PY_SSIZE_T_MAX
 from cpython.mem cimport PyMem_Calloc, PyMem_Free, PyMem_Realloc
 from cpython.object cimport Py_TPFLAGS_HEAPTYPE, PyObject, PyTypeObject
 from libc.stdint cimport (
@@ -12,7 +13,7 @@ from libc.string cimport memcpy, memset
 
 cdef extern from "Python.h":
     PyTypeObject PyBytes_Type, PyDict_Type, PyFloat_Type, PyList_Type, PyLong_Type, PyTuple_Type
-    PyTypeObject PyBool_Type, PyType_Type, PyUnicode_Type
+    PyTypeObject PyBool_Type, PyByteArray_Type, PyFrozenSet_Type, PySet_Type, PyType_Type, PyUnicode_Type
     PyObject* Py_None
     PyObject* Py_True
     PyObject* Py_False
@@ -28,12 +29,17 @@ cdef extern from "Python.h":
     void show "PyObject_GC_Track"(PyObject*)
     bint PyObject_GC_IsTracked(PyObject*)
     bint PyType_IS_GC(PyTypeObject*)
+    bint PyLong_Check(object)
+    bint PyUnicode_Check(PyObject*)
     bint likely(bint)
     bint unlikely(bint)
 
     PyObject** items_of "PySequence_Fast_ITEMS"(PyObject*)
     PyObject* PyList_New(Py_ssize_t) except NULL
     object PyList_AsTuple(object)
+    Py_ssize_t PySet_GET_SIZE(PyObject*)
+    object PySet_New(PyObject*)
+    object PyFrozenSet_New(PyObject*)
     Py_ssize_t PyDict_GET_SIZE(PyObject*)
     bint PyDict_Next(PyObject*, Py_ssize_t*, PyObject**, PyObject**)
     int PyDict_SetItem(PyObject*, PyObject*, PyObject*) except -1
@@ -42,6 +48,8 @@ cdef extern from "Python.h":
     long long PyLong_AsLongLongAndOverflow(PyObject*, int*) except? -1
     PyObject* PyFloat_FromDouble(double) except NULL
     double PyFloat_AS_DOUBLE(PyObject*)
+    char* PyByteArray_AS_STRING(object)
+    int PyByteArray_Resize(object, Py_ssize_t) except -1
     char* PyBytes_AS_STRING(PyObject*)
     PyObject* PyBytes_FromStringAndSize(const char*, Py_ssize_t) except NULL
     const char* PyUnicode_AsUTF8AndSize(PyObject*, Py_ssize_t*) except NULL
@@ -57,6 +65,8 @@ cdef extern from "Python.h":
         METH_FASTCALL, METH_KEYWORDS
     object PyCFunction_NewEx(PyMethodDef*, PyObject*, PyObject*)
     object PyObject_GenericGetAttr(object, object)
+    int PyObject_GenericSetAttr(object, PyObject*, PyObject*) except -1
+    object PySequence_GetSlice(object, Py_ssize_t, Py_ssize_t)
     object PyMethod_New(object, object)
     Py_ssize_t PyVectorcall_NARGS(size_t)
 
@@ -79,6 +89,9 @@ cdef extern from "internals.h":
     PyObject** list_items(PyObject*)
     PyObject* new_row(Py_ssize_t) except NULL
     void close_row(PyObject*, Py_ssize_t)
+    Py_ssize_t small_set_items(PyObject*, PyObject**)
+    enum:
+        SMALL_SET
     PyObject* new_dict(Py_ssize_t) except NULL
     Py_ssize_t slot_offset(object, object)
     unsigned int type_version(PyObject*)
@@ -89,6 +102,9 @@ cdef extern from "objects.h":
     PyObject* new_ascii(const uint8_t*, Py_ssize_t) except NULL
     PyObject** slot_at(void*, Py_ssize_t)
     PyObject* allocate_instance(object) except NULL
+    PyObject* allocate_hidden(object) except NULL
+    bint may_be_in_cycle(PyObject*)
+    bint is_contiguous_view(object)
     PyObject* call_type(PyObject*, object, object) except NULL
     bint pause_collector()
     bint get_plain_bytes(object, Py_buffer*)
@@ -110,6 +126,7 @@ cdef extern from "stores.h":
     enum:
         LONG_VALUE, PLAIN_ROOM
         TAKES_NIL, TAKES_BOOL, TAKES_INT, TAKES_FLOAT, TAKES_STR, TAKES_BYTES
+        TAKES_EMPTY_LIST, TAKES_INT_LIST
     uint8_t* store_wide(uint8_t*, uint8_t, uint64_t)
     uint8_t* store_short_str(uint8_t*, const uint8_t*, Py_ssize_t)
     uint8_t* store_tiny_row(uint8_t*, PyObject*, PyObject**, bint)
@@ -152,6 +169,10 @@ cdef inline object adopt(PyObject* owned):
 
 cdef inline PyObject* owned(object value) noexcept:
     return new_reference(<PyObject*>value)
+
+
+cdef inline PyObject* or_null(object value) noexcept:
+    return NULL if value is None else <PyObject*>value
 
 
 cdef void* allocate_zeroed(Py_ssize_t count, size_t size) except NULL:

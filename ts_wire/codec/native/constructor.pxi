@@ -3,7 +3,8 @@
 
 cdef int speed_up_constructor(Shape shape) except -1:
     cls = shape.cls
-    if shape.is_direct and structs.only_stores_fields(cls) and shape.offsets == slot_offsets(shape):
+    is_plain = structs.only_stores_fields(cls) and structs.post_init_of(cls) is None
+    if shape.is_direct and is_plain and shape.offsets == slot_offsets(shape):
         # Looking the class's attributes up, as above, gives it a version. Any change takes it away.
         shape.version = type_version(<PyObject*>cls)
     else:

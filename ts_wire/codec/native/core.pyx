@@ -18,19 +18,21 @@ from dataclasses import MISSING
 
 from ts_wire.buffers import byte_view
 from ts_wire.codec import (
-    collisions, faults, formats, frame_table, memory, payloads, plan, structs, tables,
+    collisions, faults, formats, frame_table, hints, memory, payloads, plan, refinements, stand_ins,
+    structs, tables,
 )
 from ts_wire.codec.adapt import adapt
 from ts_wire.codec.annotations import struct_of
 from ts_wire.codec.declaration import declaration_of, redeclaration_listeners
 from ts_wire.codec.faults import Fault, Key
 from ts_wire.codec.limits import DEEPEST, DEFAULT_LIMITS, Limits
-from ts_wire.codec.values import Ext, UnknownFields, as_token_array
+from ts_wire.codec.values import Ext, UnknownFields, as_token_array, loaded_from_msgspec
 from ts_wire.codec.values import are_below as are_below_in_python
-from ts_wire.errors import DeclarationError, EncodeError, WireError
+from ts_wire.errors import DeclarationError, WireError
 
 include "c_api.pxi"
 include "plans.pxi"
+include "shapes.pxi"
 include "tags.pxi"
 include "walk.pxi"
 include "caches.pxi"
@@ -39,6 +41,7 @@ include "write_runs.pxi"
 include "write_arrays.pxi"
 include "write.pxi"
 include "write_structs.pxi"
+include "write_by_class.pxi"
 include "read_scalars.pxi"
 include "read_runs.pxi"
 include "memory.pxi"
@@ -46,9 +49,11 @@ include "token_arrays.pxi"
 include "read.pxi"
 include "read_maps.pxi"
 include "read_structs.pxi"
+include "read_hooks.pxi"
 include "flat.pxi"
 include "constructor.pxi"
 include "methods.pxi"
+include "coders.pxi"
 include "tables.pxi"
 
 # Inlined, these would add their variables to the frame of each level of a deep value.
@@ -60,7 +65,11 @@ keep_out_of_line(<void*>read_tag)
 keep_out_of_line(<void*>read_named_fields)
 keep_out_of_line(<void*>read_trailing)
 keep_out_of_line(<void*>fill_defaults)
-keep_out_of_line(<void*>build_in_python)
+keep_out_of_line(<void*>build_from_values)
+keep_out_of_line(<void*>run_post_init)
+keep_out_of_line(<void*>find_map_tag)
+keep_out_of_line(<void*>read_other_entry)
+keep_out_of_line(<void*>load_op_shape)
 keep_out_of_line(<void*>link_tensor)
 keep_out_of_line(<void*>narrow_to_array)
 keep_out_of_line(<void*>write_run)
@@ -69,3 +78,7 @@ keep_out_of_line(<void*>write_plain_entries)
 keep_out_of_line(<void*>write_plain_fields)
 keep_out_of_line(<void*>writer_for)
 keep_out_of_line(<void*>write_irregular_struct)
+keep_out_of_line(<void*>write_named_fields)
+keep_out_of_line(<void*>write_checked)
+keep_out_of_line(<void*>write_uncommon)
+keep_out_of_line(<void*>write_stand_in)

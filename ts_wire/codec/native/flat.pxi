@@ -12,7 +12,7 @@ cdef inline PyObject* write_flat(Shape shape, PyObject* instance) except? NULL:
     cdef Slot* slot = shape.slots
     cdef Slot* last = slot + shape.count
     cdef PyObject* value
-    if slot_at(instance, shape.unknown_offset)[0] != Py_None:
+    if has_unknown_fields(shape, instance):
         return NULL
     memcpy(buffer, shape.flat_head, FLAT_HEAD_CAPACITY)
     while slot < last:
@@ -26,23 +26,25 @@ cdef inline PyObject* write_flat(Shape shape, PyObject* instance) except? NULL:
     return PyBytes_FromStringAndSize(<char*>buffer, at - buffer)
 
 
-cdef inline PyObject* read_flat(TagTable* tags, const uint8_t* at, Py_ssize_t size) except? NULL:
+cdef inline PyObject* read_flat(Op* op, const uint8_t* at, Py_ssize_t size) except? NULL:
     cdef const uint8_t* end = at + size
-    if tags == NULL or not 3 <= size <= FLAT_CAPACITY:
+    if op.tags == NULL or op.tag_format != F_STR or not 3 <= size <= FLAT_CAPACITY:
         return NULL
     cdef Py_ssize_t count = at[0] - 0x91, length = short_str_length(at + 1)
     cdef const uint8_t* tag = at + 2 + (at[1] == 0xD9)
     if length < 0 or length > end - tag:
         return NULL
-    cdef PyObject* shape = find_tag(tags, tag, length)
+    cdef PyObject* shape = find_tag(op.tags, tag, length)
     if shape == NULL or not (<Shape>shape).flat_head_size or count != (<Shape>shape).count:
+        return NULL
+    if (<Shape>shape).post_init is not None:
         return NULL
     at = tag + length
     cdef Slot* slot = (<Shape>shape).slots
     cdef Slot* last = slot + count
     cdef PyObject* value
     held = <Shape>shape
-    instance = adopt(allocate_instance(held.cls))
+    instance = adopt(allocate_hidden(held.cls))
     while slot < last and likely(at < end):
         if slot.takes & constant_kinds[at[0]]:
             value = new_reference(constants[at[0] - 0xC0])
@@ -55,7 +57,10 @@ cdef inline PyObject* read_flat(TagTable* tags, const uint8_t* at, Py_ssize_t si
         slot += 1
     if unlikely(slot != last or at != end):
         return NULL
-    slot_at(<PyObject*>instance, held.unknown_offset)[0] = new_reference(Py_None)
+    if held.unknown_offset != NO_OFFSET:
+        slot_at(<PyObject*>instance, held.unknown_offset)[0] = new_reference(Py_None)
+    if held.is_tracked and not held.is_msgspec_struct:
+        show(<PyObject*>instance)
     return owned(instance)
 
 

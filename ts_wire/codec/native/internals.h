@@ -17,6 +17,7 @@
  *      program has changed the class since (set_constructor, type_version).
  *   7. One of our types gets the flags of a built-in method after it was made, so that calling it
  *      makes no bound method (make_fast_method_type).
+ *   8. A small set's items are read from its table, in the order of its iterator (small_set_items).
  *
  * The code that Cython generates around ours has version checks of its own.
  */
@@ -40,6 +41,8 @@
 #else
 #define USES_INTERNALS 0
 #endif
+
+#define SMALL_SET 32
 
 #if USES_INTERNALS
 
@@ -87,6 +90,18 @@ static inline void close_row(PyObject *row, Py_ssize_t filled) { Py_SET_SIZE(row
 
 static inline PyObject *new_dict(Py_ssize_t size) {
     return size > 10 ? _PyDict_NewPresized(size) : PyDict_New();
+}
+
+/* Borrows an exact set's items and returns their count, or -1 if its table is over SMALL_SET. */
+static inline Py_ssize_t small_set_items(PyObject *object, PyObject **items) {
+    PySetObject *set = (PySetObject *)object;
+    Py_ssize_t count = 0;
+    if (set->mask >= SMALL_SET) return -1;
+    for (setentry *entry = set->table; entry <= set->table + set->mask; entry++) {
+        items[count] = entry->key;
+        count += (entry->key != NULL) & (entry->hash != -1); /* a deleted item's hash is -1 */
+    }
+    return count;
 }
 
 /* The offset of the slot that `descriptor` reads in instances of `cls`, or -1 if it is no slot. */
@@ -138,6 +153,7 @@ static inline PyObject **list_items(PyObject *list) { return PySequence_Fast_ITE
 static inline PyObject *new_row(Py_ssize_t capacity) { return PyList_New(capacity); }
 static inline void close_row(PyObject *row, Py_ssize_t filled) {}
 static inline PyObject *new_dict(Py_ssize_t size) { return PyDict_New(); }
+static inline Py_ssize_t small_set_items(PyObject *set, PyObject **items) { return -1; }
 static inline Py_ssize_t slot_offset(PyObject *descriptor, PyObject *cls) { return -1; }
 static inline unsigned int type_version(PyObject *cls) { return 0; }
 static inline void set_constructor(PyObject *cls, void *function) {}

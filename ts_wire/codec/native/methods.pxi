@@ -1,4 +1,4 @@
-# Wire's four methods as C methods: a Python wrapper would cost more than a small message does.
+# The codec's methods as C methods: a Python wrapper would cost more than a small message does.
 # They take the common calls, and pass any other to the Python method of the same name.
 
 cdef dict python_methods = {}
@@ -18,12 +18,12 @@ cdef inline PyObject* given_limits(PyObject** arguments, Py_ssize_t count, PyObj
 
 cdef inline Options given_options(PyObject** arguments, Py_ssize_t count, PyObject* names) noexcept:
     """Like given_limits, for decoding: the limits are NULL if the arguments are not the usual ones."""
-    cdef Options options = Options(<PyObject*>default_limits, False)
+    cdef Options options = Options(<PyObject*>default_limits, False, NULL)
     cdef PyObject* name
     cdef PyObject* value
     cdef Py_ssize_t index
     if unlikely(count != 1):
-        return Options(NULL, False)
+        return Options(NULL, False, NULL)
     for index in range(0 if likely(names == NULL) else size_of(names)):
         name, value = items_of(names)[index], arguments[1 + index]
         if name == <PyObject*>"limits" and <PyObject*>type_of(value) == <PyObject*>limits_type:
@@ -31,7 +31,7 @@ cdef inline Options given_options(PyObject** arguments, Py_ssize_t count, PyObje
         elif name == <PyObject*>"token_arrays" and type_of(value) == &PyBool_Type:
             options.token_arrays = value == Py_True
         else:
-            return Options(NULL, False)
+            return Options(NULL, False, NULL)
     return options
 
 
@@ -47,7 +47,7 @@ cdef PyObject* call_python(
 cdef inline PyObject* write_message(Writer* w, PyObject* message, PyObject* limits) except NULL:
     cdef ClassEntry entry = entry_of(<PyObject*>type_of(message))
     cdef PyObject* payload
-    w.frames = NULL
+    w.frames = w.coder = NULL
     if entry.shape is not None and entry.shape.flat_head_size and limits == <PyObject*>default_limits:
         payload = write_flat(entry.shape, message)
         if likely(payload != NULL):
@@ -88,53 +88,56 @@ cdef PyObject* encode_frames_method(
 
 
 cdef inline PyObject* read_payload(
-    PyObject* cls, PyObject* source, const void* data, Py_ssize_t size, Options options
+    Compiled root, PyObject* source, const void* data, Py_ssize_t size, Options options
 ) except NULL:
-    cdef ClassEntry entry = entry_of(cls)
     cdef PyObject* value = NULL
     if likely(options.limits == <PyObject*>default_limits):
-        value = read_flat(entry.root.op.tags, <const uint8_t*>data, size)
-    return value if value != NULL else walk_payload(entry, source, data, size, options)
+        value = read_flat(&root.op, <const uint8_t*>data, size)
+    return value if value != NULL else walk_payload(root, source, data, size, options)
 
 
 cdef PyObject* walk_payload(
-    ClassEntry entry, PyObject* source, const void* data, Py_ssize_t size, Options options
+    Compiled root, PyObject* source, const void* data, Py_ssize_t size, Options options
 ) except NULL:
-    cdef Op* op = &entry.root.op
     cdef Reader r
-    start_reader(&r, entry.root, source, data, size, options)
+    start_reader(&r, root, source, data, size, options)
     if unlikely(size > r.walk.bounds.max_bytes):
         fail(&r.walk, faults.too_large(<object>options.limits), 0)
     check_memory(&r)
-    if unlikely(op.by_format[next_format(&r)] == NULL):
-        unexpected(&r, op, r.at)
     cdef PyObject* value
     try:
-        value = read_struct(&r, op)
+        value = read_value(&r, &root.op)
     except WireError as error:
         raise error.with_traceback(None)  # its path says more than a frame for each level would
     finally:
         leave_c(&r)
     if unlikely(r.at != r.end):
-        raise payloads.trailing_bytes_error(entry.root.node, adopt(value), input_of(&r), r.at - r.start)
+        raise payloads.trailing_bytes_error(root.node, adopt(value), input_of(&r), r.at - r.start, r.walk.as_msgspec)
     return value
 
 
-cdef inline PyObject* read_message(PyObject* cls, PyObject* source, Options options) except NULL:
+cdef inline PyObject* read_source(Compiled root, PyObject* source, Options options) except NULL:
     if likely(type_of(source) == &PyBytes_Type):
-        return read_payload(cls, source, PyBytes_AS_STRING(source), size_of(source), options)
-    return read_buffer(<object>cls, <object>source, options)
+        return read_payload(root, source, PyBytes_AS_STRING(source), size_of(source), options)
+    return read_buffer(root, <object>source, options)
 
 
-cdef PyObject* read_buffer(cls, source, Options options) except NULL:
+cdef PyObject* read_buffer(Compiled root, source, Options options) except NULL:
     cdef Py_buffer view
     if not get_plain_bytes(source, &view):
-        limits, decode_in_python = <object>options.limits, python_methods["decode"]
-        return owned(decode_in_python(cls, source, limits=limits, token_arrays=options.token_arrays))
+        return owned(payloads.decode_payload(
+            sys.modules[__name__], root.node, source, None, <object>options.limits, options.token_arrays,
+            None if options.coder == NULL else (<Decoding>options.coder).options,
+        ))
     try:
-        return read_payload(<PyObject*>cls, <PyObject*>source, view.buf, view.len, options)
+        return read_payload(root, <PyObject*>source, view.buf, view.len, options)
     finally:
         PyBuffer_Release(&view)
+
+
+cdef inline PyObject* read_message(PyObject* cls, PyObject* source, Options options) except NULL:
+    cdef ClassEntry entry = entry_of(cls)
+    return read_source(entry.root, source, options)
 
 
 cdef PyObject* decode_method(
@@ -194,8 +197,8 @@ cdef class ClassMethod(Descriptor):
 cdef class InstanceMethod(Descriptor):
     cdef void* function
 
-    def __cinit__(self, bint gives_frames):
-        self.function = <void*>encode_frames_method if gives_frames else <void*>encode_method
+    def __cinit__(self):
+        self.function = <void*>encode_method
 
     def __get__(self, instance, owner):
         return self if instance is None else PyMethod_New(self, instance)
@@ -207,7 +210,7 @@ cdef class InstanceMethod(Descriptor):
         return self.__wrapped__.__qualname__
 
 
-cdef InstanceMethod sample_method = InstanceMethod(False)
+cdef InstanceMethod sample_method = InstanceMethod()
 make_fast_method_type(InstanceMethod, <char*>&sample_method.function - <char*><PyObject*>sample_method)
 
 
@@ -229,7 +232,9 @@ def methods_for(dict methods):
             definition = &decode_frames_definition if uses_frames else &decode_definition
             definition.ml_doc = docstring
         else:
-            descriptor = InstanceMethod(uses_frames)
+            descriptor = InstanceMethod()
+            if uses_frames:
+                (<InstanceMethod>descriptor).function = <void*>encode_frames_method
         descriptor.__wrapped__ = function
         descriptors[name] = descriptor
     return descriptors

@@ -16,6 +16,30 @@ static inline PyObject *allocate_instance(PyObject *cls) {
     return ((PyTypeObject *)cls)->tp_alloc((PyTypeObject *)cls, 0);
 }
 
+/* An instance with empty slots, which the collector does not see. */
+ALWAYS_INLINE PyObject *allocate_hidden(PyObject *cls) {
+    PyTypeObject *type = (PyTypeObject *)cls;
+    PyObject *instance;
+    if (PyType_IS_GC(type) && type->tp_alloc == PyType_GenericAlloc && !type->tp_itemsize &&
+        !type->tp_dictoffset) {
+        instance = PyObject_GC_New(PyObject, type);
+        if (instance != NULL) memset(instance + 1, 0, type->tp_basicsize - sizeof(PyObject));
+        return instance;
+    }
+    instance = type->tp_alloc(type, 0);
+    if (instance != NULL && PyType_IS_GC(type)) PyObject_GC_UnTrack(instance);
+    return instance;
+}
+
+/* msgspec keeps a Struct from the collector for as long as this holds for none of its values. */
+ALWAYS_INLINE int may_be_in_cycle(PyObject *value) {
+    return PyType_IS_GC(Py_TYPE(value)) && (!PyTuple_CheckExact(value) || PyObject_GC_IsTracked(value));
+}
+
+static inline int is_contiguous_view(PyObject *data) {
+    return PyMemoryView_Check(data) && PyBuffer_IsContiguous(PyMemoryView_GET_BUFFER(data), 'C');
+}
+
 static inline PyObject *call_type(PyObject *cls, PyObject *arguments, PyObject *keywords) {
     return PyType_Type.tp_call(cls, arguments, keywords);
 }

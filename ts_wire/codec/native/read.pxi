@@ -12,13 +12,15 @@ cdef inline PyObject* read_value(Reader* r, Op* op) except NULL:
 
 # By plan.Kind. A call through a table is never inlined, which keeps each level's frame small.
 ctypedef PyObject* (*ValueReader)(Reader*, Op*) except NULL
-cdef ValueReader readers[K_FRAME]
+cdef ValueReader readers[KIND_COUNT]
 readers[K_INT], readers[K_FLOAT] = read_int, read_float
 readers[K_STR], readers[K_BYTES] = read_str, read_bytes
 readers[K_CHOICE], readers[K_EXT] = read_choice, read_ext
 readers[K_LIST] = readers[K_VAR_TUPLE] = readers[K_TUPLE] = read_sequence
 readers[K_DICT], readers[K_TENSOR] = read_dict, read_tensor
 readers[K_STRUCT] = readers[K_TAGGED] = read_struct
+readers[K_SET], readers[K_RAW] = read_set, skip_value
+readers[K_CUSTOM], readers[K_REFINED] = read_custom, read_refined
 
 
 cdef inline Py_ssize_t enter(Reader* r, bint is_map) except -1:
@@ -68,6 +70,8 @@ cdef PyObject* read_sequence(Reader* r, Op* op) except NULL:
         if sequence is not None:
             r.walk.depth -= 1
             return owned(sequence)
+    if count > FEWEST_BATCHED_IDS and op.item.kind >= K_STRUCT:
+        hold_collector(r)
     sequence = new_hidden_list(count)
     cdef PyObject** items = items_of(<PyObject*>sequence)
     while index < count:
@@ -84,7 +88,21 @@ cdef PyObject* read_sequence(Reader* r, Op* op) except NULL:
         link_tensor(r, sequence)
     if unlikely(wants_array):
         return narrow_to_array(r, sequence)
-    return owned(sequence if op.kind == K_LIST else PyList_AsTuple(sequence))
+    return owned(sequence if op.kind == K_LIST or op.kind == K_SET else PyList_AsTuple(sequence))
+
+
+cdef Py_ssize_t unwatched_items = collisions.UNWATCHED_ITEMS
+
+
+cdef PyObject* read_set(Reader* r, Op* op) except NULL:
+    cdef const uint8_t* at = r.at
+    cls = (<Compiled>op.owner).cls
+    items = adopt(read_sequence(r, op))
+    cdef bint is_plain = op.run == STR_RUN or (op.run == INT_RUN and size_of(<PyObject*>items) <= unwatched_items)
+    if is_plain:
+        return owned(PySet_New(<PyObject*>items) if cls is set else PyFrozenSet_New(<PyObject*>items))
+    leave_c(r)
+    return owned(ask(&r.walk, at - r.start, collisions.make_set, (cls, items)))
 
 
 cdef int link_tensor(Reader* r, items) except -1:
@@ -127,6 +145,7 @@ cdef PyObject* read_tensor(Reader* r, Op* op) except NULL:
 cdef struct Options:
     PyObject* limits
     bint token_arrays
+    PyObject* coder
 
 
 cdef inline int start_reader(
@@ -135,7 +154,11 @@ cdef inline int start_reader(
     r.start = r.at = <const uint8_t*>data
     r.end, r.size, r.frames = r.start + size, size, NULL
     r.collector, r.token_arrays = COLLECTOR_UNTOUCHED, options.token_arrays
-    return start_walk(&r.walk, root, options.limits, source)
+    r.coder = options.coder
+    start_walk(&r.walk, root, options.limits, source)
+    if r.coder != NULL:
+        r.walk.as_msgspec, r.walk.only_checks = True, (<Decoding>r.coder).only_checks
+    return 0
 
 
 cdef inline int check_memory(Reader* r) except -1:
@@ -144,17 +167,17 @@ cdef inline int check_memory(Reader* r) except -1:
     return 0
 
 
-def decode(node, data, Py_ssize_t start, frames, limits, bint token_arrays=False):
+def decode(node, data, Py_ssize_t start, frames, limits, bint token_arrays=False, options=None):
     """Return the value that begins at `start`, and the offset after it."""
     cdef Compiled root = compiled(node)
-    cdef Options options = Options(<PyObject*>limits, token_arrays)
+    coder = None if options is None else Decoding(options, limits, node)
     cdef Reader r
     cdef Py_buffer view
     PyObject_GetBuffer(data, &view, PyBUF_C_CONTIGUOUS)
     try:
         if not 0 <= start <= view.len:
             raise ValueError("start lies outside the data")
-        start_reader(&r, root, <PyObject*>data, view.buf, view.len, options)
+        start_reader(&r, root, <PyObject*>data, view.buf, view.len, Options(<PyObject*>limits, token_arrays, or_null(coder)))
         r.at += start
         r.size -= start
         if frames is not None:

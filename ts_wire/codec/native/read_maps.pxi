@@ -27,6 +27,7 @@ cdef object watch_key(Reader* r, watch, entries, key, const uint8_t* key_at, Py_
     """Call for each key of a map from the first that is no str. Return the map's CollisionWatch."""
     if type(key) is not int or count > unwatched_keys:
         leave_c(r)  # an enum, for one, hashes itself in Python
+        ask(&r.walk, key_at - r.start, collisions.check_hashable, (key,))
     if count > unwatched_keys:
         watch = watch or collisions.CollisionWatch()
         ask(&r.walk, key_at - r.start, watch.admit, (entries, key))
@@ -51,29 +52,115 @@ cdef PyObject* read_dict(Reader* r, Op* op) except NULL:
     return owned(entries)
 
 
-cdef object read_named_fields(Reader* r, Shape shape, void* base, Py_ssize_t count):
+cdef inline bint is_text(const uint8_t* text, Py_ssize_t size, bytes expected) noexcept:
+    return size == size_of(<PyObject*>expected) and same_bytes(text, expected, size)
+
+
+cdef Shape find_map_tag(Reader* r, Op* op, const uint8_t* map_at, Py_ssize_t* count):
+    """Look ahead for a map's tag. If it comes first, as is usual, it is not read twice."""
+    cdef const uint8_t* first = r.at
+    cdef const uint8_t* body
+    cdef Py_ssize_t index
+    for index in range(count[0]):
+        if next_format(r) != F_STR:
+            skip(r)
+        else:
+            body = skip_scalar(r, 0)
+            if is_text(body, r.at - body, (<Compiled>op.owner).tag_field):
+                shape = read_tag(r, op)
+                if index == 0:
+                    count[0] -= 1
+                else:
+                    r.at = first
+                return shape
+        skip(r)
+    r.at = first
+    leave_c(r)
+    node = <object>op.node
+    if node.only_class is None:
+        fail(&r.walk, faults.no_tag(node, input_of(r), None), map_at - r.start)
+    return declared_shape(node.only_class)
+
+
+cdef inline Slot* find_slot(Shape shape, Slot* expected, const uint8_t* name, Py_ssize_t size) noexcept:
+    """Fields mostly come in declared order, so the search starts after the last one found."""
+    cdef Slot* last = shape.slots + shape.count
+    cdef Slot* slot = expected
+    cdef Py_ssize_t _tries
+    for _tries in range(shape.count):
+        if slot == last:
+            slot = shape.slots
+        if slot.name_size == size and same_bytes(slot.name_bytes, name, size):
+            return slot
+        slot += 1
+    return NULL
+
+
+cdef class OtherEntries:
+    """The entries of a Wire map that name no field."""
+    cdef object named, watch
+
+
+cdef object read_named_fields(Reader* r, Op* op, Shape shape, void* base, Py_ssize_t count):
+    """Return a Wire class's unknown fields, a TypedDict itself, or None."""
+    cdef Step* step = current_step(r)
+    cdef Slot* expected = shape.slots
     cdef Slot* slot
     cdef PyObject* value
     cdef const uint8_t* key_at
+    cdef const uint8_t* body
+    cdef OtherEntries others = None
     cdef Py_ssize_t _index
-    leave_c(r)
-    named, watch = {}, None
-    cdef bint must_show = hide_dict(named)
+    in_order = {} if shape.is_typed_dict else None
     for _index in range(count):
-        current_step(r).index, key_at = NO_STEP, r.at
+        step.index, key_at, slot = NO_STEP, r.at, NULL
+        if likely(next_format(r) == F_STR):
+            body = skip_scalar(r, 0)
+            slot = find_slot(shape, expected, body, r.at - body)
+        if unlikely(slot == NULL):
+            r.at = key_at
+            others = read_other_entry(r, op, shape, others, count + shape.is_tagged)
+            continue
+        step[0], expected = Step(FIELD_STEP, slot.name), slot + 1
+        value = read_value(r, slot.op)
+        value, slot_at(base, slot.offset)[0] = slot_at(base, slot.offset)[0], value
+        if unlikely(value != NULL):
+            leave_c(r)
+            release(value)  # the earlier value of a repeated key
+        if unlikely(in_order is not None):
+            in_order[<object>slot.name] = <object>slot_at(base, slot.offset)[0]
+    return in_order if likely(others is None) else UnknownFields(named=others.named)
+
+
+cdef OtherEntries read_other_entry(Reader* r, Op* op, Shape shape, OtherEntries others, Py_ssize_t count):
+    cdef const uint8_t* key_at = r.at
+    cdef const uint8_t* body = NULL
+    cdef Shape other
+    if first_bytes[key_at[0]].format == F_STR:
+        body = skip_scalar(r, 0)
+    if body != NULL and shape.is_tagged and is_text(body, r.at - body, shape.tag_field):
+        key_at = r.at
+        other = read_tag(r, op)
+        if other is not shape:
+            leave_c(r)
+            fail(&r.walk, faults.second_tag(other.struct.declaration.wire_tag), key_at - r.start)
+    elif shape.is_wire:
+        leave_c(r)
+        if others is None:
+            others = OtherEntries.__new__(OtherEntries)
+            others.named = {}
+        r.at = key_at
         key = adopt(read_key(r, &ANY_KEY.op))
-        position = shape.positions.get(key)
-        if position is None:
-            if type(key) is not str or watch is not None:
-                watch = watch_key(r, watch, named, key, key_at, count)
-            current_step(r)[0] = Step(KEY_STEP, <PyObject*>key)
-            must_show |= store_entry(named, key, adopt(read_value(r, &ANY.op)))
-        else:
-            slot = &shape.slots[<Py_ssize_t>position]
-            name_step(r, slot.name)
-            value = read_value(r, slot.op)
-            value, slot_at(base, slot.offset)[0] = slot_at(base, slot.offset)[0], value
-            release_if_set(value)  # the earlier value of a repeated key
-    if must_show:
-        show(<PyObject*>named)
-    return UnknownFields(named=named) if named else None
+        if type(key) is not str or others.watch is not None:
+            others.watch = watch_key(r, others.watch, others.named, key, key_at, count)
+        current_step(r)[0] = Step(KEY_STEP, <PyObject*>key)
+        others.named[key] = adopt(read_value(r, &ANY.op))
+    elif body == NULL:
+        unexpected(r, &STR.op, key_at)
+    elif shape.forbids_unknown:
+        leave_c(r)
+        name = (<const char*>body)[: r.at - body].decode("utf-8", "surrogateescape")
+        fail(&r.walk, faults.unknown_field(name, shape.struct.positions), key_at - r.start)
+    else:
+        skip(r)
+    return others

@@ -16,6 +16,8 @@ cdef Py_ssize_t read_run(Reader* r, Op* op, PyObject** items, Py_ssize_t count) 
         return load_floats(&r.at, r.end, items, count)
     if op.run == ROW_RUN:
         return read_rows(r, op.item.run, items, count)
+    if op.run == ANY_RUN and r.at < r.end and natural_sizes[r.at[0]]:
+        return read_ids(r, items, count)
     return load_constants(&r.at, r.end, op.item.takes, items, count)
 
 

@@ -6,6 +6,7 @@ cdef struct Reader:
     const uint8_t* start
     Py_ssize_t size  # from the value's first byte to the end
     PyObject* frames  # NULL if the payload came alone
+    PyObject* coder  # the Decoding, if values are read as msgspec does; else NULL
     bint token_arrays
     int collector
     Walk walk
@@ -164,16 +165,37 @@ cdef PyObject* read_bytes(Reader* r, Op* op) except NULL:
     return PyBytes_FromStringAndSize(<const char*>body, r.at - body)
 
 
-cdef PyObject* read_ext(Reader* r, Op* op) except NULL:
-    cdef const uint8_t* body = skip_scalar(r, 1)
-    leave_c(r)
-    return owned(Ext(<int8_t>body[-1], (<const char*>body)[: r.at - body]))
+cdef PyObject* skip_value(Reader* r, Op* op) except NULL:
+    """Move past any value, and look at nothing but its headers."""
+    cdef uint64_t pending = 1
+    cdef FirstByte first
+    while pending:
+        pending -= 1
+        if unlikely(next_format(r) == F_INVALID):
+            unexpected(r, &RAW.op, r.at)
+        first = first_bytes[r.at[0]]
+        if first.format != F_ARRAY and first.format != F_MAP:
+            skip_scalar(r, first.format == F_EXT)
+            continue
+        if unlikely(first.width >= r.end - r.at):
+            cut_off(r)
+        pending += (load_number(r.at + 1, first.width) if first.width else first.length) << (first.format == F_MAP)
+        r.at += 1 + first.width
+    return new_reference(Py_None)
+
+
+cdef inline int skip(Reader* r) except -1:
+    release(skip_value(r, NULL))
+    return 0
 
 
 cdef PyObject* read_choice(Reader* r, Op* op) except NULL:
     cdef const uint8_t* at = r.at
     value = adopt(read_str(r, op) if first_bytes[at[0]].format == F_STR else read_int(r, op))
     choice = (<Compiled>op.owner).choices.get(value, missing)
+    if unlikely(choice is missing):
+        leave_c(r)
+        choice = refinements.choose(<object>op.node, value)
     if choice is missing:
         unexpected(r, op, at)
     return owned(choice)

@@ -9,6 +9,8 @@
 
 /* The scalars that a type takes as they are: bit n for plan.Kind n. */
 enum { TAKES_NIL = 1, TAKES_BOOL = 2, TAKES_INT = 4, TAKES_FLOAT = 8, TAKES_STR = 16, TAKES_BYTES = 32 };
+/* And the lists that a struct's own loop reads and writes. */
+enum { TAKES_EMPTY_LIST = 64, TAKES_INT_LIST = 128 };
 
 ALWAYS_INLINE uint8_t *store_wide(uint8_t *at, uint8_t first, uint64_t value) {
     at[0] = first;
@@ -44,7 +46,10 @@ ALWAYS_INLINE uint8_t *store_plain(uint8_t *at, int takes, PyObject *value) {
     }
     if (type == &PyLong_Type) {
         int64_t natural = small_natural(value);
-        return takes & TAKES_INT && natural >= 0 ? store_natural(at, natural) : NULL;
+        if (!(takes & TAKES_INT)) return NULL;
+        if (natural >= 0) return store_natural(at, natural);
+        at[0] = 0xFF; /* -1 often stands for "none" */
+        return is_minus_one(value) ? at + 1 : NULL;
     }
     if (type == &PyFloat_Type && takes & TAKES_FLOAT) {
         return store_wide(at, 0xCB, bits_of_double(PyFloat_AS_DOUBLE(value)));

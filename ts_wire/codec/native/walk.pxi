@@ -24,6 +24,7 @@ cdef struct Walk:
     int depth
     Py_ssize_t values
     Bounds bounds
+    bint as_msgspec, only_checks  # these two say which kind of error a fault becomes
     uintptr_t stack_end
     PyObject* limits
     PyObject* root
@@ -49,7 +50,7 @@ read_bounds(&last_bounds, last_limits)
 
 cdef inline int start_walk(Walk* walk, Compiled root, PyObject* limits, PyObject* source) except -1:
     global last_limits, last_bounds
-    walk.depth = walk.values = 0
+    walk.depth = walk.values = walk.as_msgspec = walk.only_checks = 0
     walk.root, walk.limits, walk.source = <PyObject*>root.name, limits, source
     walk.stack_end = stack_end()
     if likely(limits == <PyObject*>last_limits):
@@ -67,6 +68,11 @@ cdef inline bint may_not_descend(Walk* walk) noexcept:
         or walk.depth >= walk.bounds.max_depth
         or is_stack_low(walk.stack_end)
     )
+
+
+cdef inline bint has_room_for(Walk* walk, Py_ssize_t count) noexcept:
+    """Whether a short cut may take one more container, of `count` scalars."""
+    return walk.depth < walk.bounds.max_depth and walk.values + count <= walk.bounds.max_values
 
 
 cdef int refuse_descent(Walk* walk, Py_ssize_t offset) except -1:
@@ -101,9 +107,11 @@ cdef int fail(Walk* walk, fault, Py_ssize_t offset) except -1:
         elif step.index == KEY_STEP:
             path.append(Key(<object>step.label))
     if walk.source == NULL:
-        raise faults.placed(EncodeError, path, str(fault)) from fault.__cause__
+        raise faults.placed_in_value(fault, path, walk.as_msgspec) from fault.__cause__
+    if walk.only_checks:
+        raise faults.found_by_check(fault, path)
     data = byte_view(<object>walk.source)
-    raise faults.placed_in_input(fault, path, data, offset) from fault.__cause__
+    raise faults.placed_in_input(fault, path, data, offset, walk.as_msgspec) from fault.__cause__
 
 
 cdef object ask(Walk* walk, Py_ssize_t offset, function, tuple arguments):
@@ -114,3 +122,10 @@ cdef object ask(Walk* walk, Py_ssize_t offset, function, tuple arguments):
         fail(walk, fault, offset)
     except RecursionError:
         fail(walk, faults.out_of_stack(), offset)
+
+
+cdef int refuse(Walk* walk, Py_ssize_t offset, word, tuple arguments, error) except -1:
+    """Place the fault that `word` makes of an error from a program's code, or let that error pass."""
+    fault = ask(walk, offset, word, arguments)
+    fault.__cause__ = error
+    return fail(walk, fault, offset)

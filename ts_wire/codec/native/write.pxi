@@ -6,25 +6,15 @@ cdef inline uint8_t* try_plain(uint8_t* at, uint8_t* end, Op* op, PyObject* valu
     return store_plain(at, op.takes, value) if likely(end - at >= PLAIN_ROOM) else NULL
 
 
-cdef inline bint is_empty_list(Writer* w, Op* op, PyObject* value) noexcept:
-    """Unused columns are many, and each is one byte."""
-    return (
-        op.kind == K_LIST
-        and type_of(value) == &PyList_Type
-        and size_of(value) == 0
-        and w.walk.depth < w.walk.bounds.max_depth
-    )
-
-
 ctypedef int (*ValueWriter)(Writer*, Op*, PyObject*) except -1
 
 
 cdef inline int write_value(Writer* w, Op* op, PyObject* value) except -1:
     # The choice is made in a call of its own, so that a level of a deep value is one frame.
-    return writer_for(op, value)(w, op, value)
+    return writer_for(w, op, value)(w, op, value)
 
 
-cdef ValueWriter writer_for(Op* op, PyObject* value) noexcept:
+cdef ValueWriter writer_for(Writer* w, Op* op, PyObject* value) noexcept:
     cdef PyTypeObject* cls = type_of(value)
     cdef Op* as_array = op.by_format[F_ARRAY]
     cdef Op* as_map = op.by_format[F_MAP]
@@ -32,15 +22,19 @@ cdef ValueWriter writer_for(Op* op, PyObject* value) noexcept:
         if as_array != NULL and (
             as_array.kind == K_LIST
             or as_array.kind == K_VAR_TUPLE
+            or as_array.kind == K_SET
             or (as_array.kind == K_TUPLE and as_array.item_count == size_of(value))
         ):
             return write_sequence
     elif cls == &PyDict_Type:
         if as_map != NULL and as_map.kind == K_DICT:
             return write_dict
-    elif is_declared(as_array, cls) or is_declared(as_map, cls):
+    elif cls == &PySet_Type or cls == &PyFrozenSet_Type:
+        if as_array != NULL and as_array.unordered and as_array.kind != K_REFINED and not is_ordered(w):
+            return write_set
+    elif w.coder == NULL and (is_declared(as_array, cls) or is_declared(as_map, cls)):
         return write_instance
-    return write_other
+    return write_other if w.coder == NULL else write_by_class
 
 
 cdef int write_other(Writer* w, Op* op, PyObject* borrowed) except -1:
@@ -63,6 +57,8 @@ cdef int write_other(Writer* w, Op* op, PyObject* borrowed) except -1:
     elif <PyObject*>cls == <PyObject*>array_type and holds_ints(op.by_format[F_ARRAY]):
         if value.typecode == "i":
             return write_int_array(w, value)
+    elif shape_in(op, cls) != NULL:
+        return write_struct(w, <Shape>shape_in(op, cls), borrowed)
     return write_adapted(w, op, value)
 
 
@@ -81,9 +77,7 @@ cdef inline bint is_choice(Op* member, value) except -1:
 
 
 cdef inline bint is_declared(Op* member, PyTypeObject* cls) noexcept:
-    if member == NULL or (member.kind != K_STRUCT and member.kind != K_TAGGED):
-        return False
-    if not cls.tp_flags & Py_TPFLAGS_HEAPTYPE:
+    if member == NULL or not member.has_wire_class or not cls.tp_flags & Py_TPFLAGS_HEAPTYPE:
         return False
     return PyType_IsSubtype(cls, <PyTypeObject*>items_of(<PyObject*>(<Compiled>member.owner).classes)[0])
 
@@ -94,6 +88,11 @@ cdef tuple adapted(Writer* w, Op* op, value):
 
 cdef int write_adapted(Writer* w, Op* op, value) except -1:
     node, plain = adapted(w, op, value)
+    return write_plain_form(w, node, plain)
+
+
+cdef int write_plain_form(Writer* w, node, plain) except -1:
+    """Write what `adapt` or `stand_in` has made of a value."""
     cdef Compiled member = compiled(node)
     cdef int kind = member.op.kind
     if kind == K_TENSOR:
@@ -102,8 +101,12 @@ cdef int write_adapted(Writer* w, Op* op, value) except -1:
         return write_binary(w, plain.data, True, plain.code)
     if kind == K_BYTES:
         return write_binary(w, plain, False, 0)
+    if kind == K_RAW:
+        plain = bytes(plain)
+        check_room(w, len(plain))
+        return write_raw(w, <PyObject*>plain)
     if kind == K_STRUCT or kind == K_TAGGED:
-        return write_instance(w, op, <PyObject*>plain)
+        return write_struct(w, declared_shape(node.declarations[0]), <PyObject*>plain)
     if kind == K_FRAME:
         plain = ask(&w.walk, 0, frame_table.keep_frame, (frames_of(w), plain))
         member = INT
@@ -150,6 +153,31 @@ cdef int write_sequence(Writer* w, Op* op, PyObject* sequence) except -1:
     return 0
 
 
+cdef int write_set(Writer* w, Op* op, PyObject* items) except -1:
+    if write_small_set(w, op.by_format[F_ARRAY], items):
+        return 0
+    if PySet_GET_SIZE(items) > w.walk.bounds.max_values:
+        fail(&w.walk, faults.too_many_values(<object>w.walk.limits), 0)
+    listed = list(<object>items)
+    return write_sequence(w, op, <PyObject*>listed)
+
+
+cdef bint write_small_set(Writer* w, Op* op, PyObject* items) noexcept:
+    """Write a set of a few plain scalars, such as stop tokens, with no list in between."""
+    cdef PyObject* found[SMALL_SET + 1]
+    cdef Py_ssize_t count = small_set_items(items, found), index
+    if count < 0 or w.end - w.at < PLAIN_ROOM or not has_room_for(&w.walk, count):
+        return False
+    cdef uint8_t* at = store_count(w.at, count, False)
+    for index in range(count):
+        at = try_plain(at, w.end, op.item, found[index])
+        if at == NULL:
+            return False
+    w.at = at
+    w.walk.values += count
+    return True
+
+
 cdef struct Entry:  # how far a walk through a dict has come
     PyObject* key
     PyObject* value
@@ -158,7 +186,10 @@ cdef struct Entry:  # how far a walk through a dict has come
 
 
 cdef int write_dict(Writer* w, Op* op, PyObject* entries) except -1:
-    op, _held = op.by_format[F_MAP], <object>entries
+    op, held = op.by_format[F_MAP], <object>entries
+    if unlikely(is_ordered(w)):
+        held = <dict>ask(&w.walk, 0, stand_ins.in_order, (held, (<Encoding>w.coder).options))
+        entries = <PyObject*>held
     cdef Py_ssize_t count = PyDict_GET_SIZE(entries)
     cdef Step* step = open_container(w, count, True)
     cdef Entry entry = Entry(NULL, NULL, 0, count)
@@ -196,10 +227,13 @@ cdef inline int write_entry(Writer* w, Op* op, Step* step, PyObject* key, PyObje
 
 cdef int write_key(Writer* w, Op* op, PyObject* key) except -1:
     cdef uint8_t* after = try_plain(w.at, w.end, op, key)
-    if after == NULL:
-        return write_value(w, op, key)
-    w.at = after
-    return 0
+    if after != NULL:
+        w.at = after
+        return 0
+    if w.coder != NULL and PyUnicode_Check(key):
+        text = str.__str__(<object>key)  # msgspec takes a subclass as a key, though not as a value
+        return write_value(w, op, <PyObject*>text)
+    return write_value(w, op, key)
 
 
 cdef int write_tensor(Writer* w, tensor) except -1:
@@ -216,23 +250,50 @@ cdef int write_tensor(Writer* w, tensor) except -1:
     return 0
 
 
-cdef inline PyObject* write_payload(Writer* w, Compiled root, PyObject* value, PyObject* limits) except NULL:
+cdef inline PyObject* write_payload(
+    Writer* w, Compiled root, PyObject* value, PyObject* limits, PyObject* into=NULL, Py_ssize_t offset=0
+) except NULL:
     start_walk(&w.walk, root, limits, NULL)
+    w.walk.as_msgspec = w.coder != NULL
     take_buffer(w)
     try:
         write_value(w, &root.op, value)
         if unlikely(w.at - w.start > w.walk.bounds.max_bytes):
             fail(&w.walk, faults.too_large(<object>limits), 0)
-        return PyBytes_FromStringAndSize(<char*>w.start, w.at - w.start)
+        return PyBytes_FromStringAndSize(<char*>w.start, w.at - w.start if into == NULL else 0)
     except WireError as error:
         raise error.with_traceback(None)  # its path says more than a frame for each level would
     finally:
-        return_buffer(w)
+        try:
+            if into != NULL:
+                copy_into(<object>into, offset, w.start, w.at - w.start)
+        finally:
+            return_buffer(w)
 
 
-def encode(node, value, frames, limits):
-    """Return the payload for `value`. Without `frames`, tensors go inline."""
+cdef int copy_into(buffer, Py_ssize_t offset, const uint8_t* payload, Py_ssize_t size) except -1:
+    """The twin of stand_ins.copy_into."""
+    cdef Py_ssize_t before = size_of(<PyObject*>buffer)
+    if offset > PY_SSIZE_T_MAX - size:
+        raise MemoryError
+    PyByteArray_Resize(buffer, offset + size)
+    if offset > before:
+        memset(PyByteArray_AS_STRING(buffer) + before, 0, offset - before)
+    if size:
+        memcpy(PyByteArray_AS_STRING(buffer) + offset, payload, size)
+    return 0
+
+
+def encode(node, value, frames, limits, options=None, into=None):
+    """Return the payload for `value`. See the reference's `encode` for the arguments."""
     cdef Writer w
+    cdef bytearray buffer = None
+    cdef Py_ssize_t offset = 0
+    coder = None if options is None else Encoding(options, limits)
+    if into is not None:
+        buffer, offset = into
+        if offset < 0:
+            raise ValueError("the offset is negative")
     w.wants_frames = False
-    w.frames = NULL if frames is None else <PyObject*>frames
-    return adopt(write_payload(&w, compiled(node), <PyObject*>value, <PyObject*>limits))
+    w.frames, w.coder = or_null(frames), or_null(coder)
+    return adopt(write_payload(&w, compiled(node), <PyObject*>value, <PyObject*>limits, or_null(buffer), offset))

@@ -10,6 +10,8 @@ cdef object zero_int = 0, zero_float = 0.0
 cdef Py_ssize_t write_run(Writer* w, Op* op, PyObject** items, Py_ssize_t count) except -1:
     if op.run == INT_RUN:
         return write_ids(w, items, count)
+    if op.run == ANY_RUN:
+        return write_untyped_runs(w, items, count, op.item == &ANY.op)
     if op.run == ROW_RUN and op.item.run == INT_RUN:
         return write_rows(w, INT_RUN, items, count)
     if op.run == ROW_RUN:
@@ -17,6 +19,26 @@ cdef Py_ssize_t write_run(Writer* w, Op* op, PyObject** items, Py_ssize_t count)
     if op.run == STR_RUN:
         return store_strs(&w.at, w.end, items, count)
     return write_plain_items(w, op.item.takes, items, count)
+
+
+cdef Py_ssize_t write_untyped_runs(Writer* w, PyObject** items, Py_ssize_t count, bint takes_rows) except -1:
+    """Where no type is declared, each run is chosen by its first item."""
+    cdef Py_ssize_t index = 0, done = 1
+    cdef PyObject* first
+    while done and index < count:
+        first = items[index]
+        if type_of(first) == &PyLong_Type:
+            done = write_ids(w, items + index, count - index)
+        elif type_of(first) == &PyUnicode_Type:
+            done = store_strs(&w.at, w.end, items + index, count - index)
+        elif type_of(first) != &PyList_Type or not takes_rows:
+            done = write_plain_items(w, ANY.op.takes, items + index, count - index)
+        elif size_of(first) and type_of(list_items(first)[0]) == &PyFloat_Type:
+            done = write_rows(w, FLOAT_RUN, items + index, count - index)
+        else:
+            done = write_rows(w, INT_RUN, items + index, count - index)
+        index += done
+    return index
 
 
 cdef inline Py_ssize_t write_ids(Writer* w, PyObject** items, Py_ssize_t count) except -1:

@@ -10,6 +10,7 @@ cdef struct Writer:
     uint8_t* start
     bint wants_frames
     PyObject* frames  # owned; made when the first tensor turns up
+    PyObject* coder  # the Encoding, while values are written as msgspec does; else NULL
     Walk walk
 
 # One buffer is kept between calls. A writer takes it away, so threads and re-entry get their own.

@@ -6,15 +6,16 @@ from typing import Any
 
 import msgpack
 
-from ts_wire.codec import faults, plan, structs
+from ts_wire.codec import faults, plan, stand_ins, structs
 from ts_wire.codec.adapt import adapt
 from ts_wire.codec.annotations import struct_of
 from ts_wire.codec.faults import Fault, Key
 from ts_wire.codec.formats import TENSOR_EXT_CODE
 from ts_wire.codec.frame_table import FrameWriter, keep_frame, tensor_data
 from ts_wire.codec.limits import Limits
-from ts_wire.codec.plan import Kind, Node, Struct
-from ts_wire.errors import EncodeError
+from ts_wire.codec.options import EncodeOptions
+from ts_wire.codec.plan import Kind, Maker, Node, Struct
+from ts_wire.codec.reference import decoder
 from ts_wire.tensor.handle import TensorHandle
 
 # Shorter values are covered by the size check at the end.
@@ -22,33 +23,64 @@ _LONG_VALUE = 256
 _FIXEXT = {1: b"\xd4", 2: b"\xd5", 4: b"\xd6", 8: b"\xd7", 16: b"\xd8"}
 
 
-def encode(node: Node, value: object, frames: FrameWriter | None, limits: Limits) -> bytes:
-    """Return the payload for `value`. Without `frames`, tensors go inline."""
-    writer = _Writer(node, frames, limits)
+def encode(
+    node: Node,
+    value: object,
+    frames: FrameWriter | None,
+    limits: Limits,
+    options: EncodeOptions | None = None,
+    into: tuple[bytearray, int] | None = None,
+) -> bytes:
+    """Return the payload for `value`. Without `frames`, tensors go inline.
+
+    With `into`, a buffer and an offset, the payload goes there, as far as it was written.
+    """
+    writer, as_msgspec = _Writer(node, frames, limits, options), options is not None
     try:
         writer.write(node, value)
         if len(writer.output) > limits.max_bytes:
             raise faults.too_large(limits)
     except Fault as fault:
-        raise faults.placed(EncodeError, writer.path, str(fault)) from fault.__cause__
+        raise faults.placed_in_value(fault, writer.path, as_msgspec) from fault.__cause__
     except RecursionError:
-        raise faults.placed(EncodeError, writer.path, str(faults.out_of_stack())) from None
-    return bytes(writer.output)
+        raise faults.placed_in_value(faults.out_of_stack(), writer.path, as_msgspec) from None
+    finally:
+        if into is not None:
+            stand_ins.copy_into(*into, writer.output)
+    return bytes(writer.output) if into is None else b""
 
 
 class _Writer:
-    def __init__(self, node: Node, frames: FrameWriter | None, limits: Limits) -> None:
+    def __init__(
+        self, node: Node, frames: FrameWriter | None, limits: Limits, options: EncodeOptions | None
+    ) -> None:
         self.output = bytearray()
         # The root's name, then a step for each open container. A fault leaves it in place.
         self.path: list[Any] = [node.name]
         self._frames = frames
         self._limits = limits
+        self._options = options
         self._values = 0
         self._packer = msgpack.Packer()
 
     def write(self, node: Node, value: Any) -> None:
-        node, value = adapt(node, value, self._limits)
+        if self._options is None:
+            self._write_plain(*adapt(node, value, self._limits))
+            return
+        start = len(self.output)
+        member, plain = stand_ins.stand_in(value, self._options, self._limits)
+        if member.declarations and isinstance(plain, (tuple, dict)):
+            self.write(member, plain)
+        else:
+            self._write_plain(member, plain)
+        if self._options.check and node is not plan.ANY:
+            stand_ins.verify(decoder.decode, node, bytes(self.output[start:]), self._limits)
+
+    def _write_plain(self, node: Node, value: Any) -> None:
         match node.kind:
+            case Kind.RAW:
+                self._check_room(len(value))
+                self.output += value
             case Kind.NIL | Kind.BOOL | Kind.INT | Kind.FLOAT:
                 self.output += self._packer.pack(value)
             case Kind.STR:
@@ -58,7 +90,7 @@ class _Writer:
                 self.output += self._packer.pack(value)
             case Kind.EXT:
                 self._write_ext(value.code, value.data)
-            case Kind.LIST | Kind.VAR_TUPLE | Kind.TUPLE:
+            case Kind.LIST | Kind.VAR_TUPLE | Kind.TUPLE | Kind.SET:
                 self._write_sequence(node, value)
             case Kind.DICT:
                 self._write_dict(node, value)
@@ -131,7 +163,9 @@ class _Writer:
 
     def _write_entry(self, node: Node, key: Any, value: Any) -> None:
         self.path[-1] = Key(key)
-        self.write(node.items[0], key)
+        # msgspec takes a subclass of str as a key, though not as a value.
+        is_text = self._options is not None and isinstance(key, str)
+        self.write(node.items[0], str.__str__(key) if is_text else key)
         self.write(node.items[1], value)
 
     def _check_unchanged(self, unchanged: bool) -> None:
@@ -149,23 +183,58 @@ class _Writer:
             else:
                 self._write_ext(TENSOR_EXT_CODE, data)
 
-    def _write_struct(self, struct: Struct, instance: object) -> None:
+    def _write_struct(self, struct: Struct, instance: Any) -> None:
         if len(self.path) == 1:
             self.path[0] = struct.tag
+        options, maker = self._options, struct.declaration.maker
+        if maker is Maker.TYPED_DICT:
+            entries = structs.typed_entries(struct, instance)
+            with self._container(len(entries), is_map=True):
+                for position, value in entries:
+                    self._write_field(struct, position, value)
+            return
+        if maker is Maker.WIRE:
+            self._options = None  # its own rules hold inside it
         *values, unknown = structs.field_values(struct, instance)
         extras = [] if unknown is None else structs.unknown_entries(struct, unknown, self._frames)
-        is_map, is_tagged = struct.layout == "map", struct.layout == "tagged"
-        with self._container(struct.first_position + len(values) + len(extras), is_map):
-            if is_tagged:
-                self.output += self._packer.pack(struct.tag)
-            for field, value in zip(struct.fields, values, strict=True):
-                self.path[-1] = field.name
-                if is_map:
-                    self.output += self._packer.pack(field.name)
-                self.write(field.node, value)
+        if struct.layout == "map":
+            self._write_named_fields(struct, values, extras)
+        else:
+            self._write_positional_fields(struct, values, extras)
+        self._options = options
+
+    def _write_field(self, struct: Struct, position: int, value: Any) -> None:
+        field = struct.fields[position]
+        self.path[-1] = field.name
+        if struct.layout == "map":
+            self.output += self._packer.pack(field.name)
+        self.write(field.node, value)
+
+    def _write_positional_fields(self, struct: Struct, values: list[Any], extras: Any) -> None:
+        with self._container(struct.first_position + len(values) + len(extras)):
+            if struct.layout == "tagged":
+                self.output += self._packer.pack(struct.declaration.wire_tag)
+            for position, value in enumerate(values):
+                self._write_field(struct, position, value)
+            for self.path[-1], value in extras:
+                self.write(plan.ANY, value)
+
+    def _write_named_fields(self, struct: Struct, values: list[Any], extras: Any) -> None:
+        declaration, start = struct.declaration, len(self.output)
+        count = len(extras) + (declaration.tag_field is not None)
+        with self._container(structs.most_entries(struct) + len(extras), is_map=True):
+            body = len(self.output)
+            if declaration.tag_field is not None:
+                self.output += self._packer.pack(declaration.tag_field)
+                self.output += self._packer.pack(declaration.wire_tag)
+            for position, value in enumerate(values):
+                if not structs.is_left_out(declaration, struct.fields[position], value):
+                    self._write_field(struct, position, value)
+                    count += 1
             for key, value in extras:
-                if is_map:
-                    self._write_entry(plan.ANY_DICT, key, value)
-                else:
-                    self.path[-1] = key
-                    self.write(plan.ANY, value)
+                self._write_entry(plan.ANY_DICT, key, value)
+        # The header keeps its width, and gets the count of what was written.
+        if body == start + 1:
+            self.output[start] = 0x80 | count
+        else:
+            self.output[start + 1 : body] = count.to_bytes(body - start - 1, "big")

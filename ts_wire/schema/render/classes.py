@@ -143,7 +143,7 @@ class _Builder:
         layout = "array" if struct.layout == "tagged" and not is_tagged else struct.layout
         # The first struct to have a tag is the one that the family decodes.
         base = self._family if is_tagged and not self._family.knows(tag) else Wire
-        cls = _new_class(struct.name, base, body, layout=layout, tag=tag)
+        cls = _new_class(struct.name, base, body, layout=layout, tag=tag if is_tagged else None)
         self.classes[struct.name] = dataclasses.dataclass(slots=True, kw_only=True)(cls)
         return list(zip(slots.values(), map(type_as_sent, fields), strict=True))
 
