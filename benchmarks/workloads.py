@@ -97,11 +97,11 @@ class Workload:
     """`size` is the number of items in a message."""
 
     name: str
-    make: Callable[[random.Random, int], ts_wire.Message]
+    make: Callable[[random.Random, int], Any]
     size: int
     pool_size: int
 
-    def pool(self, seed: int, scale: int = 1) -> list[ts_wire.Message]:
+    def pool(self, seed: int, scale: int = 1) -> list[Any]:
         """Return the messages. A larger scale makes them larger and fewer."""
         rng = random.Random(seed)
         return [self.make(rng, self.size * scale) for _ in range(self.pool_size // scale)]

@@ -100,4 +100,6 @@ def test_the_public_names_are_the_pinned_ones():
 def test_only_released_classes_share_a_name():
     sources = "".join(path.read_text("utf-8") for path in (ROOT / "ts_wire").rglob("*.py"))
     names = Counter(re.findall(r"^class (\w+)", sources, re.M))
-    assert {name: count for name, count in names.items() if count > 1} == {"Finding": 2}
+    assert {name: count for name, count in names.items() if count > 1} == dict.fromkeys(
+        ["Decoder", "Encoder", "Finding"], 2
+    )

@@ -146,19 +146,6 @@ class Wire:
         ]
         return f"{type(self).__name__}({', '.join(shown)})"
 
-    # These two serve the classes that `dataclass` gave no `__eq__`: those that asked for none, and
-    # those that add no field and so need no decorator.
-    def __eq__(self, other: object) -> bool:
-        if type(other) is not type(self) or _compares_by_identity(type(self)):
-            return self is other or NotImplemented
-        names = [each.name for each in fields(self) if each.compare]
-        return all(getattr(self, name) == getattr(other, name) for name in names)
-
-    def __hash__(self) -> int:
-        if not _compares_by_identity(type(self)):
-            raise TypeError(f"unhashable type: {type(self).__name__!r}")
-        return object.__hash__(self)
-
     def __reduce_ex__(self, protocol: SupportsIndex) -> str | tuple[Any, ...]:
         # Pickle's two oldest protocols refuse slots, but they can store what protocol 2 returns.
         return object.__reduce_ex__(self, max(int(protocol), 2))
@@ -170,6 +157,24 @@ def _compares_by_identity(cls: type) -> bool:
         if options is not None and base is not Wire and not (declaration and declaration.is_family):
             return not options.eq
     return False
+
+
+def _equals(self: Wire, other: object) -> Any:
+    if type(other) is not type(self) or _compares_by_identity(type(self)):
+        return self is other or NotImplemented
+    names = [each.name for each in fields(self) if each.compare]
+    return [getattr(self, name) for name in names] == [getattr(other, name) for name in names]
+
+
+def _hash(self: Wire) -> int:
+    if not _compares_by_identity(type(self)):
+        raise TypeError(f"unhashable type: {type(self).__name__!r}")
+    return object.__hash__(self)
+
+
+# These serve the classes that `dataclass` gave no `__eq__`: those that asked for none, and those
+# that add no field and so need no decorator.
+Wire.__eq__, Wire.__hash__ = _equals, _hash  # type: ignore[method-assign, assignment]
 
 
 class _FrozenOrNot:

@@ -2,6 +2,7 @@
 
 import bisect
 import gc
+import os
 import random
 import re
 import subprocess
@@ -260,6 +261,8 @@ def test_the_deepest_values_do_not_overflow_a_small_stack(backend, kib, default_
     if backend != "native":
         pytest.skip("how much stack Python code takes is Python's matter")
     python_reserve = 32 if sys.version_info >= (3, 14) else 0
+    if (kib + python_reserve) << 10 < os.sysconf("SC_THREAD_STACK_MIN"):
+        pytest.skip("this system has no stacks that small")
     command = [sys.executable, "-c", ON_A_SMALL_STACK, str(kib + python_reserve)]
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     # Whether 256 levels fit depends on the compiler. The default 128 must fit 64 KiB.

@@ -5,7 +5,7 @@ import os
 from collections.abc import KeysView, Mapping, Sequence, Set, Sized, ValuesView
 from dataclasses import MISSING
 from enum import Enum
-from typing import Any, cast
+from typing import Any
 
 import msgpack
 
@@ -64,8 +64,8 @@ def adapt(node: Node, value: Any, limits: Limits) -> tuple[Node, Any]:
     member, plain = adapted
     if member.constraints is not None and member.kind is not Kind.DELEGATED:
         member.constraints.check(plain, len(plain) if isinstance(plain, Sized) else 0)
-    while member.base not in (None, plan.RAW):
-        member = cast(Node, member.base)
+    while member.base is not None and member.base is not plan.RAW:
+        member = member.base
     return _PLAIN_FORMS.get(member.kind, member), plain
 
 

@@ -22,7 +22,7 @@ class UnsupportedDeclarationError(DeclarationError, NotImplementedError):
     """For the declarations that msgspec refuses as not implemented."""
 
 
-class Declared(NamedTuple):
+class DeclaredField(NamedTuple):
     """One field. `annotation` gives its type, or raises what is wrong with the field."""
 
     name: str
@@ -83,7 +83,7 @@ def _declare(annotation: Any, style: Style) -> Declaration:
     )
 
 
-def fields_of(declaration: Declaration) -> Iterator[Declared]:
+def fields_of(declaration: Declaration) -> Iterator[DeclaredField]:
     """Yield a class's fields in wire order."""
     return _FIELD_READERS[declaration.maker](declaration.cls, declaration.annotation)
 
@@ -92,14 +92,14 @@ def _typed(annotation: Any, name: str, otherwise: Any = Any) -> Callable[[], Any
     return functools.partial(hints.field_type, annotation, name, otherwise)
 
 
-def _refused(name: str, reason: str, error: type[Exception] = DeclarationError) -> Declared:
+def _refused(name: str, reason: str, error: type[Exception] = DeclarationError) -> DeclaredField:
     def refuse() -> None:
         raise error(reason)
 
-    return Declared(name, name, refuse)
+    return DeclaredField(name, name, refuse)
 
 
-def _struct_fields(cls: Any, annotation: Any) -> Iterator[Declared]:
+def _struct_fields(cls: Any, annotation: Any) -> Iterator[DeclaredField]:
     attributes, given = cls.__struct_fields__, cls.__struct_defaults__
     no_default = loaded_from_msgspec("NODEFAULT")
     defaults = (no_default,) * (len(attributes) - len(given)) + given
@@ -109,15 +109,17 @@ def _struct_fields(cls: Any, annotation: Any) -> Iterator[Declared]:
         is_factory = type(default).__module__ == "msgspec._core" and hasattr(default, "factory")
         value = MISSING if is_factory or default is no_default else default
         factory = default.factory if is_factory else None
-        yield Declared(name, attribute, _typed(annotation, attribute), value, factory)
+        yield DeclaredField(name, attribute, _typed(annotation, attribute), value, factory)
 
 
-def _named_tuple_fields(cls: Any, annotation: Any) -> Iterator[Declared]:
+def _named_tuple_fields(cls: Any, annotation: Any) -> Iterator[DeclaredField]:
     for name in cls._fields:
-        yield Declared(name, name, _typed(annotation, name), cls._field_defaults.get(name, MISSING))
+        yield DeclaredField(
+            name, name, _typed(annotation, name), cls._field_defaults.get(name, MISSING)
+        )
 
 
-def _typed_dict_fields(cls: Any, annotation: Any) -> Iterator[Declared]:
+def _typed_dict_fields(cls: Any, annotation: Any) -> Iterator[DeclaredField]:
     for name in inspect.get_annotations(cls):
         hint = hints.field_type(annotation, name)
         # `__required_keys__` misses a `Required` or `NotRequired` in a quoted annotation.
@@ -126,22 +128,24 @@ def _typed_dict_fields(cls: Any, annotation: Any) -> Iterator[Declared]:
         is_required = qualifier == "Required" or (
             qualifier != "NotRequired" and name in cls.__required_keys__
         )
-        yield Declared(name, name, _typed(annotation, name), MISSING if is_required else ABSENT)
+        yield DeclaredField(
+            name, name, _typed(annotation, name), MISSING if is_required else ABSENT
+        )
 
 
-def _attrs_fields(cls: Any, annotation: Any) -> Iterator[Declared]:
+def _attrs_fields(cls: Any, annotation: Any) -> Iterator[DeclaredField]:
     for attribute in cls.__attrs_attrs__:
         name, default = attribute.name, attribute.default
         typed = _typed(annotation, name, attribute.type or Any)
         if not type(default).__module__.startswith("attr."):
-            yield Declared(name, name, typed, default)
+            yield DeclaredField(name, name, typed, default)
         elif getattr(default, "takes_self", False):
             yield _refused(name, "a default cannot take self", UnsupportedDeclarationError)
         else:
-            yield Declared(name, name, typed, MISSING, getattr(default, "factory", None))
+            yield DeclaredField(name, name, typed, MISSING, getattr(default, "factory", None))
 
 
-def _dataclass_fields(cls: Any, annotation: Any) -> Iterator[Declared]:
+def _dataclass_fields(cls: Any, annotation: Any) -> Iterator[DeclaredField]:
     stored = {field.name for field in dataclasses.fields(cls)}
     lineage = hints.ancestors(annotation)
     for name, field in cls.__dataclass_fields__.items():
@@ -149,7 +153,7 @@ def _dataclass_fields(cls: Any, annotation: Any) -> Iterator[Declared]:
             owner = _owner(cls, field)
             typed = functools.partial(hints.resolved, field.type, owner, lineage[owner])
             factory = None if field.default_factory is MISSING else field.default_factory
-            yield Declared(name, name, typed, field.default, factory)
+            yield DeclaredField(name, name, typed, field.default, factory)
         elif "InitVar" in str(field.type):
             yield _refused(name, "an InitVar is not stored, so it cannot be sent")
 
@@ -163,7 +167,7 @@ def _owner(cls: type, field: "dataclasses.Field[Any]") -> type:
     )
 
 
-def _wire_fields(cls: Any, annotation: Any) -> Iterator[Declared]:
+def _wire_fields(cls: Any, annotation: Any) -> Iterator[DeclaredField]:
     if cls.__wire__.is_family:
         raise DeclarationError(f"{cls.__name__} is a family: only its variants go on the wire")
     for base in cls.__mro__:

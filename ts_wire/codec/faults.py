@@ -88,7 +88,9 @@ def error_class(ours: type[_Error], fault: Fault, as_msgspec: bool) -> type[_Err
         return ours
     from ts_wire.codec.msgspec_bridge import joined_error
 
-    return joined_error(ours, fault.like)
+    arguments: Any = ours, fault.like
+    joined: type[_Error] = joined_error(*arguments)
+    return joined
 
 
 def placed_in_value(fault: Fault, path: Path, as_msgspec: bool = False) -> EncodeError:

@@ -7,11 +7,11 @@ Its names are bound on import, so that a program may then put ours in the place 
 import functools
 from collections.abc import Callable
 from datetime import datetime
-from typing import Any, TypeVar, cast
+from typing import Any
 
 from ts_wire.codec.faults import Fault
 from ts_wire.codec.options import DecodeOptions
-from ts_wire.errors import DecodeError, WireError
+from ts_wire.errors import DecodeError
 
 try:
     import msgspec
@@ -20,13 +20,12 @@ except ImportError as error:
     raise ImportError("this needs msgspec: pip install msgspec") from error
 
 __all__ = ["Ext"]
-_Error = TypeVar("_Error", bound=WireError)
 TIMESTAMP_CODE = -1
 
 
 @functools.cache
 def reader_of(cls: type, is_strict: bool) -> Callable[[memoryview], Any]:
-    decoder = Decoder(cls, strict=is_strict)
+    decoder: Decoder[Any] = Decoder(cls, strict=is_strict)
 
     def read(data: memoryview) -> Any:
         try:
@@ -51,13 +50,9 @@ def read_ext(options: DecodeOptions, code: int, body: memoryview, whole: memoryv
     return Ext(code, bytes(body)) if options.ext_hook is None else options.ext_hook(code, body)
 
 
-def joined_error(ours: type[_Error], like: type[Exception] | None) -> type[_Error]:
-    """Return a class that is one of our errors, and also what msgspec raises in its place."""
-    return cast("type[_Error]", _joined_error(ours, like))
-
-
 @functools.cache
-def _joined_error(ours: type[WireError], like: type[Exception] | None) -> type[WireError]:
+def joined_error(ours: Any, like: Any) -> Any:
+    """Return a class that is one of our errors, and also what msgspec raises in its place."""
     theirs: type[Exception] = msgspec.EncodeError
     if issubclass(ours, DecodeError):
         theirs = msgspec.ValidationError if like is None else msgspec.DecodeError
@@ -72,5 +67,5 @@ def _joined_error(ours: type[WireError], like: type[Exception] | None) -> type[W
     return type(ours.__name__, (ours, theirs, *([like] if like else [])), namespace)
 
 
-def _unpickled_error(ours: type[WireError], like: Any, arguments: tuple[Any, ...]) -> WireError:
-    return _joined_error(ours, like)(*arguments)
+def _unpickled_error(ours: Any, like: Any, arguments: tuple[Any, ...]) -> Any:
+    return joined_error(ours, like)(*arguments)

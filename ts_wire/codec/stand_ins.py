@@ -98,12 +98,13 @@ def stand_in(value: Any, options: EncodeOptions, limits: Limits) -> tuple[Node, 
     container that stands for a struct: that one is still to be verified.
     """
     for _ in range(limits.max_depth):
-        treatment = treatment_of(type(value))
+        cls: type = type(value)
+        treatment = treatment_of(cls)
         if treatment is Treatment.ENUM:
             value = _plain_member(value)
         elif treatment is Treatment.HOOK:
             value = call_hook(value, options)
-        elif type(value).__name__ == "Decimal" and callable(options.decimal_format):
+        elif cls.__name__ == "Decimal" and callable(options.decimal_format):
             value = options.decimal_format(value)
         else:
             return _plain_form(treatment, value, options)
@@ -126,7 +127,7 @@ def call_hook(value: Any, options: EncodeOptions) -> Any:
 
 
 def _plain_form(treatment: Treatment, value: Any, options: EncodeOptions) -> tuple[Node, Any]:
-    cls = type(value)
+    cls: Any = type(value)
     match treatment:
         case Treatment.SCALAR:
             if cls is int and not -(1 << 63) <= value < 1 << 64:
@@ -167,7 +168,8 @@ def _contiguous(data: Any) -> memoryview:
 
 
 def _struct_form(treatment: Treatment, value: Any, options: EncodeOptions) -> tuple[Node, Any]:
-    cls, is_sorted = type(value), options.order == "sorted"
+    cls: type = type(value)
+    is_sorted = options.order == "sorted"
     if treatment is Treatment.OBJECT:
         entries = _object_entries(value)
         is_checked = options.check and not hasattr(cls, "__dataclass_fields__")

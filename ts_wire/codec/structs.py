@@ -29,13 +29,13 @@ def only_stores_fields(cls: Any) -> bool:
     if hasattr(cls, "__post_init__"):
         names.add("__post_init__")
     is_frozen = owner["__dataclass_params__"].frozen
+    untouched = ["__new__", "__getattribute__", *([] if is_frozen else ["__setattr__"])]
     return (
         code.co_filename == "<string>"
         and used == (names | {"__setattr__"} if is_frozen else names)
         and type(cls) is type
         and not hasattr(cls, "__del__")
-        and (is_frozen or cls.__setattr__ is object.__setattr__)
-        and (cls.__new__, cls.__getattribute__) == (object.__new__, object.__getattribute__)
+        and all(getattr(cls, name) is getattr(object, name) for name in untouched)
     )
 
 
