@@ -63,7 +63,7 @@ def run(folder: Path, target: str, options: list[str]) -> Result:
         # Python frees little at exit; fuzz/leaks.py looks for leaks instead.
         "ASAN_OPTIONS": "detect_leaks=0:quarantine_size_mb=4:malloc_context_size=0",
         # With malloc the sanitizer sees each object's bounds, at a quarter of the speed.
-        "PYTHONMALLOC": "malloc" if target in ("decoder", "kernels") else "pymalloc",
+        "PYTHONMALLOC": "malloc" if target in ("decoder", "drop_in", "kernels") else "pymalloc",
         "PYTHONHASHSEED": "0",
         "TS_WIRE_BACKEND": "native",
     }

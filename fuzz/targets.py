@@ -3,9 +3,9 @@
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
+from fuzz import against_msgspec, kernel_targets, link_targets, schema_targets
 from fuzz import capture_targets as capture
 from fuzz import codec_targets as codec
-from fuzz import kernel_targets, link_targets, schema_targets
 
 
 class Target(NamedTuple):
@@ -17,6 +17,8 @@ class Target(NamedTuple):
 TARGETS = {
     "decoder": Target(codec.decoder, codec.codec_seeds, longest_input=1200),
     "backends": Target(codec.backends, codec.codec_seeds),
+    "drop_in": Target(against_msgspec.drop_in, against_msgspec.drop_in_seeds, longest_input=1200),
+    "drop_in_backends": Target(against_msgspec.drop_in_backends, against_msgspec.drop_in_seeds),
     "kernels": Target(kernel_targets.kernels, kernel_targets.kernel_seeds, longest_input=1500),
     "framing": Target(link_targets.framing, link_targets.framing_seeds),
     "text": Target(capture.text, capture.text_seeds),

@@ -19,9 +19,9 @@ def _skip_error_texts() -> None:
 
 def main() -> None:
     name = sys.argv.pop(1)
-    # Two targets are steered by the native core's coverage alone, which makes them far quicker.
+    # Three targets are steered by the native core's coverage alone, which makes them far quicker.
     tracing = atheris.instrument_imports(include=["ts_wire"], enable_loader_override=False)
-    with contextlib.nullcontext() if name in ("decoder", "kernels") else tracing:
+    with contextlib.nullcontext() if name in ("decoder", "drop_in", "kernels") else tracing:
         import ts_wire.capture.formats.pcap.reader
         from fuzz.targets import TARGETS
     assert ts_wire.BACKEND == "native"

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 from ts_wire.codec.formats import Format, is_pickle, read_head, read_number
 from ts_wire.codec.limits import Limits

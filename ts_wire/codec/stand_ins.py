@@ -35,7 +35,7 @@ _UNTYPED = plan.MSGSPEC._replace(is_untyped=True)
 _ONLY_CHECKS = DecodeOptions(only_checks=True)
 
 
-class Treatment(IntEnum):
+class Handling(IntEnum):
     """What is done with the instances of a class. The native core has the same list."""
 
     SCALAR = 0
@@ -56,30 +56,30 @@ class Treatment(IntEnum):
 
 
 @functools.lru_cache(maxsize=1024)
-def treatment_of(cls: type) -> Treatment:
+def handling_of(cls: type) -> Handling:
     """The first test that a class passes decides, in the order that msgspec has."""
     maker = classes.maker_of(cls)
     is_dataclass = hasattr(cls, "__dataclass_params__") and isinstance(
         getattr(cls, "__dataclass_fields__", None), dict
     )
     tests = [
-        (cls in _SCALARS, Treatment.SCALAR),
-        (issubclass(cls, list), Treatment.LIST),
-        (issubclass(cls, dict), Treatment.DICT),
-        (maker is Maker.WIRE, Treatment.WIRE),
-        (maker is Maker.STRUCT, Treatment.STRUCT),
-        (cls in (bytearray, memoryview), Treatment.BUFFER),
-        (maker is Maker.NAMED_TUPLE, Treatment.NAMED_TUPLE),
-        (issubclass(cls, tuple), Treatment.TUPLE),
-        (refinements.is_delegated(cls) or issubclass(cls, UUID), Treatment.DELEGATED),
-        (refinements.is_msgspec_ext(cls), Treatment.EXT),
-        (cls is loaded_from_msgspec("Raw"), Treatment.RAW),
-        (isinstance(cls, EnumMeta), Treatment.ENUM),
-        (issubclass(cls, (set, frozenset)), Treatment.SET),
-        (is_dataclass, Treatment.STRUCT),
-        (maker is Maker.DATACLASS or "__attrs_attrs__" in vars(cls), Treatment.OBJECT),
+        (cls in _SCALARS, Handling.SCALAR),
+        (issubclass(cls, list), Handling.LIST),
+        (issubclass(cls, dict), Handling.DICT),
+        (maker is Maker.WIRE, Handling.WIRE),
+        (maker is Maker.STRUCT, Handling.STRUCT),
+        (cls in (bytearray, memoryview), Handling.BUFFER),
+        (maker is Maker.NAMED_TUPLE, Handling.NAMED_TUPLE),
+        (issubclass(cls, tuple), Handling.TUPLE),
+        (refinements.is_delegated(cls) or issubclass(cls, UUID), Handling.DELEGATED),
+        (refinements.is_msgspec_ext(cls), Handling.EXT),
+        (cls is loaded_from_msgspec("Raw"), Handling.RAW),
+        (isinstance(cls, EnumMeta), Handling.ENUM),
+        (issubclass(cls, (set, frozenset)), Handling.SET),
+        (is_dataclass, Handling.STRUCT),
+        (maker is Maker.DATACLASS or "__attrs_attrs__" in vars(cls), Handling.OBJECT),
     ]
-    return next((treatment for applies, treatment in tests if applies), Treatment.HOOK)
+    return next((handling for applies, handling in tests if applies), Handling.HOOK)
 
 
 @functools.lru_cache(maxsize=1024)
@@ -99,15 +99,15 @@ def stand_in(value: Any, options: EncodeOptions, limits: Limits) -> tuple[Node, 
     """
     for _ in range(limits.max_depth):
         cls: type = type(value)
-        treatment = treatment_of(cls)
-        if treatment is Treatment.ENUM:
+        handling = handling_of(cls)
+        if handling is Handling.ENUM:
             value = _plain_member(value)
-        elif treatment is Treatment.HOOK:
+        elif handling is Handling.HOOK:
             value = call_hook(value, options)
         elif cls.__name__ == "Decimal" and callable(options.decimal_format):
             value = options.decimal_format(value)
         else:
-            return _plain_form(treatment, value, options)
+            return _plain_form(handling, value, options)
     raise faults.too_deep_to_encode(limits)
 
 
@@ -126,38 +126,38 @@ def call_hook(value: Any, options: EncodeOptions) -> Any:
     return options.enc_hook(value)
 
 
-def _plain_form(treatment: Treatment, value: Any, options: EncodeOptions) -> tuple[Node, Any]:
+def _plain_form(handling: Handling, value: Any, options: EncodeOptions) -> tuple[Node, Any]:
     cls: Any = type(value)
-    match treatment:
-        case Treatment.SCALAR:
+    match handling:
+        case Handling.SCALAR:
             if cls is int and not -(1 << 63) <= value < 1 << 64:
                 raise faults.out_of_range(value)
             return _SCALARS[cls], value
-        case Treatment.LIST:
+        case Handling.LIST:
             return plan.ANY_LIST, value if cls is list else list.copy(value)
-        case Treatment.DICT:
+        case Handling.DICT:
             entries = value if cls in (dict, InOrder) else dict(dict.items(value))
             return plan.ANY_DICT, in_order(entries, options)
-        case Treatment.SET:
+        case Handling.SET:
             return plan.ANY_LIST, list(value) if options.order is None else _sorted(value)
-        case Treatment.BUFFER:
+        case Handling.BUFFER:
             return plan.BYTES, _contiguous(value)
-        case Treatment.EXT:
+        case Handling.EXT:
             return plan.EXT, type(value)(value.code, _contiguous(value.data))
-        case Treatment.RAW:
+        case Handling.RAW:
             return plan.RAW, value
-        case Treatment.DELEGATED:
+        case Handling.DELEGATED:
             from ts_wire.codec.msgspec_bridge import write_delegated
 
             as_number = options.decimal_format == "number"
             return plan.RAW, write_delegated(value, options.uuid_format, as_number)
-        case Treatment.WIRE:
+        case Handling.WIRE:
             return cls.__wire__.node, value
-        case Treatment.TUPLE | Treatment.NAMED_TUPLE:
-            is_checked = options.check and treatment is Treatment.NAMED_TUPLE
+        case Handling.TUPLE | Handling.NAMED_TUPLE:
+            is_checked = options.check and handling is Handling.NAMED_TUPLE
             node = declaration_for(cls, True).node if is_checked else plan.ANY_LIST
             return node, tuple(tuple.__iter__(value))
-    return _struct_form(treatment, value, options)
+    return _struct_form(handling, value, options)
 
 
 def _contiguous(data: Any) -> memoryview:
@@ -167,10 +167,10 @@ def _contiguous(data: Any) -> memoryview:
     return view.cast("B") if view.nbytes else memoryview(b"")
 
 
-def _struct_form(treatment: Treatment, value: Any, options: EncodeOptions) -> tuple[Node, Any]:
+def _struct_form(handling: Handling, value: Any, options: EncodeOptions) -> tuple[Node, Any]:
     cls: type = type(value)
     is_sorted = options.order == "sorted"
-    if treatment is Treatment.OBJECT:
+    if handling is Handling.OBJECT:
         entries = _object_entries(value)
         is_checked = options.check and not hasattr(cls, "__dataclass_fields__")
         node = declaration_for(cls, True).node if is_checked else plan.ANY_DICT

@@ -4,6 +4,7 @@ A reader picks a union's member by the value's msgpack format, so no two members
 """
 
 from collections.abc import Sequence
+from dataclasses import asdict, replace
 from enum import Enum
 from typing import Any
 
@@ -56,7 +57,7 @@ def union_node(given: Sequence[Node], style: Style) -> Node:
             return member
     # Beside other members msgspec ignores `Raw`.
     members = [member for member in dict.fromkeys(flat) if member.kind is not Kind.RAW] or flat[:1]
-    members = _with_literals_joined(_with_tags_joined(members, style), style)
+    members = _with_literals_joined(_with_tags_joined(_with_twins_joined(members), style), style)
     return members[0] if len(members) == 1 else _by_format(members)
 
 
@@ -86,6 +87,20 @@ def _by_format(members: list[Node]) -> Node:
     if any(member.kind is Kind.CUSTOM for member in members) and members[1:] != [plan.NIL]:
         raise DeclarationError(f"{union.name}: a custom type can share a union only with None")
     return union
+
+
+def _with_twins_joined(members: list[Node]) -> list[Node]:
+    """A scalar that comes twice has the constraints of both, as in msgspec."""
+    joined: dict[object, Node] = {}
+    for member in members:
+        is_scalar = member.kind in (Kind.INT, Kind.FLOAT, Kind.STR, Kind.BYTES, Kind.DELEGATED)
+        key = (member.kind, member.cls) if is_scalar else member
+        earlier = joined.setdefault(key, member)
+        if earlier is not member and member.constraints is not None and member.base is not None:
+            later = {k: v for k, v in asdict(member.constraints).items() if v is not None}
+            both = replace(earlier.constraints or Constraints(), **later)
+            joined[key] = refinements.constrained(member.base, both)
+    return list(joined.values())
 
 
 def _with_tags_joined(members: list[Node], style: Style) -> list[Node]:

@@ -1,9 +1,9 @@
 # Writing for ts_wire.msgpack, where a value's class decides. stand_ins.py says how that works,
 # and is asked about all that is not common enough to be here.
 
-cdef enum:  # stand_ins.Treatment
-    T_SCALAR, T_LIST, T_DICT, T_TUPLE, T_SET, T_STRUCT, T_WIRE, T_BUFFER, T_EXT, T_RAW, T_ENUM
-    T_DELEGATED, T_NAMED_TUPLE, T_OBJECT, T_HOOK
+cdef enum:  # stand_ins.Handling
+    H_SCALAR, H_LIST, H_DICT, H_TUPLE, H_SET, H_STRUCT, H_WIRE, H_BUFFER, H_EXT, H_RAW, H_ENUM
+    H_DELEGATED, H_NAMED_TUPLE, H_OBJECT, H_HOOK
 
 
 cdef class Encoding:
@@ -22,8 +22,8 @@ cdef inline bint is_ordered(Writer* w) noexcept:
 
 cdef class KnownClass:
     cdef object cls
-    cdef int treatment
-    cdef Shape shape, checked_shape  # of a T_STRUCT, once they are needed
+    cdef int handling
+    cdef Shape shape, checked_shape  # of a H_STRUCT, once they are needed
 
 
 # Like class_entries, for any class.
@@ -41,7 +41,7 @@ cdef inline PyObject* known_class(PyTypeObject* cls) except NULL:
 cdef PyObject* learn_class(cls) except NULL:
     cdef KnownClass known = KnownClass.__new__(KnownClass)
     cdef size_t place = class_place(<PyObject*>cls)
-    known.cls, known.treatment = cls, stand_ins.treatment_of(cls)
+    known.cls, known.handling = cls, stand_ins.handling_of(cls)
     cdef PyObject* evicted = known_classes[place]
     known_classes[place] = owned(known)
     if evicted == NULL:
@@ -70,22 +70,22 @@ cdef int write_by_class(Writer* w, Op* op, PyObject* borrowed) except -1:
     if op != &ANY.op and (<Encoding>w.coder).check:
         return write_checked(w, op, value)
     cdef KnownClass known = <KnownClass>known_class(type_of(borrowed))
-    if likely(known.treatment == T_STRUCT and not is_ordered(w)):
+    if likely(known.handling == H_STRUCT and not is_ordered(w)):
         return write_struct(w, shape_of_known(known, (<Encoding>w.coder).check), borrowed)
-    return write_uncommon(w, known.treatment, value)
+    return write_uncommon(w, known.handling, value)
 
 
-cdef int write_uncommon(Writer* w, int treatment, value) except -1:
+cdef int write_uncommon(Writer* w, int handling, value) except -1:
     cdef Encoding coder = <Encoding>w.coder
     cdef uint8_t* after
     cdef int conversions = 0
-    while treatment == T_HOOK and coder.enc_hook is not None and value is not missing:
+    while handling == H_HOOK and coder.enc_hook is not None and value is not missing:
         conversions += 1
         value = coder.enc_hook(value)
         if conversions == w.walk.bounds.max_depth:
             fail(&w.walk, faults.too_deep_to_encode(coder.limits), 0)
-        treatment = (<KnownClass>known_class(type_of(<PyObject*>value))).treatment
-    if treatment == T_SCALAR or treatment == T_ENUM:
+        handling = (<KnownClass>known_class(type_of(<PyObject*>value))).handling
+    if handling == H_SCALAR or handling == H_ENUM:
         reserve(w, PLAIN_ROOM)
         after = store_plain(w.at, ANY.op.takes, <PyObject*>value)
         if after != NULL:
@@ -97,15 +97,15 @@ cdef int write_uncommon(Writer* w, int treatment, value) except -1:
             return write_str(w, value)
         if type(value) is bytes:
             return write_binary(w, value, False, 0)
-    elif treatment == T_LIST or treatment == T_TUPLE or (treatment == T_NAMED_TUPLE and not coder.check):
+    elif handling == H_LIST or handling == H_TUPLE or (handling == H_NAMED_TUPLE and not coder.check):
         return write_sequence(w, &ANY.op, <PyObject*>value)
-    elif treatment == T_DICT:
+    elif handling == H_DICT:
         return write_dict(w, &ANY.op, <PyObject*>value)
-    elif treatment == T_EXT:
+    elif handling == H_EXT:
         data = value.data
         if type(data) is bytes or is_contiguous_view(data):
             return write_binary(w, data, True, value.code)
-    elif treatment == T_BUFFER and (type(value) is bytearray or is_contiguous_view(value)):
+    elif handling == H_BUFFER and (type(value) is bytearray or is_contiguous_view(value)):
         return write_binary(w, value, False, 0)
     return write_stand_in(w, value)
 
@@ -134,7 +134,7 @@ cdef int write_checked(Writer* w, Op* op, value) except -1:
     write_value(w, &ANY.op, <PyObject*>value)
     cdef Py_ssize_t size = w.at - w.start - start
     cdef Op* member = op.by_format[first_bytes[w.start[start]].format] if size else NULL
-    if member != NULL and (<KnownClass>known_class(type_of(<PyObject*>value))).treatment != T_RAW:
+    if member != NULL and (<KnownClass>known_class(type_of(<PyObject*>value))).handling != H_RAW:
         if member.takes_whole_format or is_choice(member, value):
             return 0
     written = (<char*>w.start)[start : start + size]
