@@ -1,4 +1,4 @@
-"""Makes up type declarations of every kind that msgspec takes, each with a way to make its values."""
+"""Makes up declarations of every kind that msgspec takes, each with a way to make its values."""
 
 import collections.abc as abc
 import dataclasses
