@@ -10,9 +10,9 @@ from ts_wire.messages.handshake import EngineCoreReadyResponse
 from ts_wire.protocol import handshake
 from ts_wire.protocol.errors import UnsupportedError
 from ts_wire.protocol.multipart import Frames
-from ts_wire.sockets import descriptors
 from ts_wire.sockets.addresses import Addresses
-from ts_wire.sockets.context import receive_with_source, send
+from ts_wire.sockets.context import receive_with_source
+from ts_wire.sockets.greeting import greet
 from ts_wire.sockets.monitor import Monitor
 
 _FINDINGS_SHOWN = 5
@@ -40,7 +40,7 @@ class GatewayLink(Link):
         input = self._bind(self._input, self._inputs, wanted.input)
         output = self._bind(self._output, self._outputs, wanted.output)
         meeting = self._bind(self._handshake, self._greeters, wanted.handshake or "")
-        self.addresses = Addresses(input, output, meeting)
+        self._wanted, self.addresses = wanted, Addresses(input, output, meeting)
 
     def send(self, engine: int, frames: Frames) -> None:
         # Sending can swallow the signal that a registration has come.
@@ -77,24 +77,8 @@ class GatewayLink(Link):
         self.session.on_disconnect(index, now)
 
     def _read_greetings(self, now: float) -> None:
-        while (message := receive_with_source(self._handshake)) is not None:
-            source, (identity, *frames) = message
-            try:
-                index = handshake.index_of(identity)
-                if handshake.is_hello(frames):
-                    self.session.fleet.on_hello(index)
-                    input = self._as_seen_from(source, self.addresses.input)
-                    output = self._as_seen_from(source, self.addresses.output)
-                    send(self._handshake, [identity, handshake.invitation(input, output)])
-            except WireError as error:
-                self.report(error)
-
-    def _as_seen_from(self, greeter: int, address: str) -> str:
-        """An engine may not know this host's name, but it has just reached one of its addresses."""
-        if address not in self._wildcards:
-            return address
-        host = descriptors.local_host(greeter, self._bound[self._greeters])
-        return address if host is None else f"tcp://{host}:{address.rpartition(':')[2]}"
+        on_hello = self.session.fleet.on_hello
+        greet(self._handshake, self._wanted, self.addresses, on_hello, self.report)
 
     def _read_registrations(self, now: float) -> None:
         while (message := receive_with_source(self._input)) is not None:

@@ -11,6 +11,7 @@ import zmq
 from ts_wire.errors import WireError
 from ts_wire.protocol import handshake
 from ts_wire.sockets.context import POLLIN, Socket, Sockets, receive, send
+from ts_wire.sockets.greeting import greet
 from ts_wire.sockets.monitor import Monitor
 from ts_wire.transport import Addresses
 
@@ -38,7 +39,7 @@ class RawLink:
         self.is_gateway = wanted.handshake is not None
         self.registrations: dict[int, list[bytes]] = {}
         self.has_lost_peer = self.is_closed = False
-        self._sockets = Sockets()
+        self._wanted, self._sockets = wanted, Sockets()
         self._poller = zmq.Poller()
         try:
             self.addresses = self._bind(wanted)
@@ -110,11 +111,7 @@ class RawLink:
         self.has_lost_peer |= self._monitor.saw_departure()
         if self._greetings is None:
             return
-        invitation = handshake.invitation(self.addresses.input, self.addresses.output)
-        while (frames := receive(self._greetings)) is not None:
-            with contextlib.suppress(WireError):
-                if handshake.is_hello(frames[1:]):
-                    send(self._greetings, [frames[0], invitation])
+        greet(self._greetings, self._wanted, self.addresses)
         while (frames := receive(self._input)) is not None:
             with contextlib.suppress(WireError):
                 self.registrations.setdefault(handshake.index_of(frames[0]), list(frames[1:]))
