@@ -7,8 +7,8 @@ from dataclasses import replace
 import pytest
 
 from fuzz.faults import checker, history, nemesis
-from fuzz.faults.checker import ENDS, EXACT, NO_HARM, OWN_REPLY
-from fuzz.faults.history import Attempt, Strike, reply_to, token_of
+from fuzz.faults.checker import ENDS, EXACT, NO_HARM, OWN_REPLY, TRUE_SWAP
+from fuzz.faults.history import Attempt, Deed, Strike, reply_to, token_of
 
 TOKENS = [token_of(1, position) for position in range(4)]
 OWN = [reply_to("op-2", rank) for rank in (1, 0)]
@@ -78,6 +78,26 @@ def test_a_planted_breach_is_found_in_the_written_history(name, tmp_path):
 )
 def test_what_a_fault_led_to_is_judged(strikes, rules):
     assert rules_broken([], strikes) == rules
+
+
+@pytest.mark.parametrize(
+    ("statuses", "second_rank", "rules"),
+    [
+        ([], {"first": 7, "second": 7, "resume": 7}, []),
+        ([], {"first": 7, "second": 8, "resume": 8}, [TRUE_SWAP]),
+        ([], {"first": 7, "second": 7, "resume": 8}, [TRUE_SWAP]),
+        ([(0, "new"), (1, "partial")], {"first": 7}, []),
+        ([(0, "unknown"), (1, "new")], {"first": 7}, [TRUE_SWAP]),
+        ([(None, "new"), (None, "new")], {"first": 7}, [TRUE_SWAP]),
+        ([(None, "new"), (None, "old")], {"first": 7}, [TRUE_SWAP]),
+    ],
+)
+def test_a_swap_is_held_against_what_each_process_did(statuses, second_rank, rules):
+    outcome = "SwapError" if statuses else "done"
+    swap = Attempt(5, "swap", 1, started=20, ended=21, outcome=outcome, statuses=statuses)
+    deeds = [Deed("op-5", step, 0, 6) for step in ("first", "second", "resume")]
+    deeds += [Deed("op-5", step, 1, pid) for step, pid in second_rank.items()]
+    assert [each.rule for each in checker.check([swap], [RESET], deeds).breaches] == rules
 
 
 def test_a_breach_names_the_attempt_and_the_fault_before_it():

@@ -44,7 +44,9 @@ class Trial:
                 self._strike_all(cell)
             ended_well = cell.close_client()
         strikes = history.read_strikes(self.folder)
-        verdict = checker.check(history.read_attempts(self.folder), strikes)
+        verdict = checker.check(
+            history.read_attempts(self.folder), strikes, history.read_deeds(self.folder)
+        )
         if not ended_well:
             what = f"the client's process crashed or hung: see {self.folder / 'log.txt'}"
             verdict.breaches.append(checker.Breach(checker.ENDS, what, f"{len(strikes)} faults"))
@@ -97,8 +99,13 @@ def main() -> int:
 def _parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m fuzz.faults", description=__doc__)
     add, kinds = parser.add_argument, list(nemesis.FAULTS)
-    add("--faults", type=int, default=112, help="over all setups (default: 112)")
-    add("--operations", type=int, default=0, help="the least calls and streams, over all setups")
+    add("--faults", type=int, default=120, help="over all setups (default: 120)")
+    add(
+        "--operations",
+        type=int,
+        default=0,
+        help="the least calls, streams and swaps, over all setups",
+    )
     add("--seed", type=int, default=1)
     add("--only", nargs="+", choices=kinds, default=kinds, metavar="FAULT", help=", ".join(kinds))
     words = sorted({word for setup in SETUPS for word in vars(setup).values()})
@@ -127,7 +134,7 @@ def _report(verdicts: dict[Setup, checker.Verdict], strikes: list[Strike]) -> No
     tokens = sum(verdict.tokens for verdict in verdicts.values())
     breaches = sum(len(verdict.breaches) for verdict in verdicts.values())
     print(
-        f"\n{outcomes.total():,} calls and streams, {tokens:,} tokens, {len(strikes):,} faults, "
+        f"\n{outcomes.total():,} operations, {tokens:,} tokens, {len(strikes):,} faults, "
         f"{sum(os.times()[:4]):.0f} s of CPU: {breaches:,} breaches"
     )
 

@@ -57,8 +57,9 @@ class Cell:
         (folder / "fuzz").symlink_to(Path(__file__).resolve().parents[1])
         self.network = Network(stack, RANKS if setup.link == "gateway" else 1)
         self._log = stack.enter_context((folder / "log.txt").open("ab"))
-        self._client = self._start(stack, self.network.client, "client", setup.client, seed)
-        stack.callback(self._client.kill)
+        self._stack, self._seed = stack, seed
+        self._restarts = self._ended_before = 0
+        self._start_client()
         self._launchers = {
             host: self._start(stack, host, "engine", setup.engine, str(index))
             for index, host in enumerate(self.network.engines)
@@ -73,6 +74,13 @@ class Cell:
     def replace_engine(self, host: Host) -> None:
         kill(self.engines[host])
         self.engines[host] = self.start_engine(host)
+
+    def restart_client(self) -> None:
+        self._ended_before += self.tell()["ended"]
+        self._client.kill()
+        self._client.wait()
+        self._restarts += 1
+        self._start_client()
 
     def tell(self, **conditions: object) -> dict[str, Any]:
         """Change the callers' `Conditions`, and return their status."""
@@ -93,7 +101,9 @@ class Cell:
 
     def wait_for_operations(self, count: float) -> None:
         """Wait until so many have ended in all. Callers that hang are left to the next fault."""
-        self.wait_until(lambda status: status["ended"] >= count, 10 * PATIENCE_SECONDS)
+        self.wait_until(
+            lambda status: self._ended_before + status["ended"] >= count, 10 * PATIENCE_SECONDS
+        )
 
     def is_served_within(self, seconds: float) -> bool:
         """Declare the fault over, and wait until each caller has had a batch with no failure."""
@@ -123,6 +133,11 @@ class Cell:
         with contextlib.suppress(subprocess.TimeoutExpired):
             self._client.wait(PATIENCE_SECONDS)
         return bool(self._client.returncode == 0)
+
+    def _start_client(self) -> None:
+        words = self.setup.client, self.setup.engine, self._seed, str(self._restarts)
+        self._client = self._start(self._stack, self.network.client, "client", *words)
+        self._stack.callback(self._client.kill)
 
     def _start(self, stack: contextlib.ExitStack, host: Host, module: str, *words: str) -> Any:
         """Both programs end when their input does, so they never outlive the harness."""

@@ -12,22 +12,28 @@ import time
 import warnings
 from typing import Any
 
+import ts_wire as w
 from fuzz.faults.checker import GRACE_SECONDS
 from fuzz.faults.history import RANKS, Journal
 from fuzz.faults.network import address_of
+from fuzz.faults.swapper import Swapper
 from fuzz.faults.waits import Awaiting, Blocking, Interrupter
 from fuzz.faults.workload import HABITS, Caller, Conditions
-from ts_wire.transport import AsyncClient, Client, LayoutWarning
+from ts_wire.transport import AsyncClient, CallError, Client, LayoutWarning
+
+# A serial travels as a token id, so it has to stay below 2**31.
+_SERIALS_OF_A_FRONTEND = 5_000_000
 
 
 class Program:
-    def __init__(self, link: str, seed: str, journal: Journal) -> None:
+    def __init__(self, link: str, seed: str, journal: Journal, may_get_old_replies: bool) -> None:
         self._link, self._seed, self._journal = link, seed, journal
+        self._may_get_old_replies = may_get_old_replies
         self._conditions = Conditions()
         self._interrupter = Interrupter(
             lambda: self._conditions.is_interrupting, random.Random(seed)
         )
-        self._callers: list[Caller] = []
+        self._callers: list[Caller | Swapper] = []
 
     def run_threads(self) -> None:
         """Only the main thread gets signals, so it is one of the callers."""
@@ -52,19 +58,38 @@ class Program:
         handshake = address_of("handshake")
         return cls.gateway(handshake=handshake, input=input, output=output, engines=RANKS)
 
-    def _begin(self, client: Client | AsyncClient, waits: Blocking | Awaiting) -> list[Caller]:
+    def _begin(
+        self, client: Client | AsyncClient, waits: Blocking | Awaiting
+    ) -> list[Caller | Swapper]:
         for number, habit in enumerate(HABITS):
             chance = random.Random(f"{self._seed} {number}")
             self._callers.append(
                 Caller(client, self._link, habit, waits, self._conditions, self._journal, chance)
             )
+        self._callers.append(Swapper(client, waits, self._conditions, self._journal))
         threading.Thread(target=self._take_orders, daemon=True).start()
+        if self._may_get_old_replies:
+            self._outwait_old_replies(client)
         return self._callers
+
+    def _outwait_old_replies(self, client: Client | AsyncClient) -> None:
+        """Do what docs/control.md tells a frontend that takes over from another."""
+
+        def ask() -> None:
+            for _ in range(2):
+                with contextlib.suppress(CallError):
+                    client.submit(w.IsSleepingReqInput(), timeout=GRACE_SECONDS).wait()
+
+        # An `AsyncClient` can be waited for in any thread but its own.
+        asking = threading.Thread(target=ask)
+        asking.start()
+        asking.join()
 
     def _take_orders(self) -> None:
         callers = self._callers
         for line in sys.stdin:
             vars(self._conditions).update(json.loads(line))
+            self._journal.flush()
             status = {
                 "ended": self._journal.ended,
                 "served_since": min(caller.served_since for caller in callers),
@@ -80,17 +105,17 @@ class Program:
         os._exit(1)
 
 
-def _run_through(caller: Caller) -> None:
+def _run_through(caller: Caller | Swapper) -> None:
     with contextlib.suppress(StopIteration):
         caller.run().send(None)
 
 
-def main(link: str, client_kind: str, seed: str) -> None:
+def main(link: str, client_kind: str, engine_kind: str, seed: str, restarts: str) -> None:
     faulthandler.enable()
     warnings.simplefilter("ignore", LayoutWarning)
-    with open("attempts.jsonl", "w", encoding="utf-8") as file:
-        journal = Journal(file)
-        program = Program(link, seed, journal)
+    with open(f"attempts-{restarts}.jsonl", "w", encoding="utf-8") as file:
+        journal = Journal(file, 1 + int(restarts) * _SERIALS_OF_A_FRONTEND)
+        program = Program(link, seed, journal, (link, engine_kind) == ("internal", "sockets"))
         if client_kind == "threads":
             program.run_threads()
         else:

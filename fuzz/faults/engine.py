@@ -3,6 +3,9 @@
 It connects in one of two ways. `endpoint` is this library's `EngineEndpoint`. `sockets` is what
 the real scheduler has: bare ZMQ sockets that reconnect unnoticed, while its requests run on.
 
+It notes what it does for a swap in deeds.jsonl. A pause stops no tokens, so that the other callers
+can tell a failure from a swap.
+
 SIGUSR1 makes its next call slow, as a weight load is. SIGTERM makes it exit in good order.
 """
 
@@ -12,25 +15,25 @@ import os
 import signal
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import MISSING, dataclass, fields
 from typing import Any, Protocol
 
 import zmq
 
 import ts_wire as w
-from fuzz.faults.history import RANKS, reply_to, token_of
+from fuzz.faults.history import RANKS, Deed, line_of, reply_to, token_of
 from fuzz.faults.network import address_of
 from ts_wire.transport import EngineEndpoint, FrontendLost, Operation
 
 STEP_SECONDS = 0.05
 SLOW_CALL_SECONDS = 0.8
 _LABEL_FIELDS = ("weight_version", "profile_id", "group_name")
-# The workload asks none of these, but a client may, to learn whether old replies can still come.
+_INTERNAL_STATE: dict[str, Any] = {"weight_version": None}
 _ANSWERS_TO_QUERIES: dict[type, w.Message] = {
     w.IsSchedulerPausedReqInput: w.IsSchedulerPausedReqOutput(is_paused=False),
     w.IsSleepingReqInput: w.IsSleepingReqOutput(is_sleeping=False),
-    w.GetInternalStateReq: w.GetInternalStateReqOutput(internal_state={}),
+    w.GetInternalStateReq: w.GetInternalStateReqOutput(internal_state=_INTERNAL_STATE),
 }
 _REGISTRATION = w.EngineCoreReadyResponse(
     max_model_len=4096,
@@ -44,8 +47,9 @@ _REGISTRATION = w.EngineCoreReadyResponse(
 
 @dataclass
 class Call:
-    label: str
+    fields: Mapping[str, Any]
     answer: Callable[[int, bool, str], None]
+    is_resume: bool
 
 
 class Link(Protocol):
@@ -62,7 +66,8 @@ def _tagged_call(request: Any, send: Callable[[int, Any], None]) -> Call:
         reply = _ANSWERS_TO_QUERIES.get(type(request))
         send(rank, reply or request.reply_type()(success=success, message=message))
 
-    return Call("".join(getattr(request, name, "") for name in _LABEL_FIELDS), answer)
+    body = {each.name: getattr(request, each.name) for each in fields(request)}
+    return Call(body, answer, isinstance(request, w.ResumeSchedulerReqInput))
 
 
 class EndpointLink:
@@ -146,8 +151,8 @@ class GatewaySockets:
             )
             self._send(rank, reply)
 
-        body = request.args[0]
-        return Call(next(body[name] for name in _LABEL_FIELDS if name in body), answer)
+        body = request.args[0] if request.args else {}
+        return Call(body, answer, request.method == "continue_generation")
 
     def send_rows(self, rank: int, rows: list[w.OutputRow]) -> None:
         reasons = [row.finished_reason for row in rows]
@@ -204,6 +209,7 @@ class Engine:
     def __init__(self, link: Link, ranks: list[int]) -> None:
         self._link, self._ranks = link, ranks
         self._running: list[Generation] = []
+        self._last_swap = ""
         self.is_slow = self.is_exiting = False
 
     def serve(self) -> None:
@@ -223,18 +229,30 @@ class Engine:
                 rank = self._ranks[(serial if pin is None else pin) % len(self._ranks)]
                 length = request.sampling_params.max_new_tokens or 1
                 self._running.append(Generation(rid, serial, length, rank))
-            case Call(label, answer):
+            case Call():
                 if self.is_slow:
                     self.is_slow = False
                     time.sleep(SLOW_CALL_SECONDS)
                 for rank in self._ranks:
-                    answer(rank, *reply_to(label, rank))
+                    self._answer(request, rank)
             case w.Abort(rids):
                 self._running = [each for each in self._running if each.rid not in rids]
             case FrontendLost():
                 self._running.clear()
             case _:
                 raise AssertionError(f"the workload never sends {request!r}")
+
+    def _answer(self, call: Call, rank: int) -> None:
+        label = next(filter(None, map(call.fields.get, _LABEL_FIELDS)), "")
+        success, message = reply_to(label, rank)
+        steps = ["resume"] if call.is_resume else call.fields.get("names", [])
+        if success and steps:
+            self._last_swap = label or self._last_swap
+            if call.fields.get("weight_version"):
+                _INTERNAL_STATE["weight_version"] = label
+            with open("deeds.jsonl", "a", encoding="utf-8") as file:
+                file.write(line_of(Deed(self._last_swap, steps[0], rank, os.getpid())))
+        call.answer(rank, success, message)
 
 
 def _serve(link_name: str, engine_kind: str, host_index: str) -> None:

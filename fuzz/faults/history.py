@@ -1,7 +1,7 @@
 """What a run writes down, and what the engines are known to answer.
 
-Every operation has a serial number. Its tokens and replies follow from that number alone, so the
-checker needs no record from the engines, and an answer that strays to another operation shows.
+Every operation has a serial number. Its tokens and replies follow from that number alone, so an
+answer that strays to another operation shows. Only of swaps do the engines keep a record.
 """
 
 import itertools
@@ -15,6 +15,8 @@ from typing import Any, Literal, TextIO
 
 RANKS = 2
 LABEL_PREFIX = "op-"
+# The parameters of a swap, each of which has a load of its own.
+BUCKETS = ("first", "second")
 
 
 def label_of(serial: int) -> str:
@@ -32,7 +34,7 @@ def reply_to(label: str, rank: int) -> tuple[bool, str]:
 
 @dataclass
 class Attempt:
-    """One call or stream. Times are those of `time.monotonic`, which all hosts share.
+    """One call, stream or swap. Times are those of `time.monotonic`, which all hosts share.
 
     Attributes:
         outcome: `done`; `open` if it never ended; `aborted` by the engine; `abandoned` or
@@ -41,10 +43,11 @@ class Attempt:
         longest_wait: The most seconds that one `wait` or one row took.
         is_doomed: Its engines were out of reach when it began, and stayed so until it ended.
         length: How many tokens the stream asked for.
+        statuses: What the error of a swap says that each engine holds.
     """
 
     serial: int
-    kind: Literal["stream", "tagged call", "named call"]
+    kind: Literal["stream", "tagged call", "named call", "swap"]
     timeout: float
     started: float
     ended: float = 0.0
@@ -56,6 +59,17 @@ class Attempt:
     tokens: list[int] = field(default_factory=list)
     replies: list[tuple[bool, str]] = field(default_factory=list)
     success: bool = False
+    statuses: list[tuple[int | str | None, str]] = field(default_factory=list)
+
+
+@dataclass
+class Deed:
+    """An engine's process has loaded a bucket of the swap `label`, or has resumed after that."""
+
+    label: str
+    what: str
+    rank: int
+    pid: int
 
 
 @dataclass
@@ -79,10 +93,10 @@ class Strike:
 class Journal:
     """Numbers the attempts, and writes each one down when it has ended."""
 
-    def __init__(self, file: TextIO) -> None:
+    def __init__(self, file: TextIO, first_serial: int = 1) -> None:
         self._file, self._lock = file, threading.Lock()
         self._open: dict[int, Attempt] = {}
-        self._serials = itertools.count(1)
+        self._serials = itertools.count(first_serial)
         self.ended = 0
 
     def begin(self, kind: Any, timeout: float) -> Attempt:
@@ -96,18 +110,28 @@ class Journal:
             self._file.write(line_of(self._open.pop(attempt.serial)))
             self.ended += 1
 
+    def flush(self) -> None:
+        with self._lock:
+            self._file.flush()
+
     def close(self) -> None:
         with self._lock:
             self._file.writelines(map(line_of, list(self._open.values())))
             self._file.close()
 
 
-def line_of(record: Attempt | Strike) -> str:
+def line_of(record: Attempt | Strike | Deed) -> str:
     return json.dumps(vars(record)) + "\n"
 
 
 def read_attempts(folder: Path) -> Iterator[Attempt]:
-    return (Attempt(**fields) for fields in _read(folder / "attempts.jsonl"))
+    """Each frontend has written a file of its own."""
+    paths = sorted(folder.glob("attempts*.jsonl"))
+    return (Attempt(**fields) for path in paths for fields in _read(path))
+
+
+def read_deeds(folder: Path) -> list[Deed]:
+    return [Deed(**fields) for path in folder.glob("deeds.jsonl") for fields in _read(path)]
 
 
 def read_strikes(folder: Path) -> list[Strike]:

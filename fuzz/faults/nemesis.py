@@ -126,6 +126,16 @@ class Fault:
         time.sleep(self._seconds)
         kill(self._engine)
 
+    def restart_frontend(self) -> None:
+        """Kill the client, and start another while the engine still works on one of its calls."""
+        os.kill(self._engine, signal.SIGUSR1)
+        time.sleep(SLOW_CALL_SECONDS / 4)
+        # Frozen, it is still inside that call when the new client has started.
+        os.kill(self._engine, signal.SIGSTOP)
+        self._cell.restart_client()
+        self._cell.tell()
+        os.kill(self._engine, signal.SIGCONT)
+
     def crash(self) -> None:
         """Kill every engine under operations whose timeouts are too long to help."""
         for engine in self._cell.engines.values():
@@ -174,6 +184,7 @@ HARMFUL = {
     Fault.kill: 1,
     Fault.cut_and_kill: 1,
     Fault.replace: 1,
+    Fault.restart_frontend: 1,
     Fault.crash: 1,
 }
 FAULTS: dict[str, Callable[[Fault], None]] = {
