@@ -20,7 +20,7 @@ _TOPIC = re.compile(rb"[ -~]{2,255}")
 SEQUENCE_BYTES = 8
 
 
-class Envelope(NamedTuple):
+class ZmqEnvelope(NamedTuple):
     """The frames that stand before a payload. Each kind may be absent.
 
     Attributes:
@@ -41,24 +41,24 @@ class Envelope(NamedTuple):
         return [part for part in parts if part is not None]
 
 
-_NO_ENVELOPE = Envelope()
+_NO_ENVELOPE = ZmqEnvelope()
 
 
-def envelope_of(frames: Sequence[bytes]) -> Envelope:
+def envelope_of(frames: Sequence[bytes]) -> ZmqEnvelope:
     """A payload that has frames after it is never empty, one byte long, or plain text."""
     if len(frames) < 2 or (len(frames[0]) > 1 and is_container(frames[0])):
         return _NO_ENVELOPE
     is_numbered = len(frames) == 3 or (len(frames) == 4 and not frames[0])
     if is_numbered and len(frames[-2]) == SEQUENCE_BYTES and is_event_batch(frames[-1]):
         sequence = int.from_bytes(frames[-2], "big")
-        return Envelope(len(frames) - 1, len(frames) == 4, None, frames[-3], sequence)
+        return ZmqEnvelope(len(frames) - 1, len(frames) == 4, None, frames[-3], sequence)
     has_delimiter = not frames[0]
     first, *others = frames[has_delimiter : has_delimiter + 2]
     if others and len(first) == 1:
-        return Envelope(has_delimiter + 1, has_delimiter, type_byte=first)
+        return ZmqEnvelope(has_delimiter + 1, has_delimiter, type_byte=first)
     if others and (not first or (_TOPIC.fullmatch(first) and is_container(others[0]))):
-        return Envelope(has_delimiter + 1, has_delimiter, topic=first)
-    return Envelope(int(has_delimiter), has_delimiter)
+        return ZmqEnvelope(has_delimiter + 1, has_delimiter, topic=first)
+    return ZmqEnvelope(int(has_delimiter), has_delimiter)
 
 
 def sequence_of(frames: Sequence[bytes]) -> int | None:

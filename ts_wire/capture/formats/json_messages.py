@@ -3,7 +3,7 @@
 from typing import Any
 
 from ts_wire.capture.dialects.decoding import Catalog
-from ts_wire.capture.dialects.shapes import Envelope, payload_frames
+from ts_wire.capture.dialects.shapes import ZmqEnvelope, payload_frames
 from ts_wire.codec import backends, faults, json_form, payloads
 from ts_wire.codec.limits import DEFAULT_LIMITS
 from ts_wire.errors import EncodeError
@@ -32,14 +32,14 @@ def frames_from_json(
     return frames if inline else [*_envelope_in(data).frames(), *frames]
 
 
-def _envelope_in(data: dict[str, Any]) -> Envelope:
+def _envelope_in(data: dict[str, Any]) -> ZmqEnvelope:
     type_byte, sequence, topic = data.get("_type_byte"), data.get("_sequence"), data.get("_topic")
     if sequence is not None and (type(sequence) is not int or not 0 <= sequence < 1 << 64):
         raise EncodeError(f"_sequence is a number of 8 bytes, not {quoted(sequence)}")
     if type_byte is not None and (type(type_byte) is not int or not 0 <= type_byte <= 255):
         raise EncodeError(f"_type_byte is 0 to 255, not {quoted(type_byte)}")
     has_topic = topic is not None or sequence is not None
-    return Envelope(
+    return ZmqEnvelope(
         has_delimiter=data.get("_delimiter") is True,
         type_byte=None if type_byte is None or has_topic else bytes([type_byte]),
         topic=str(topic or "").encode(errors="replace") if has_topic else None,

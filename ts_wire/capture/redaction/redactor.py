@@ -92,7 +92,7 @@ class Redactor:
         envelope = self._envelope(shapes.envelope_of(frames), fits=error is None)
         return [*envelope, *self._payload(payload, node, tensors, fits=error is None)]
 
-    def _envelope(self, envelope: shapes.Envelope, fits: bool) -> list[bytes]:
+    def _envelope(self, envelope: shapes.ZmqEnvelope, fits: bool) -> list[bytes]:
         if envelope.type_byte and not fits and envelope.type_byte not in recognition.TYPE_BYTES:
             envelope = envelope._replace(type_byte=_UNREADABLE)
         topic = envelope.topic and self._pseudonyms.digest(envelope.topic).encode()
