@@ -22,7 +22,7 @@ HOSTILE = "\x1b[2J\x9b[bold red]x[/]\u202e\r\n"
 def test_the_stuck_update_is_explained():
     status, out, err = run("inspect", STUCK)
     lines = out.splitlines()
-    assert (status, err, len(lines)) == (1, "", 24)
+    assert (status, err, len(lines)) == (1, "", 26)
     assert lines[15].endswith("<- 1    FlushCacheReqOutput  REFUSED  (#13, 41.3 ms)")
     assert "40 tensors, 4.7 GB" in lines[19]
     assert lines[22].startswith("fault: #13 FlushCacheReqInput: refused by engine 1")

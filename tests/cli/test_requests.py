@@ -6,8 +6,8 @@ import pytest
 
 import ts_wire as w
 from tests.capture.builders import batch, received, request, sent
-from tests.capture.test_causes import KEEP, PAUSED, RESUME, RESUMED, load, loaded, row
 from tests.cli.running import run
+from tests.observer.test_causes import KEEP, PAUSED, RESUME, RESUMED, load, loaded, row
 from tests.support import CAPTURES, ROOT
 from ts_wire.capture import CallRecord, Capture, RequestRecord, StateRecord, Timeline
 

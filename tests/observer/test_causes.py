@@ -68,7 +68,7 @@ def stopped_at(time, messages):
         ("torch_dtype.hex", [("weight-tensors", 1)], "'torch.bfloat16' is not"),
         (
             "partial_wake.jsonl",
-            [("unfinished-request", 5), ("unfinished-request", 6)],
+            [("engine-stalled", 5), ("unfinished-request", 5), ("unfinished-request", 6)],
             "kv_cache is still released, since #1",
         ),
         ("stuck_drain.jsonl", [("missing-replies", 3)], "it waits for request 'slow'"),
@@ -131,15 +131,16 @@ def test_a_recording_that_is_stopped_anywhere_has_no_new_fault(name):
 def test_a_call_is_late_only_once_its_engine_has_had_time():
     messages = [sent(FLUSH, time=10)]
     assert rules(stopped_at(10.2, messages), faults=False) == ["missing-replies"]
-    (finding,) = stopped_at(15, messages)
-    assert (finding.is_fault, "after 5.00 s" in finding.text) == (True, True)
-    assert rules(stopped_at(15, [sent(load("2"), time=10)])) == []
+    assert rules(stopped_at(19.9, messages)) == []
+    _, finding = stopped_at(25, messages)
+    assert (finding.is_fault, "after 15.00 s" in finding.text) == (True, True)
+    assert rules(stopped_at(1500, [sent(load("2"), time=10)])) == []
 
 
 def test_a_request_is_late_once_its_engine_has_long_been_silent():
-    messages = [sent(request("a"), 0, 0), row("a", time=1)]
+    messages = [sent(request("a", stream=True), 0, 0), row("a", time=1)]
     assert rules(stopped_at(2, messages), faults=False) == ["under-way"]
-    (finding,) = stopped_at(31, messages)
+    finding, _ = stopped_at(31, messages)
     assert finding.text.endswith("its engine has been silent for 30.00 s, since #2")
 
 

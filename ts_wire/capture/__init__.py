@@ -8,14 +8,17 @@ from ts_wire.capture.frontends.timeline import Timeline
 from ts_wire.capture.message import CapturedMessage, CaptureError
 from ts_wire.observer.findings import Finding
 from ts_wire.observer.records import CallRecord, RequestRecord, Stall, StateRecord
+from ts_wire.observer.status import EngineCondition, Health
 
 __all__ = [
     "CallRecord",
     "Capture",
     "CaptureError",
     "CapturedMessage",
+    "EngineCondition",
     "Entry",
     "Finding",
+    "Health",
     "RecordingWriter",
     "RequestRecord",
     "RequestStats",

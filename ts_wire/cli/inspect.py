@@ -7,13 +7,15 @@ logs that hold any of those, JSON lines, recordings, pcap and pcapng.
 import argparse
 import contextlib
 import gc
+import math
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 
 from ts_wire.capture import Capture, CapturedMessage, CaptureError, Entry, Finding, Timeline
 from ts_wire.capture.dialects.decoding import Catalog
 from ts_wire.cli import inputs, reports, status, views
-from ts_wire.cli.terminal import FAINT, STRONG, Terminal
+from ts_wire.cli.terminal import STRONG, Terminal
+from ts_wire.observer.events import PATIENCE
 from ts_wire.observer.records import RecordTaker
 from ts_wire.wire import Wire
 from ts_wire.wording import printable
@@ -32,9 +34,6 @@ examples:
 
 Exit status: 0 fine, 1 the input has faults, 2 wrong usage or an unreadable file."""
 
-# With one of these remarks, to have found no fault says little.
-_BLIND_SPOTS = ("ipc-unseen", "unread-traffic", "encrypted")
-
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
@@ -42,6 +41,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     inputs.add_format_option(parser)
     inputs.add_type_options(parser)
     add("--engines", type=_count, metavar="N", help="how many engines answer each broadcast")
+    add_patience_option(parser)
     add("--full", action="store_true", help="show every field, with nothing summarised")
     add("--requests", action="store_true", help="a line for each request, then percentiles")
     add("--tokenizer", metavar="NAME_OR_PATH", help="show prompts and outputs as text")
@@ -59,6 +59,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     only("--rid", action="append", metavar="ID", help="about this request, or overlapping it")
     only("--frontend", action="append", type=_count, metavar="N", help="of this conversation")
     reports.add_arguments(parser)
+
+
+def add_patience_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--patience",
+        type=_seconds,
+        default=PATIENCE,
+        metavar="SECONDS",
+        help="an engine that owes something and is silent this long is stalled (default: 10)",
+    )
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -105,6 +115,7 @@ def _inspect(
             classes=classes,
             observe=observe,
             tokenizer=arguments.tokenizer,
+            patience=arguments.patience,
         )
     except CaptureError as error:
         raise status.UsageError(printable(str(error))) from None
@@ -131,11 +142,9 @@ def _inspect(
     if arguments.json:
         sys.stdout.flush()
         return Terminal(sys.stderr).findings(findings)
-    result = out.findings(findings)
-    is_blind = any(finding.rule in _BLIND_SPOTS for finding in findings)
-    if result == status.FINE and timeline._has_conversation and not is_blind:
-        out.lines([[], [("no faults found", FAINT)]])
-    return result
+    if timeline._has_conversation:
+        return out.conclusion(findings, timeline.status(capture))
+    return out.findings(findings)
 
 
 @contextlib.contextmanager
@@ -153,6 +162,13 @@ def _typed(messages: Iterable[CapturedMessage], name: str) -> Iterator[CapturedM
     for message in messages:
         message.type_name = name
         yield message
+
+
+def _seconds(text: str) -> float:
+    with contextlib.suppress(ValueError):
+        if 0 < float(text) < math.inf:
+            return float(text)
+    raise argparse.ArgumentTypeError(f"expected a positive number of seconds, got {text!r}")
 
 
 def _count(text: str) -> int:

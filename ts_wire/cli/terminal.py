@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, TextIO, TypeAlias
 
-from ts_wire.capture import Entry, Finding
+from ts_wire.capture import Entry, Finding, Health
 from ts_wire.capture.frontends.entry import line_parts
 from ts_wire.cli import status
 from ts_wire.wording import printable
@@ -64,6 +64,15 @@ class Terminal:
             style = FAULT if finding.is_fault else REMARK
             self.line([(kind, style), (f" {text} ", ""), (rule, FAINT)])
         return status.FAULTS if any(finding.is_fault for finding in findings) else status.FINE
+
+    def conclusion(self, findings: Sequence[Finding], health: Health) -> int:
+        """Print the findings, and a last line on how the traffic ends. Return the exit status."""
+        result = self.findings(findings)
+        is_well = health.is_well and result == status.FINE
+        style = FAULT if health.state in ("stalled", "gone") and result else REMARK
+        text = f"{'no faults found; ' if is_well else ''}at the end, {health.text}"
+        self.lines([[]] * self.has_printed + [[(text, FAINT if health.is_well else style)]])
+        return result
 
 
 def is_fancy(stream: TextIO) -> bool:

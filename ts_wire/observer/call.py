@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 
-from ts_wire.messages.control_families import SHORT_TIMEOUT, MemoryBound
+from ts_wire.messages.control_families import SHORT_TIMEOUT
 from ts_wire.observer.engines import Engines, ObservedEngine
 from ts_wire.observer.events import Ending
 from ts_wire.observer.findings import Findings
@@ -11,17 +11,17 @@ from ts_wire.observer.likely_state import Cause
 from ts_wire.observer.meanings import CallAnswered, CallSent
 from ts_wire.observer.records import CallRecord
 from ts_wire.observer.state import Delivery
+from ts_wire.rules import states
 from ts_wire.text import counted
 from ts_wire.wording import duration_text, engines_text, printable, value_text
 
 _REASONS_SHOWN = 3
-# When a capture is cut short, a silent engine has this many seconds to have answered.
-_PATIENCE = 1.0
 
 
 @dataclass(slots=True)
 class ObservedReply:
     engine: int | None
+    delivery: Delivery
     said: CallAnswered
     cause: Cause | None
 
@@ -48,6 +48,32 @@ class ObservedCall:
         self.deliveries: dict[Delivery, ObservedEngine] = {}
         self.replies: list[ObservedReply] = []
         self.sources: set[Hashable] = set()
+
+    @property
+    def seconds(self) -> float:
+        """How long it may take."""
+        operation = self.sent.operation
+        return self.sent.seconds or (operation.default_timeout() if operation else SHORT_TIMEOUT)
+
+    @property
+    def is_long(self) -> bool:
+        """Whether it may keep an engine silent, as a load does."""
+        return self.sent.seconds is not None or (
+            self.seconds > SHORT_TIMEOUT and not isinstance(self.sent.operation, states.Pause)
+        )
+
+    @property
+    def waits_for_requests(self) -> bool:
+        return self.sent.waits_for_requests and states.drains(self.sent.operation)
+
+    def debtors(self, engines: Engines) -> list[tuple[Delivery, ObservedEngine]]:
+        """Return the engines that owe a reply. The pool stands for those that cannot be named."""
+        if self.is_broadcast:
+            silent = dict.fromkeys(self.silent(engines.so_far(), engines))
+            return [(self.first, engines.get(number)) for number in silent]
+        is_guess = any(reply.engine is None for reply in self.replies)
+        waiting = [each for each in self.deliveries.items() if not each[0].is_answered]
+        return [(delivery, engines.pool) for delivery, _ in waiting[:1]] if is_guess else waiting
 
     def lacking(self, engines: int) -> int:
         return (engines if self.is_broadcast else len(self.deliveries)) - len(self.replies)
@@ -92,6 +118,9 @@ class ObservedCall:
         if accepted:
             text += f", accepted by {_who(accepted)}: the ranks disagree"
         cause = refusals[0].cause
+        if cause and cause.requests:
+            counts = {each.delivery.state: each.cause.requests for each in refusals if each.cause}
+            cause = cause._replace(requests=sum(counts.values()))
         text += f"; {cause}" if cause else ""
         rule = "disagreement" if accepted else "refusal"
         findings.about(self.first, rule, text, evidence=[cause.since] if cause else [])
@@ -104,9 +133,19 @@ class ObservedCall:
             findings.about(self.first, "disagreement", text)
 
     def judge_count(
-        self, findings: Findings, count: int, engines: Engines, ending: Ending, waits_for: str = ""
+        self,
+        findings: Findings,
+        count: int,
+        engines: Engines,
+        ending: Ending,
+        waits_for: str = "",
+        is_in_time: bool = False,
     ) -> bool:
-        """Report missing or surplus replies of `count` engines. Return whether that is a fault."""
+        """Report missing or surplus replies of `count` engines. Return whether that is a fault.
+
+        Args:
+            is_in_time: A healthy engine might not have answered yet.
+        """
         name, first, got = self.sent.name, self.first, len(self.replies)
         wanted = got + self.lacking(count)
         if got > wanted:
@@ -128,30 +167,19 @@ class ObservedCall:
             text, is_fault = f"{text}, if it has any", False
         else:
             text += f"; it waits for {waits_for}" if waits_for else ""
-            if self._is_under_way(silent, engines, ending):
+            if is_in_time and self._is_cut_off(silent, engines, ending):
                 text, is_fault = f"{text}; it may still have been under way", False
             elif self.follows is not None:
                 text += f"; #{self.follows} was still waiting, so the loss may be that call's"
         evidence = [self.follows if trouble is None else trouble.index]
-        findings.about(first, "missing-replies", text, is_fault, evidence=evidence)
+        findings.about(first, "missing-replies", text, is_fault, None, evidence, age)
         return is_fault
 
-    def _is_under_way(self, silent: list[int | None], engines: Engines, ending: Ending) -> bool:
-        """Return whether a healthy engine might not have answered by the end of the capture."""
-        last = next(reversed(self.deliveries))
-        age = ending.since(last.elapsed)
-        if age is None or not engines.is_cut_short(ending):
-            return False
-        heard = [engines.last_heard(engine) for engine in silent]
+    def _is_cut_off(self, silent: list[int | None], engines: Engines, ending: Ending) -> bool:
+        """A packet capture ends with its last packet, so there only later outputs show that."""
+        last, heard = next(reversed(self.deliveries)), map(engines.last_heard, silent)
         is_alive = all(each is not None and each.index > last.index for each in heard)
-        if not is_alive and not ending.is_stopped:
-            # A packet capture ends with its last packet, however long it ran on.
-            return False
-        is_busy = is_alive and all(
-            each is not None and (ending.since(each.elapsed) or 0) < _PATIENCE for each in heard
-        )
-        is_slow = isinstance(self.sent.operation, MemoryBound)
-        return age < (SHORT_TIMEOUT if is_slow or is_busy else _PATIENCE)
+        return engines.is_cut_short(ending) and (ending.is_stopped or is_alive)
 
     def unanswered(
         self, frontend: int, count: int, engines: Engines, end: float | None, waits_for: str = ""
@@ -160,6 +188,7 @@ class ObservedCall:
             delivery = self.delivery_to(engine)
             trouble = engines.trouble_after(delivery.index, engine)
             waiting = f"it waits for {waits_for}" if waits_for else None
+            until = end if trouble is None or trouble.is_gap else trouble.elapsed
             yield CallRecord(
                 name=self.sent.name,
                 frontend=frontend,
@@ -167,7 +196,7 @@ class ObservedCall:
                 index=delivery.index,
                 reply_index=None,
                 start=delivery.elapsed,
-                end=end if trouble is None or trouble.is_gap else trouble.elapsed,
+                end=None if until == delivery.elapsed else until,
                 outcome="unanswered",
                 cause=waiting if trouble is None else trouble.text,
             )

@@ -101,7 +101,7 @@ class Calls:
     ) -> None:
         engine = event.engine
         replies = call.replies
-        replies.append(ObservedReply(engine, reply, cause))
+        replies.append(ObservedReply(engine, delivery, reply, cause))
         call.sources.add(event.message.peer if engine is None else engine)
         delivery.is_answered = True
         if not reply.success or reply.state is not None:
@@ -171,7 +171,11 @@ class Calls:
             return
         engines, previous = self._engines.so_far(), queue[-1]
         previous.is_superseded = bool(previous.replies)
-        if previous.lacking(engines) > 0 and not self._is_troubled(previous, None):
+        is_rival = previous.is_broadcast or any(
+            each.target == call.first.target and not each.is_answered
+            for each in previous.deliveries
+        )
+        if is_rival and previous.lacking(engines) > 0 and not self._is_troubled(previous, None):
             call.follows = previous.first.index
         while len(queue) > _KEPT_WHEN_ANSWERED and (
             queue[0].lacking(engines) <= 0

@@ -1,9 +1,9 @@
 """What calls do to an engine and its requests, and what made them slow or fail."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from ts_wire.messages.control_families import SHORT_TIMEOUT
-from ts_wire.observer import weights
+from ts_wire.observer import groups, weights
 from ts_wire.observer.call import ObservedCall
 from ts_wire.observer.calls import Calls
 from ts_wire.observer.engines import Engines, ObservedEngine
@@ -16,6 +16,7 @@ from ts_wire.observer.records import CallRecord, Record, StateRecord
 from ts_wire.observer.reporter import Reporter
 from ts_wire.observer.requests import Requests
 from ts_wire.observer.state import Delivery, ObservedState
+from ts_wire.observer.watchdog import Outlook, Watchdog
 from ts_wire.rules import states
 from ts_wire.wording import duration_text, requests_text
 
@@ -29,6 +30,7 @@ class Control:
 
     def __init__(self, reporter: Reporter, engines: Engines, requests: Requests) -> None:
         self.calls, self.is_in_doubt = Calls(reporter, engines), False
+        self.watchdog = Watchdog(reporter, engines, requests, self.calls)
         self._reporter, self._engines, self._requests = reporter, engines, requests
 
     def call(self, event: Event, sent: CallSent, engine: ObservedEngine) -> None:
@@ -42,6 +44,9 @@ class Control:
             event.index, event.elapsed, sent.operation, target, engine.state,
             None if is_unsure else ranks,
         )  # fmt: skip
+        if self.watchdog.now - engine.silence.since >= self.watchdog.patience and engine.requests:
+            # A long operation does not excuse a stall that it finds.
+            self.watchdog.check(engine)
         call = self.calls.add(event, sent, delivery, engine)
         if sent.operation is not None:
             engine.state.call(delivery)
@@ -50,6 +55,7 @@ class Control:
     def reply(self, event: Event, reply: CallAnswered, engine: ObservedEngine) -> None:
         found = self.calls.find(event, reply)
         if found is None:
+            self.watchdog.sign_of_life(event, engine)
             # A call that we did not see may have changed the engine's state.
             self._requests.epoch += 1
             engine.state.forget()
@@ -57,14 +63,21 @@ class Control:
         call, delivery = found
         if not engine.is_tied and (reply.has_id or len(call.deliveries) == 1):
             engine = self._engines.tie(engine, call.deliveries[delivery])
+        # An unnamed reply is a sign of life of the engine that was asked.
+        asked = engine if event.engine is not None else call.deliveries[delivery]
+        self.watchdog.sign_of_life(event, asked)
         if call.sent.read_reply is not None:
             call.sent.read_reply(reply)
         cause = None if reply.success else self._cause_of_refusal(call, delivery, reply)
         self.calls.pair(event, reply, call, delivery, cause)
         if call.awaited and reply.success:
             cause = self._note_drain(event, call, delivery)
+        if call.is_long:
+            asked.silence.busy_until = self.watchdog.now
         if isinstance(delivery.operation, states.WeightLoad):
             self._note_load(event, call, delivery, engine, reply.success)
+        elif reply.success:
+            _note_weights(call, reply, asked.weights)
         if delivery.operation is not None:
             self._change_state(event, delivery, reply)
         if self._reporter.policy.observe is not None:
@@ -94,16 +107,37 @@ class Control:
                     hold = _loading(call.delivery_to(number), number)
                     trouble = engines.trouble_after(hold.index, number)
                     hold.end = ending.time if trouble is None else trouble.elapsed
+                    hold.last_index = None if trouble is None else trouble.index
                     yield hold
 
-    def conclude(self, findings: Findings, count: int, ending: Ending) -> set[str]:
+    def conclude(
+        self, findings: Findings, count: int, ending: Ending, outlook: Outlook
+    ) -> set[str]:
         """Add what is wrong with `count` engines' replies. Return the requests that this names."""
         self.calls.judge_retired(findings, count, ending)
-        explained, is_loading = set(), False
+        explained, is_loading, patience = set(), False, self.watchdog.patience
+        stuck = groups.crossed(outlook.calls)
+        if stuck and (not ending.is_stopped or any(each in outlook.outages for each in stuck)):
+            groups.report(findings, outlook.calls, stuck)
+        crossed = {call for engine in stuck for call, _ in outlook.calls[engine]}
+        late = {call for engine in outlook.outages for call, _ in outlook.calls.get(engine, ())}
+        excused = {call for engine in outlook.excused for call, _ in outlook.calls.get(engine, ())}
         for call in self.calls.unsettled():
-            awaited = self._awaited(call)
-            call.judge_outcome(findings)
-            if call.judge_count(findings, count, self._engines, ending, requests_text(awaited)):
+            awaited, age = (
+                self._awaited(call),
+                ending.since(next(reversed(call.deliveries)).elapsed),
+            )
+            if ending.is_final or call.lacking(count) <= 0 or (age or 0) >= patience:
+                call.judge_outcome(findings)
+            is_in_time = age is not None and (
+                age < patience or call in excused or (call not in late and age < call.seconds)
+            )
+            # While it lasts, a stall is alarm enough for all that it holds up.
+            is_covered = call in crossed or (call in late and not ending.is_final)
+            waits_for = requests_text(awaited)
+            if not is_covered and call.judge_count(
+                findings, count, self._engines, ending, waits_for, is_in_time
+            ):
                 explained.update(awaited)
             if isinstance(call.first.operation, states.WeightLoad):
                 is_loading = call.lacking(count) > 0
@@ -115,14 +149,21 @@ class Control:
         engines = self._engines
         held = {n: each.weights for n, each in engines.present.items() if n is not None}
         loads = [each.load for each in held.values() if each.load is not None]
+        claims = {n: each.claim for n, each in held.items() if each.claim is not None}
+        if claims and weights.compare_claims(
+            findings, claims, self._may_miss(ending, claims.values())
+        ):
+            return
         # A load whose reply named no engine leaves all in doubt.
         if not loads or (engines.pool.number is None and engines.pool.weights.load):
             return
-        latest = max(loads, key=lambda load: load.index)
-        # A capture may lack an engine's load, or end while engines take their turns.
-        is_recent = (ending.since(latest.elapsed) or 0) < SHORT_TIMEOUT
-        may_miss = ending.is_partial or (engines.is_cut_short(ending) and is_recent)
+        latest, may_miss = max(loads, key=lambda load: load.index), self._may_miss(ending, loads)
         weights.compare(findings, held, latest, may_miss)
+
+    def _may_miss(self, ending: Ending, loads: Iterable[weights.Load]) -> bool:
+        """A capture may lack an engine's load, or end while engines take their turns."""
+        is_recent = any((ending.since(load.elapsed) or 0) < SHORT_TIMEOUT for load in loads)
+        return ending.is_partial or (self._engines.is_cut_short(ending) and is_recent)
 
     def _cause_of_refusal(
         self, call: ObservedCall, delivery: Delivery, reply: CallAnswered
@@ -141,7 +182,9 @@ class Control:
         cause, latency = Cause(f"it waited for {call.awaited}", None), event.latency or 0
         if latency >= LONG_WAIT and not call.lacking(self._engines.so_far()):
             text = f"{call.sent.name} took {duration_text(latency)}: {cause}"
-            self._reporter.findings.about(delivery, "slow-drain", text, False, None, [event.index])
+            self._reporter.findings.about(
+                delivery, "slow-drain", text, False, None, [event.index], latency
+            )
         return cause
 
     def _note_load(
@@ -164,11 +207,19 @@ class Control:
     def _change_state(self, event: Event, delivery: Delivery, reply: CallAnswered) -> None:
         state = delivery.state
         was_draining, closed_since = delivery is state.drain, state.likely.closed_since
+        is_waking = closed_since and isinstance(delivery.operation, states.Resume | states.Wake)
+        held = [each for each in self._engines.all() if each.state is state] if is_waking else []
+        for engine in held:
+            if self.watchdog.now - engine.silence.since >= self.watchdog.patience:
+                self.watchdog.check(engine)
         is_last = state.reply(delivery, event.index, reply)
         if is_last and was_draining and delivery.is_alone and all(delivery.answers):
             self._requests.judge_drain(delivery, event.index)
         if closed_since and state.likely.phase == "running" and event.elapsed is not None:
             self._note_pause(event.index, event.elapsed, state, closed_since)
+            for engine in held:
+                self.watchdog.restart(event, engine)
+                engine.silence.busy_until = event.elapsed
 
     def _note_pause(self, index: int, now: float, state: ObservedState, since: int) -> None:
         """When an engine runs again, say which requests it has kept waiting, and why."""
@@ -195,15 +246,39 @@ class Control:
         ) + (f", and loaded weights at #{loads[0]}" if loads else "")
         evidence = index, *loads[:1]
         self._reporter.findings.add(
-            Finding("stall", text, False, longest.index, rids[0], evidence, longest.start)
+            Finding(
+                "stall",
+                text,
+                False,
+                longest.index,
+                rids[0],
+                evidence,
+                longest.start,
+                seconds=now - start,
+            )
         )
 
     def _awaited(self, call: ObservedCall) -> list[str]:
         """Return the requests that a pending pause or release waits for."""
-        if not states.drains(call.first.operation) or call.lacking(self._engines.so_far()) <= 0:
+        if not call.waits_for_requests or call.lacking(self._engines.so_far()) <= 0:
             return []
         waiting = [each for each in call.deliveries if call.is_broadcast or not each.is_answered]
         return [request.rid for each in waiting for request in self._requests.admitted(each.state)]
+
+
+def _note_weights(call: ObservedCall, reply: CallAnswered, held: weights.HeldWeights) -> None:
+    """Take what a successful call other than a load shows of an engine's weights and cache."""
+    sent, first = call.sent, call.first
+    if reply.weight_version is not None:
+        held.claim = weights.Load(first.index, first.elapsed, reply.weight_version)
+    if sent.discards_weights:
+        held.discarded_by = first.index
+    if (
+        sent.clears_cache
+        or states.flushes(sent.operation)
+        or isinstance(sent.operation, states.Release)
+    ):
+        held.unflushed = None
 
 
 def _loading(delivery: Delivery, engine: int | None) -> StateRecord:

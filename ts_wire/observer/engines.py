@@ -11,12 +11,15 @@ How it works. An output names its engine, or its connection does. An input often
 from collections import deque
 from collections.abc import Hashable
 from dataclasses import dataclass
+from math import inf
 from typing import TYPE_CHECKING
 
-from ts_wire.observer.events import Ending, Event, is_addressed
+from ts_wire.observer.events import Change, Ending, Event, is_addressed
 from ts_wire.observer.reporter import Reporter
+from ts_wire.observer.silence import Silence
 from ts_wire.observer.state import ObservedState
 from ts_wire.observer.weights import HeldWeights
+from ts_wire.wording import printable
 
 if TYPE_CHECKING:
     from ts_wire.observer.request import ObservedRequest
@@ -31,13 +34,13 @@ class Trouble:
 
     Attributes:
         index: The message that shows it, or else the next one.
-        engine: None if it may concern any.
+        engine: As in `ObservedEngine.key`. None if it may concern any.
         is_gap: It is the capture that failed, so nobody is to blame.
     """
 
     index: int
     elapsed: float | None
-    engine: int | None
+    engine: int | str | None
     text: str
     is_gap: bool = False
 
@@ -52,17 +55,38 @@ class ObservedEngine:
     """One engine, or the pool.
 
     Attributes:
-        peer: Its end of the output connection.
+        inlet, peer: Its ends of the input and of the output connection.
         heard: Its latest row or reply.
         is_tied: It is known which inputs go to it.
+        last_token: When it last sent one.
+        death: What showed that it is gone.
     """
 
-    def __init__(self, number: int | None, state: ObservedState, is_tied: bool = False) -> None:
-        self.number, self.state, self.is_tied = number, state, is_tied
+    def __init__(self, number: int | None, state: ObservedState, inlet: str | None = None) -> None:
+        self.number, self.state, self.inlet = number, state, inlet
         self.peer: str | None = None
+        self.is_tied = self.has_registered = False
         self.heard: Event | None = None
+        self.tokens, self.last_token = 0, -inf
+        self.death: Trouble | None = None
         self.requests: dict[str, ObservedRequest] = {}
-        self.weights = HeldWeights()
+        self.weights, self.silence = HeldWeights(), Silence()
+
+    @property
+    def key(self) -> int | str | None:
+        """Its number, or else its input connection. None for the pool."""
+        return self.inlet if self.number is None else self.number
+
+    @property
+    def process(self) -> str:
+        """What `record` writes after a peer's socket, to say whose it is. Or ""."""
+        return (self.inlet or self.peer or "").partition(" of process ")[2]
+
+    @property
+    def name(self) -> str:
+        if self.number is not None:
+            return f"engine {self.number}"
+        return "an engine" if self.inlet is None else f"the engine at {printable(self.inlet)}"
 
     def take(self, request: "ObservedRequest") -> None:
         del request.engine.requests[request.rid]
@@ -111,10 +135,33 @@ class Engines:
         engine = self._known.get(key)
         if engine is not None or key is None or len(self._known) >= _MOST_ENGINES:
             return engine or self.pool
-        number = key if isinstance(key, int) else None
+        number, inlet = (key, None) if isinstance(key, int) else (None, key)
         state = ObservedState(self._reporter, number) if self.is_gateway_link else self.pool.state
-        engine = self._known[key] = ObservedEngine(number, state)
+        engine = self._known[key] = ObservedEngine(number, state, inlet)
         return engine
+
+    def meet(self, number: int | None) -> ObservedEngine:
+        """Return an engine that is known to be there."""
+        return self.present.get(number) or self._arrive(number)
+
+    def at_end_of(self, change: Change) -> ObservedEngine | None:
+        """Return whose connection has changed, if that can be told."""
+        if change.socket not in ("input", "output"):
+            return None
+        known = (e for e in self.all() if change.peer and change.peer in (e.peer, e.inlet))
+        if engine := next(known, None):
+            return engine
+        if change.engine is not None and (self.is_gateway_link or change.socket == "output"):
+            return self.get(change.engine)
+        everyone = [each for each in self.all() if each is not self.pool] or [self.pool]
+        is_alone = len(everyone) == 1 and self.so_far() == 1 and change.socket == "output"
+        return everyone[0] if is_alone and everyone[0].peer in (None, change.peer) else None
+
+    def drop_connections(self, engine: ObservedEngine) -> None:
+        """Forget the connections of an engine that was replaced."""
+        if engine.number is not None or not engine.requests:
+            self._known.pop(engine.inlet, None)
+            engine.inlet = engine.peer = None
 
     def addressee(self, event: Event) -> ObservedEngine:
         """Return whom an input goes to, and give the event its engine if that is known."""
@@ -124,6 +171,8 @@ class Engines:
         engine = self.get(event.message.peer if event.engine is None else event.engine)
         if engine is not self.pool:
             event.engine, engine.is_tied = engine.number, engine.number is not None
+            if engine.inlet is None:
+                engine.inlet = event.message.peer
         return engine
 
     def speaker(self, event: Event) -> ObservedEngine:
@@ -142,12 +191,18 @@ class Engines:
         speaker.is_tied = True
         if addressee is self.pool:
             speaker.state = addressee.state
-            if self.so_far() > 1:
+            if self.so_far() > 1 or speaker.number:
                 return speaker
         if addressee.number is not None:
             return speaker
         addressee.number, addressee.is_tied = speaker.number, True
         addressee.heard, addressee.peer = speaker.heard, speaker.peer
+        addressee.tokens, addressee.last_token = speaker.tokens, speaker.last_token
+        if (
+            addressee.silence.outage is None
+            and speaker.silence.heard_at > addressee.silence.heard_at
+        ):
+            addressee.silence = speaker.silence
         if addressee is not self.pool:
             addressee.state.likely.engine = speaker.number
         for request in list(speaker.requests.values()):
@@ -163,8 +218,7 @@ class Engines:
         # After a late start, an engine that restarts is not the only one.
         if not self._reporter.policy.engines and not self.joined_late:
             self.certain = len(self._registered)
-        if number not in self.present:
-            self._arrive(number)
+        self.meet(number)
 
     def restart(self, engine: ObservedEngine) -> None:
         """Note that a fresh engine has taken this one's place, or will."""
@@ -197,7 +251,7 @@ class Engines:
             self._most_connected = max(self._most_connected, len(self._connected))
 
     def trouble_after(
-        self, index: int, number: int | None, heard_at: float | None = None
+        self, index: int, key: int | str | None, heard_at: float | None = None
     ) -> Trouble | None:
         """Return the first thing to befall an engine since a message.
 
@@ -207,7 +261,7 @@ class Engines:
             each
             for each in self.troubles
             if each.index > index
-            and (each.engine is None or number in (None, each.engine))
+            and (each.engine is None or key in (None, each.engine) or self._may_be(key, each))
             and not each.is_before(heard_at)
         ]
         # Between the same two messages, what was lost comes before a hang-up.
@@ -216,6 +270,15 @@ class Engines:
     def is_cut_short(self, ending: Ending) -> bool:
         """Return whether the traffic went on after the capture, so that things are under way."""
         return ending.is_stopped or bool(self._connected)
+
+    def _may_be(self, key: int | str | None, trouble: Trouble) -> bool:
+        """An engine that goes by its connection may be any whose input is not known."""
+        other = self._known.get(trouble.engine)
+        return (
+            isinstance(key, str)
+            and isinstance(trouble.engine, int)
+            and not (other and other.is_tied)
+        )
 
     def _arrive(self, number: int | None) -> ObservedEngine:
         engine = self.get(number)
@@ -228,7 +291,3 @@ class Engines:
             for request in [each for each in first.requests.values() if not each.outputs]:
                 self.pool.take(request)
         return engine if self.is_gateway_link else self.tie(engine, self.pool)
-
-
-def engine_name(number: int | None) -> str:
-    return "an engine" if number is None else f"engine {number}"

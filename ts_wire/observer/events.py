@@ -4,7 +4,10 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from ts_wire.observer.breaches import Breach
+from ts_wire.observer.findings import Finding
 from ts_wire.observer.records import RecordTaker
+
+PATIENCE = 10.0
 
 
 class Policy(NamedTuple):
@@ -14,19 +17,27 @@ class Policy(NamedTuple):
         engines: How many engines answer a broadcast, if the user has said so.
         observe: Gets each record. Without it, no timings are kept.
         take_breach: Gets the breaches of the rulebook, which then do not become findings.
+        patience: For how many seconds an engine may owe something in silence.
+        take_finding: Gets each finding that is final, as soon as it is.
     """
 
     engines: int | None = None
     observe: RecordTaker | None = None
     detokenize: Callable[[Sequence[int]], str] | None = None
     take_breach: Callable[[Breach], None] | None = None
+    patience: float = PATIENCE
+    take_finding: Callable[[Finding], None] | None = None
 
 
-class Envelope(Protocol):
-    """A message's frames, and the engine's end of its connection."""
+class Transit(Protocol):
+    """A message's frames and its connection, as in `CapturedMessage`."""
 
     frames: Sequence[bytes]
+    address: str | None
     peer: str | None
+
+    @property
+    def socket(self) -> str | None: ...
 
 
 class Event(Protocol):
@@ -42,7 +53,7 @@ class Event(Protocol):
     timings: Sequence[tuple[str, float]]
 
     @property
-    def message(self) -> Envelope: ...
+    def message(self) -> Transit: ...
 
 
 class Change(Protocol):
@@ -73,6 +84,7 @@ class Ending(NamedTuple):
         is_partial: It joined late, or lacks messages.
         has_hidden_gaps: It lacks messages, and does not say where.
         connections: How many engines were connected at once, if it counted them.
+        is_final: False while the traffic is still being watched.
     """
 
     time: float | None
@@ -80,6 +92,7 @@ class Ending(NamedTuple):
     is_partial: bool = False
     has_hidden_gaps: bool = False
     connections: int = 0
+    is_final: bool = True
 
     def since(self, elapsed: float | None) -> float | None:
         return None if self.time is None or elapsed is None else self.time - elapsed

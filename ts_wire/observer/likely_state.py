@@ -10,6 +10,7 @@ from ts_wire.observer.records import StateRecord
 from ts_wire.observer.reporter import Reporter
 from ts_wire.rules import states
 from ts_wire.rules.states import EngineState, Mode
+from ts_wire.text import counted
 from ts_wire.wording import printable
 
 Phase: TypeAlias = Literal["unknown", "running", "draining", "paused", "asleep"]
@@ -17,13 +18,25 @@ _HOLDS_KEPT = 64
 
 
 class Cause(NamedTuple):
-    """Why something waits or was refused, and the number of the message that began that."""
+    """Why something waits or was refused, and the number of the message that began that.
+
+    Attributes:
+        also: Another message that shows it, such as a wake of too little.
+        requests: How many requests `text` speaks of, if it is about some.
+    """
 
     text: str
     since: int | None
+    also: int | None = None
+    requests: int = 0
+
+    @property
+    def evidence(self) -> tuple[int, ...]:
+        return tuple(filter(None, (self.since, self.also)))
 
     def __str__(self) -> str:
-        return printable(self.text) + ("" if self.since is None else f", since #{self.since}")
+        who = counted(self.requests, "request is ", "requests are ") if self.requests else ""
+        return who + printable(self.text) + ("" if self.since is None else f", since #{self.since}")
 
 
 class LikelyState:
@@ -47,6 +60,8 @@ class LikelyState:
         self.last_release = 0
         self._reporter = reporter
         self._released: dict[str, int] = {}
+        self._last_wake: int | None = None
+        self._was_wake_ignored = False
         self._past: deque[StateRecord] = deque(maxlen=_HOLDS_KEPT)
         self._before_drain: tuple[Phase, int, str] = self.phase, 0, ""
 
@@ -63,14 +78,24 @@ class LikelyState:
         if self.phase == "draining":
             self.enter(*self._before_drain)
 
-    def carry_out(self, index: int, operation: object) -> None:
-        if self.phase == "unknown" and isinstance(operation, states.Wake):
-            # Other regions may still be released, or a pause may be in force.
-            return
+    def carry_out(self, index: int, operation: object, is_awake: bool | None = None) -> None:
+        """Take a call that succeeded. After a wake, the engine may say whether it `is_awake`."""
         revision = self._reporter.revision or states.RELEASE
-        state = self.state = states.drained(
-            revision, states.transition(revision, self.state, operation).state
-        )
+        state = states.drained(revision, states.transition(revision, self.state, operation).state)
+        if isinstance(operation, states.Release):
+            self._last_wake, self._was_wake_ignored = None, False
+        elif isinstance(operation, states.Wake):
+            self._last_wake = index
+            self._was_wake_ignored = is_awake is False and not state.is_asleep
+            if is_awake:
+                self.be_told(index, is_paused=False)
+            elif is_awake is False and self.phase != "asleep":
+                self.state = replace(self.state, mode=Mode.FROZEN, is_asleep=True)
+                self.enter("asleep", index)
+            # In an unknown state, other regions may be released, or a pause be in force.
+            if is_awake or self._was_wake_ignored or self.phase == "unknown":
+                return
+        self.state = state
         if not isinstance(operation, states.Switch):
             return
         self._released = {each: self._released.get(each, index) for each in sorted(state.released)}
@@ -106,17 +131,23 @@ class LikelyState:
             self.closed_since = self.closed_since or index
             self.hold = self.open(phase, detail, self.engine, index, event.elapsed)
 
-    def holder(self, sent_at: int) -> Cause | None:
+    def holder(self, sent_at: float) -> Cause | None:
         """Return what keeps a request from running, given the number of its own message."""
         is_held = self.closed_since is not None and self.closed_since < sent_at
         if self.phase == "asleep" and self._released:
             verb = "is" if len(self._released) == 1 else "are"
             regions = " and ".join(map(_region_name, self._released))
-            return Cause(f"{regions} {verb} still released", min(self._released.values()))
+            text = f"{regions} {verb} still released"
+            if self._was_wake_ignored:
+                text = f"the engine answered the wake #{self._last_wake} with false, so {text}"
+            return Cause(text, min(self._released.values()), self._last_wake)
+        if self.phase == "asleep":
+            return Cause("the engine is asleep", self.since)
         if self.phase == "draining":
             return Cause("a pause or release is draining", self.since) if is_held else None
         if self.state.mode is Mode.FROZEN:
             return Cause("the engine is paused (keep)", self.since)
+        is_held |= self.phase == "paused"
         return Cause("the engine is paused", self.since) if is_held else None
 
     def open(

@@ -108,11 +108,18 @@ class CallAnswered:
 
 @dataclass(slots=True)
 class LoadReport:
-    """How many requests an engine says that it has. `rank` is None if the message names none."""
+    """How many requests an engine says that it has. `rank` is None if the message names none.
+
+    Attributes:
+        is_periodic: It comes at fixed intervals, whether or not the engine gets on.
+        pages: How much of the cache its requests use.
+    """
 
     rank: int | None
     running: int
     waiting: int
+    is_periodic: bool = False
+    pages: object = None
 
 
 @dataclass(slots=True)
@@ -143,11 +150,10 @@ class Exit:
 
 @dataclass(slots=True)
 class CacheEvents:
-    """A batch of KV events. Each rank numbers its own. A replay fills a gap in the numbers."""
+    """A batch of KV events. Each rank numbers its own."""
 
     names: list[str]
     rank: int | None
-    is_replay: bool = False
 
 
 Meaning: TypeAlias = (

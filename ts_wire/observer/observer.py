@@ -3,27 +3,30 @@
 How it works. An observer is fed messages by their meaning, and the changes of connections. It has
 no I/O and no clock, and its memory is bounded. It keeps one record for each thing that it follows:
 
-    ObservedEngine    engines.py    who it is, its requests and its weights
+    ObservedEngine    engines.py    who it is, its requests, its weights and its silence
     ObservedState     state.py      whether it is paused or asleep; ranks may share one
     ObservedRequest   request.py    its tokens so far
     ObservedCall      call.py       its replies so far
 
-What a message shows to be wrong is reported at once. What is wrong only if nothing more comes, such
-as a missing reply, is added by `conclude`. That changes nothing, so it may be called at any time.
+What a message shows to be wrong is reported at once. What is wrong only as long as nothing more
+comes, such as a stall or a missing reply, is added by `conclude` for a given time. A capture asks
+for that at its end. A live view asks as time passes, and so sees such faults arise and clear.
 """
 
 from collections.abc import Callable, Iterator
 from math import inf
 from typing import Any
 
-from ts_wire.observer import meanings, unfinished
+from ts_wire.observer import meanings, status, unfinished
 from ts_wire.observer.control import Control
-from ts_wire.observer.engines import Engines, Trouble, engine_name
+from ts_wire.observer.deaths import Deaths
+from ts_wire.observer.engines import Engines, ObservedEngine, Trouble
 from ts_wire.observer.events import Change, Ending, Event, Policy
 from ts_wire.observer.findings import Findings
 from ts_wire.observer.records import Record
 from ts_wire.observer.reporter import Reporter
 from ts_wire.observer.requests import Requests
+from ts_wire.observer.weights import Load
 from ts_wire.wording import value_text
 
 
@@ -35,6 +38,8 @@ class Observer:
         self.engines = Engines(self.reporter)
         self.requests = Requests(self.reporter, self.engines)
         self.control = Control(self.reporter, self.engines, self.requests)
+        self.watchdog = self.control.watchdog
+        self._deaths = Deaths(self.reporter, self.engines, self.requests, self.watchdog)
         self._invitation: tuple[Event, meanings.Invitation] | None = None
         self._has_registration = self._has_rows = False
 
@@ -42,20 +47,25 @@ class Observer:
         follow = _FOLLOW.get(type(meaning))
         if follow is not None:
             self.reporter.event, self.reporter.meaning = event, meaning
+            if event.elapsed is not None:
+                self.watchdog.now = event.elapsed
             follow(self, event, meaning)
 
     def change(self, change: Change, index: int, elapsed: float | None) -> None:
         """Take what happened to a connection before the message `index`."""
         engines = self.engines
         engines.connect(change.kind, change.socket, change.peer)
+        self.reporter.is_partial |= change.kind in ("joined", "gap")
+        if elapsed is not None:
+            self.watchdog.now = max(self.watchdog.now, elapsed)
         if change.kind == "gap":
             engines.troubles.append(Trouble(index, elapsed, None, _GAP, is_gap=True))
             self.doubt()
-        elif change.kind == "closed" and change.socket == "output":
-            text = f"{engine_name(change.engine)} died or hung up"
-            engines.troubles.append(Trouble(index, elapsed, change.engine, text))
-            self.requests.epoch += 1
-            engines.get(change.engine).state.forget()
+            for engine in engines.all():
+                # Its outputs may be what is missing.
+                engine.silence.since = engine.silence.heard_at = self.watchdog.now
+        elif change.kind == "closed":
+            self._deaths.hang_up(change, index, elapsed)
 
     def doubt(self) -> None:
         """Note that messages may be missing, or could not be read."""
@@ -81,13 +91,37 @@ class Observer:
         yield from self.control.unanswered(ending)
         for state in self.engines.states():
             yield from state.likely.holds_since(inf, ending.time)
+        for engine, outage in self.watchdog.look(ending.time).outages.items():
+            yield self.watchdog.record(engine, outage, ending.time)
+        for engine in self.engines.all():
+            if engine.death is not None and (ending.since(engine.death.elapsed) or 0) > 0:
+                yield self._deaths.record(engine, ending.time)
+
+    def conditions(self, now: float | None) -> Iterator[status.EngineCondition]:
+        return status.conditions(self.reporter.frontend, self.engines, self.watchdog, now)
 
     def conclude(self, findings: Findings, ending: Ending) -> None:
         """Add all that is wrong if the traffic ends here."""
-        count = self.control.calls.engine_count(ending)
+        count, watchdog = self.control.calls.engine_count(ending), self.watchdog
+        outlook, now, stalls = (
+            watchdog.look(ending.time),
+            ending.time or 0,
+            Findings(most=findings.most),
+        )
+        for engine, outage in outlook.outages.items():
+            text = f"is stalled: {watchdog.reason(engine, outage, now)}"
+            stalls.add(watchdog.finding(engine, outage, now, text))
+        findings.absorb(
+            stalls, "or else the capture lacks its outputs" if ending.has_hidden_gaps else ""
+        )
+        for finding in watchdog.long_holds(now, outlook):
+            findings.add(finding)
+        self._deaths.conclude(findings, ending)
         self.reporter.conclude(findings, count, ending)
-        explained = self.control.conclude(findings, count, ending)
-        unfinished.judge_running(findings, self.requests, self.engines, ending, explained)
+        explained = self.control.conclude(findings, count, ending, outlook)
+        unfinished.judge_running(
+            findings, self.requests, self.engines, ending, outlook, watchdog.patience, explained
+        )
         self._conclude_handshake(findings)
 
     def _conclude_handshake(self, findings: Findings) -> None:
@@ -95,7 +129,8 @@ class Observer:
             return
         event, invitation = self._invitation
         unseen = [a for a in invitation.inputs + invitation.outputs if a.startswith("ipc://")]
-        if unseen:
+        # What has shown an ipc:// handshake would have shown the rest too.
+        if unseen and not (event.message.address or "").startswith("ipc://"):
             text = (
                 f"nothing follows the handshake, which names {value_text(unseen[0], 120)}: "
                 "no packet capture holds ipc:// traffic. "
@@ -104,65 +139,90 @@ class Observer:
             findings.about(event, "ipc-unseen", text, is_fault=False)
 
     def _jobs(self, event: Event, jobs: meanings.Jobs) -> None:
-        self.requests.submit(event, jobs, self.engines.addressee(event))
+        engine, self._deaths.last_use = self.engines.addressee(event), event.elapsed
+        if not engine.requests and jobs.owes_output:
+            self.watchdog.request(event, engine)
+        self.requests.submit(event, jobs, engine)
 
     def _cancellation(self, event: Event, cancellation: meanings.Cancellation) -> None:
         self.engines.addressee(event)
-        self.requests.abort(event, cancellation.rids)
+        self.requests.abort(event, cancellation.rids, self.watchdog.abort)
 
     def _rows(self, event: Event, rows: meanings.Rows) -> None:
         if not rows.is_echo:
             self._has_rows = True
         elif self._has_rows:
             return
-        engine = self.engines.speaker(event)
+        engine = self._speaker(event)
         if not engine.is_tied:
             known = filter(None, map(self.requests.running.get, rows.batch.rids or ()))
             if request := next((each for each in known if each.is_whole), None):
                 engine = self.engines.tie(engine, request.engine)
+        self.watchdog.tokens(event, engine)
+        engine.last_token, claim = self.watchdog.now, engine.weights.claim
+        if rows.weight_version is not None and (
+            claim is None or claim.version != rows.weight_version
+        ):
+            engine.weights.claim = Load(event.index, event.elapsed, rows.weight_version)
+        if rows.is_translated and engine.state.likely.hold is not None:
+            self._notice_resume(event, rows, engine)
         self.requests.output(event, rows, engine)
 
+    def _notice_resume(self, event: Event, rows: meanings.Rows, engine: ObservedEngine) -> None:
+        """Another frontend of the same engine may have ended its pause."""
+        likely = engine.state.likely
+        for rid, tokens in meanings.tokens_of(rows) if engine.state.drain is None else ():
+            request = self.requests.running.get(rid)
+            if (
+                tokens
+                and request
+                and request.is_whole
+                and request.index > (likely.closed_since or inf)
+            ):
+                likely.be_told(event.index, is_paused=False)
+
+    def _load_report(self, event: Event, report: meanings.LoadReport) -> None:
+        if event.message.socket == "output":
+            engine = self.engines.meet(report.rank) if report.is_periodic else self._speaker(event)
+            self.watchdog.report(event, engine, report)
+
+    def _speaker(self, event: Event) -> ObservedEngine:
+        before = self.engines.present.get(event.engine, self.engines.pool)
+        if before.death is not None:
+            self._deaths.revive(event, before)
+        return self.engines.speaker(event)
+
     def _call(self, event: Event, sent: meanings.CallSent) -> None:
+        self._deaths.last_use = event.elapsed
         self.control.call(event, sent, self.engines.addressee(event))
 
     def _reply(self, event: Event, reply: meanings.CallAnswered) -> None:
-        self.control.reply(event, reply, self.engines.speaker(event))
+        self.control.reply(event, reply, self._speaker(event))
 
     def _greeting(self, event: Event, greeting: meanings.Greeting) -> None:
         if event.engine is not None:
             self.engines.register(event.engine, None)
+        if greeting.is_ready:
+            self.watchdog.sign_of_life(event, self.engines.get(event.engine))
 
     def _invite(self, event: Event, invitation: meanings.Invitation) -> None:
         self._invitation = event, invitation
+        self.engines.get(event.engine).silence.invited = event
 
     def _registration(self, event: Event, registration: meanings.Registration) -> None:
         self._has_registration = True
         self.engines.register(event.engine, registration.identity)
+        engine = self.engines.get(event.engine)
         if event.engine is not None or self.engines.so_far() == 1:
-            self._bury(event, f"its successor registered at #{event.index}")
+            engine = (
+                self._deaths.bury(event, f"its successor registered at #{event.index}") or engine
+            )
+        self._deaths.revive(event, engine, is_sure=True)
+        self.watchdog.sign_of_life(event, engine)
+        engine.has_registered = True
 
     def _exit(self, event: Event, meaning: meanings.Exit) -> None:
-        text = f"{engine_name(event.engine)} exited (ENGINE_CORE_DEAD)"
-        self.reporter.findings.about(event, "engine-exit", text)
-        self._bury(event, f"#{event.index}")
-
-    def _bury(self, event: Event, sign: str) -> None:
-        engines, requests = self.engines, self.requests
-        text = f"{engine_name(event.engine)} died ({sign})"
-        trouble = Trouble(event.index, event.elapsed, event.engine, text)
-        engines.troubles.append(trouble)
-        if event.engine is None and engines.so_far() > 1:
-            return
-        engine = engines.get(event.engine)
-        for request in requests.on(engine):
-            first = requests.trouble_of(request) or trouble
-            request.is_faulty = not (first.is_gap or request.may_be_aborted)
-            # The newcomer may be handed what was sent while nobody was there.
-            request.is_shared = True
-            findings = self.reporter.findings
-            unfinished.report(findings, request, first.text, request.is_faulty, first.index)
-            requests.end(event, request, "lost")
-        engines.restart(engine)
+        self._deaths.exit(event)
 
 
 def judge_alone(event: Event, rows: meanings.Rows, findings: Findings) -> None:
@@ -181,6 +241,7 @@ _FOLLOW: dict[type, Callable[[Observer, Event, Any], None]] = {
     meanings.Rows: Observer._rows,
     meanings.CallSent: Observer._call,
     meanings.CallAnswered: Observer._reply,
+    meanings.LoadReport: Observer._load_report,
     meanings.Greeting: Observer._greeting,
     meanings.Invitation: Observer._invite,
     meanings.Registration: Observer._registration,

@@ -64,6 +64,13 @@ class Progress:
         if self.output_ids is not None:
             self.output_ids.extend(token for token in tokens if 0 <= token < 1 << 32)
 
+    def wait_in_vain(self, now: float | None, state: LikelyState, goes_on: bool) -> None:
+        """Account for a last wait, which no output has ended."""
+        waited = 0.0 if now is None or self.elapsed is None else now - self.elapsed
+        if waited >= LONG_WAIT or (goes_on and waited > 0):
+            self.longest_gap = max(self.longest_gap or 0.0, waited)
+        self.wait(now, 0, state)
+
     def wait(self, now: float | None, tokens: int, state: LikelyState) -> None:
         """Account for the time since the latest message."""
         before, self.elapsed = self.elapsed, now

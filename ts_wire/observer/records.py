@@ -35,6 +35,7 @@ class RequestRecord:
         tokens: How many output tokens the capture holds.
         first_token: The wait for the first of them.
         usual_gap: The median time between two outputs.
+        longest_gap: The longest such time. A wait that no output ended counts too.
         paused: How long a pause or released memory held it.
         weight_versions: Those that its tokens came from, in order. None stands for the weights
             that the engine had before any load was seen, and `#12` for an unlabelled load.
@@ -73,7 +74,7 @@ class CallRecord:
 
     Attributes:
         name: The request's tag, with the method if it is a call by name.
-        end: When the reply came; for an unanswered call, when the capture ended.
+        end: When the reply came; for an unanswered call, when the capture ended, if it tells.
         message: What the engine said.
         cause: Why it refused, was slow or did not answer, if the capture shows it.
     """
@@ -93,16 +94,16 @@ class CallRecord:
 @final
 @dataclass(slots=True, kw_only=True)
 class StateRecord:
-    """A stretch in which an engine did not simply run. `loading` may overlap the other states.
+    """A stretch in which an engine did not simply run. `loading` and `stalled` may overlap others.
 
     Attributes:
         engine: None for all of the frontend's: the ranks of the internal link share one state.
-        detail: The pause's mode, the released regions, or the version being loaded.
+        detail: The pause's mode, the released regions, the version being loaded, or what is owed.
         index: That of the call that began it.
         last_index: That of the message that ended it, or None if the capture ended first.
     """
 
-    state: Literal["draining", "paused", "asleep", "loading"]
+    state: Literal["draining", "paused", "asleep", "loading", "stalled", "gone"]
     frontend: int
     engine: int | None
     detail: str

@@ -1,12 +1,15 @@
 """Where an observer's findings and records go."""
 
 from collections import defaultdict
+from dataclasses import replace
 
 from ts_wire.observer.breaches import RULES, Breach
 from ts_wire.observer.events import Ending, Event, Policy
-from ts_wire.observer.findings import Findings
+from ts_wire.observer.findings import Finding, Findings
 from ts_wire.observer.records import Record
 from ts_wire.rules.states import Revision
+
+_MISSED = "the capture may have missed its request"
 
 
 class Reporter:
@@ -18,6 +21,7 @@ class Reporter:
         frontend: The number that records and findings carry.
         event, meaning: The message that is being judged.
         revision: None claims only what holds in every revision.
+        is_partial: The capture is already known to have joined late, or to lack messages.
         ranks: How many ranks were last taken to answer a broadcast, or 0 before the first.
     """
 
@@ -27,8 +31,11 @@ class Reporter:
         self.meaning: object = None
         self.revision: Revision | None = None
         self.ranks = 0
-        self.findings = Findings()
-        self.needing: dict[str | int, Findings] = defaultdict(Findings, {"row": self.findings})
+        self.is_partial = False
+        self.findings = Findings(self._pass_on)
+        self.needing: dict[str | int, Findings] = defaultdict(Findings)
+        self.needing["row"], self.needing["messages"] = self.findings, Findings(self._pass_on)
+        self.needing["start"] = Findings(lambda found: self._pass_on(found, self.is_partial))
 
     def record(self, record: Record) -> None:
         if self.policy.observe is not None:
@@ -54,8 +61,15 @@ class Reporter:
         for needs, found in self.needing.items():
             excuse = ""
             if needs == "start":
-                excuse = "the capture may have missed its request" if ending.is_partial else ""
+                excuse = _MISSED if ending.is_partial else ""
             elif needs != "row" and ending.has_hidden_gaps:
                 excuse = "the capture lacks messages, which may explain it"
-            if isinstance(needs, str) or needs >= ranks:
+            # Those that were passed on at once are not repeated while the traffic goes on.
+            if ending.is_final if isinstance(needs, str) else needs >= ranks:
                 findings.absorb(found, excuse)
+
+    def _pass_on(self, finding: Finding, is_excused: bool = False) -> None:
+        if self.policy.take_finding is not None:
+            if is_excused:
+                finding = replace(finding, text=f"{finding.text}; {_MISSED}", is_fault=False)
+            self.policy.take_finding(replace(finding, frontend=self.frontend))

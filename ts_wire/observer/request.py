@@ -18,7 +18,8 @@ from ts_wire.text import counted, quoted
 Complaint: TypeAlias = tuple[str, str]
 _STOPS = ("stop_token_ids", "stop", "stop_strs", "json_schema", "regex", "ebnf", "structural_tag")
 _FEW_STOPS = 8
-UNSEEN_JOB = TokenizedGenerateReqInput(sampling_params=SamplingParams())
+_HEAD_TOKENS = 4
+UNSEEN_JOB = TokenizedGenerateReqInput(sampling_params=SamplingParams(), stream=True)
 # A keep pause is answered at once, while the device may still be working on a step or two.
 _ROWS_AFTER_KEEP = 2
 # "Long after an abort": this many rows after a sign that it was read, or else over this long.
@@ -46,6 +47,8 @@ class ObservedRequest:
         heard_at: The time of its latest message.
         count: The tokens that came.
         skew: By how much the engine's own count differs, after rows were lost or repeated.
+        quiet_steps: How many steps may pass without a row.
+        head: The first tokens of its prompt.
         is_plain: A row needs no closer look if its counts agree.
         is_shared: Another request has the same id, so that a row may be either's.
         blamed: The rules that were reported for it.
@@ -75,6 +78,8 @@ class ObservedRequest:
         self.wants_logprobs: bool = job.return_logprob
         has_more = job.session_params or job.input_embeds or job.multimodal_inputs
         self.prompt = 0 if has_more or not job.input_ids else len(job.input_ids)
+        self.head = job.input_ids and job.input_ids[:_HEAD_TOKENS]
+        self.quiet_steps = (params.stream_interval or 1) if job.stream else rows.UNSTREAMED_INTERVAL
         self.is_whole = self.is_plain = job is not UNSEEN_JOB
 
     @property

@@ -6,7 +6,7 @@ show is judged.
 """
 
 import copy
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, islice, repeat
 from math import inf
 from typing import Any
@@ -34,12 +34,13 @@ class Requests:
 
     Attributes:
         epoch: How many gaps there have been, in which rows may be missing.
+        last_begun: The number of the latest request that has had an output.
         forgotten: How many unfinished requests were dropped to make room.
     """
 
     def __init__(self, reporter: Reporter, engines: Engines) -> None:
         self.running: dict[str, ObservedRequest] = {}
-        self.epoch = self.forgotten = 0
+        self.epoch = self.forgotten = self.last_begun = 0
         self._reporter, self._engines = reporter, engines
         self._keeps_timings = reporter.policy.observe is not None
         # Two generations, so that the most recent are remembered in bounded memory.
@@ -51,13 +52,19 @@ class Requests:
             for rid in (job.rid,) if type(job.rid) is str else job.rid or ():
                 request = ObservedRequest(rid, event, engine, self.epoch, job)
                 twin = self.running.get(rid) or self._ended.get(rid) or self._ended_earlier.get(rid)
+                if jobs.is_open_ended or not jobs.owes_output:
+                    self._take_piece(event, request, job, jobs.owes_output)
+                    continue
                 if twin is not None or rid is not job.rid:
                     self._share_id(event, request, twin)
                 self._start(event, request, job)
 
-    def abort(self, event: Event, rids: Iterable[str] | None) -> None:
+    def abort(
+        self, event: Event, rids: Iterable[str] | None, before: Callable[[ObservedRequest], None]
+    ) -> None:
         for rid in list(self.running) if rids is None else rids:
             if (request := self.running.get(rid)) is not None:
+                before(request)
                 request.aborted_at = event.index
                 self.end(event, request, "cancelled")
             elif rid not in self._ended and rid not in self._ended_earlier:
@@ -93,6 +100,8 @@ class Requests:
                 request = self._claim(event, rid, request, engine)
                 if request is None:
                     continue
+            if not request.outputs:
+                self._begin(event, request, reused)
             request.outputs += 1
             request.heard_at = now
             total = request.count + len(new)
@@ -128,6 +137,7 @@ class Requests:
             if reason:
                 self._finish(event, request, reason, batch)
         self.epoch += is_ragged
+        engine.tokens += sum(map(len, batch.output_ids or ()))
 
     def end(self, event: Event, request: ObservedRequest, ending: str) -> None:
         rid = request.rid
@@ -161,7 +171,7 @@ class Requests:
     def trouble_of(self, request: ObservedRequest) -> Trouble | None:
         """Return what may have ended a request unseen, or killed it."""
         heard_at = request.heard_at if request.outputs else None
-        return self._engines.trouble_after(request.index, request.engine.number, heard_at)
+        return self._engines.trouble_after(request.index, request.engine.key, heard_at)
 
     def judge_drain(self, drain: Delivery, index: int) -> None:
         """Take the last reply to a pause or release that has surely drained."""
@@ -201,6 +211,21 @@ class Requests:
             # Rows of an aborted request may still be on their way.
             request.is_shared = twin.is_shared or twin.aborted_at > twin.engine.state.read_up_to
         request.is_plain = not request.is_shared
+
+    def _take_piece(self, event: Event, request: ObservedRequest, job: Any, is_owed: bool) -> None:
+        """Take a request whose rows cannot be told from those of others with its id."""
+        own = self.running.get(request.rid, request)
+        own.is_shared, own.is_plain = True, False
+        if own is request and is_owed:
+            self._start(event, request, job)
+        elif own is request:
+            self._remember(request)
+
+    def _begin(self, event: Event, request: ObservedRequest, cached_tokens: int) -> None:
+        if request.is_whole:
+            self.last_begun = max(self.last_begun, request.index)
+            request.engine.weights.serve(self._reporter.findings, event, request, cached_tokens)
+        request.head = None
 
     def _start(self, event: Event, request: ObservedRequest, job: Any) -> None:
         self.running[request.rid] = request.engine.requests[request.rid] = request
@@ -297,7 +322,7 @@ class Requests:
     ) -> RequestRecord:
         start, detokenize = request.elapsed, self._reporter.policy.detokenize
         if index != progress.index:
-            progress.wait(now, 0, request.engine.state.likely)
+            progress.wait_in_vain(now, request.engine.state.likely, goes_on=index is None)
         first = progress.first_token_at if request.is_whole else None
         is_placed = request.outputs or request.engine is not self._engines.pool
         return RequestRecord(

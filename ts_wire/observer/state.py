@@ -23,7 +23,7 @@ from ts_wire.observer.meanings import CallAnswered
 from ts_wire.observer.reporter import Reporter
 from ts_wire.rules import states
 from ts_wire.rules.states import REVISIONS, EngineState, Mode, Revision
-from ts_wire.text import counted, quoted
+from ts_wire.text import quoted
 
 # A revision's name, and a state under it.
 _Possibility: TypeAlias = tuple[str, EngineState]
@@ -125,10 +125,10 @@ class ObservedState:
             self.read_up_to = call.index
         if kind in _SWITCHES:
             if call in self._switches:
-                self._switch(call, index)
+                self._switch(call, index, reply.is_awake)
         elif kind in _QUERIES:
             if kind is control.IsSchedulerPausedReqInput and call.is_alone:
-                self.likely.be_told(call.index, any(call.answers))
+                self.likely.be_told(index, any(call.answers))
         elif True in call.answers:
             self.likely.carry_out(call.index, call.operation)
         return True
@@ -158,10 +158,9 @@ class ObservedState:
         revision = self._reporter.revision or states.REVISION_1
         reason = states.decide(revision, state, operation, is_cache_pinned=bool(pinning)).refusal
         if reason == states.CACHE_IS_PINNED:
-            requests = counted(len(pinning), "request is", "requests are")
             if state.mode is Mode.FROZEN:
-                return Cause(f"{requests} frozen by a keep pause", since)
-            return Cause(f"{requests} running", pinning[0])
+                return Cause("frozen by a keep pause", since, requests=len(pinning))
+            return Cause("running", pinning[0], requests=len(pinning))
         if reason is None:
             return None
         is_of_state = states.decide(revision, EngineState(), operation).refusal != reason
@@ -186,7 +185,7 @@ class ObservedState:
                 self._possible, self.silenced_by = set(), None
         return bool(answer)
 
-    def _switch(self, call: Delivery, index: int) -> None:
+    def _switch(self, call: Delivery, index: int, is_awake: bool | None) -> None:
         operation, switches = call.operation, self._switches
         if isinstance(operation, states.Resume) and call.ranks and all(call.answers):
             # Whatever came before, every rank is open now, and no drain is left.
@@ -200,7 +199,7 @@ class ObservedState:
         if any(call.answers):
             self._last_change = call.index, index
             if self.drain is None or not isinstance(operation, states.Wake) or operation.tags:
-                self.likely.carry_out(call.index, operation)
+                self.likely.carry_out(call.index, operation, is_awake)
         self._possible = self._after(call) if call.is_alone else set()
         modes = {state.mode for _, state in self._under_revision(self._possible)}
         if modes and Mode.OPEN not in modes and not switches and self._last_change:

@@ -11,7 +11,7 @@ from ts_wire.rules.states import Revision
 from ts_wire.text import counted
 
 FINISH_REASONS = ("stop", "length", "abort")
-_UNSTREAMED_INTERVAL = 50
+UNSTREAMED_INTERVAL = 50
 
 
 def miscount(received: int, completion_tokens: int) -> str | None:
@@ -62,5 +62,5 @@ def ending(
 def is_row_due(request: TokenizedGenerateReqInput, produced: int) -> bool:
     """Return whether a request that goes on sends a row after this many tokens."""
     if not request.stream:
-        return produced == 1 or produced % _UNSTREAMED_INTERVAL == 0
+        return produced == 1 or produced % UNSTREAMED_INTERVAL == 0
     return (produced - 1) % (request.sampling_params.stream_interval or 1) == 0

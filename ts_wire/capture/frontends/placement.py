@@ -18,10 +18,10 @@ from dataclasses import dataclass, field
 from ts_wire.capture.frontends.addresses import fits, host_and_port
 from ts_wire.capture.frontends.copies import Copies, Takers
 from ts_wire.capture.frontends.entry import Entry
+from ts_wire.capture.frontends.link import ObservedLink
 from ts_wire.capture.message import ConnectionChange
 from ts_wire.observer import meanings
 from ts_wire.observer.events import Policy
-from ts_wire.observer.observer import Observer
 
 _MOST_FRONTENDS = 256
 _MOST_ADDRESSES = 4096
@@ -40,8 +40,9 @@ class _Address:
 
     address: str
     kind: str | None
-    observer: Observer | None = None
+    observer: ObservedLink | None = None
     is_sure: bool = False
+    process: int | None = None
     waiting: list[tuple[Entry, Takers | None]] = field(default_factory=list)
     keys: set[Hashable] = field(default_factory=set)
     changes: list[tuple[ConnectionChange, int, float | None]] = field(default_factory=list)
@@ -55,17 +56,22 @@ class Frontends:
     """
 
     def __init__(self, policy: Policy) -> None:
-        self.observers = [Observer(policy)]
-        self.settled: dict[str | None, Observer] = {}
+        self.observers = [ObservedLink(policy, 1, 1)]
+        self.settled: dict[str | None, ObservedLink] = {}
         self._policy, self._copies = policy, Copies()
         self._sockets: dict[str, _Address] = {}
         self._unplaced: list[_Address] = []
-        self._invited: dict[str, Observer] = {}
+        self._invited: dict[str, ObservedLink] = {}
         self._waiting_bytes = 0
 
-    def addresses_of(self, observer: Observer, kind: str | None = None) -> list[str]:
+    def addresses_of(self, observer: ObservedLink, kind: str | None = None) -> list[str]:
         own = (each for each in self._sockets.values() if each.observer is observer)
         return [each.address for each in own if kind in (None, each.kind)]
+
+    def links(self, frontend: int | None = None) -> list[ObservedLink]:
+        """Return those of one frontend, or of all. One whose addresses have all moved is none."""
+        used = {self.observers[0], *(each.observer for each in self._sockets.values())}
+        return [e for e in self.observers if e in used and frontend in (None, e.reporter.frontend)]
 
     def take(self, entry: Entry) -> None:
         message, takers = entry.message, None
@@ -86,6 +92,9 @@ class Frontends:
             self._place_input(socket, entry._meaning)
         if socket.observer is not None:
             _follow(socket.observer, entry, takers)
+        elif telling is None and getattr(entry._meaning, "is_periodic", False):
+            if len(owners := self._possible_owners(socket)) == 1:
+                _follow(owners[0], entry, takers)
         elif socket.kind != "output" and telling is not None:
             self._hold(socket, entry, takers)
         if socket.observer is None and len(self.observers) == 1 and len(self._unplaced) < 2:
@@ -99,21 +108,22 @@ class Frontends:
         socket = self._socket(change.address, change.socket)
         if socket is None:
             for observer in self.observers:
-                observer.change(change, index, elapsed)
+                observer.follow_change(change, index, elapsed)
             return
+        socket.process = change.process if change.process is not None else socket.process
         if len(socket.changes) < _MOST_WAITING:
             socket.changes.append((change, index, elapsed))
         if socket.observer is not None:
-            socket.observer.change(change, index, elapsed)
+            socket.observer.follow_change(change, index, elapsed)
 
-    def settle(self) -> None:
-        """Place what is still waiting, since no answer will come."""
+    def settle(self, until: float | None = None) -> None:
+        """Place what is still waiting, since no answer will come. With a time, only older ones."""
         for socket in list(self._unplaced):
-            self._place_unanswered(socket)
-        silent = [each for each in self._sockets.values() if each.observer is None]
-        for socket in silent:
-            lacking = self._lacking(socket.kind)
-            if lacking:
+            if until is None or (socket.waiting[0][0].elapsed or 0) <= until:
+                self._place_unanswered(socket)
+        for socket in [each for each in self._sockets.values() if each.observer is None]:
+            is_due = until is None or any(each.kind == "closed" for each, _, _ in socket.changes)
+            if is_due and not socket.waiting and (lacking := self._lacking(socket.kind, socket)):
                 self._place(socket, min(lacking, key=lambda c: self._distance(socket, c)), False)
 
     def _socket(self, address: str | None, kind: str | None) -> _Address | None:
@@ -141,7 +151,11 @@ class Frontends:
             self._invited.update(dict.fromkeys(named, observer))
             self._place(socket, observer)
         elif socket.kind == "input" and not socket.waiting:
-            fresh = (each for each in self._lacking("input") if each in self._lacking("output"))
+            fresh = (
+                each
+                for each in self._lacking("input", socket)
+                if each in self._lacking("output", socket)
+            )
             if chosen := self._inviter(socket) or next(fresh, None):
                 self._place(socket, chosen)
 
@@ -164,7 +178,9 @@ class Frontends:
 
     def _place_by_answer(self, socket: _Address, answer: meanings.Meaning) -> None:
         own, keys, is_sure = socket.observer, _keys_of(answer), _is_telling(answer)
-        inputs = [each for each in self._unplaced if not keys.isdisjoint(each.keys)]
+        inputs = [
+            e for e in self._unplaced if not keys.isdisjoint(e.keys) and _may_match(e, socket)
+        ]
         if own is not None and inputs:
             is_ours = not self.addresses_of(own, "input") or self._forwarder(inputs[0]) is own
             if is_ours or socket.is_sure:
@@ -173,17 +189,19 @@ class Frontends:
                 return
         if socket.is_sure:
             return
-        senders = [each for each in self.observers if each.expects(answer)]
-        free = [each for each in senders if each in self._lacking("output")]
-        candidates: list[Observer | _Address] = [*free, *inputs] or [*senders]
+        senders = [each for each in self._possible_owners(socket) if each.expects(answer)]
+        free = [each for each in senders if each in self._lacking("output", socket)]
+        candidates: list[ObservedLink | _Address] = [*free, *inputs] or [*senders]
         if candidates:
             chosen = min(candidates, key=lambda each: self._distance(socket, each))
-            observer = chosen if isinstance(chosen, Observer) else self._new()
+            observer = chosen if isinstance(chosen, ObservedLink) else self._new()
             if isinstance(chosen, _Address):
                 self._place(chosen, observer)
             self._place(socket, observer, is_sure)
         elif own is None and not getattr(answer, "is_echo", False):
-            self._place(socket, next(iter(self._lacking("output")), None) or self._new(), False)
+            self._place(
+                socket, next(iter(self._lacking("output", socket)), None) or self._new(), False
+            )
 
     def _is_late_hop(self, input_: _Address, output: _Address, answer: meanings.Meaning) -> bool:
         """After a late start, a hop may show a request whose original came before the capture.
@@ -196,21 +214,31 @@ class Frontends:
         is_internal = any(takers is not None for _, takers in input_.waiting)
         outputs = sum(each.kind == "output" for each in self._sockets.values())
         is_elsewhere, _ = self._distance(input_, self.observers[0])
-        return is_internal and outputs == 1 and not is_elsewhere
+        return (
+            is_internal
+            and outputs == 1
+            and not is_elsewhere
+            and _may_match(input_, self.observers[0])
+        )
 
     def _place_unanswered(self, socket: _Address) -> None:
-        without_input = self._lacking("input") if socket.kind == "input" else self.observers
+        without_input = (
+            self._lacking("input", socket)
+            if socket.kind == "input"
+            else self._possible_owners(socket)
+        )
         observer = self._forwarder(socket) or next(iter(without_input), None)
         self._place(socket, observer or self._new())
 
-    def _forwarder(self, socket: _Address) -> Observer | None:
+    def _forwarder(self, socket: _Address) -> ObservedLink | None:
         """Return the observer whose requests this input only repeats, if there is one."""
         repeated = [(entry, min(takers)) for entry, takers in socket.waiting if takers]
         has_job = any(isinstance(entry._meaning, meanings.Jobs) for entry, _ in repeated)
         requests = sum(entry._meaning is not None for entry, _ in socket.waiting)
         # A trainer sends every frontend the same calls, but then each has an output too.
         is_hop = has_job or (len(repeated) >= requests and not self._has_spare_output(None))
-        return self.observers[repeated[0][1] - 1] if repeated and is_hop else None
+        original = self.observers[repeated[0][1] - 1] if repeated and is_hop else None
+        return original if original and _may_match(original, socket) else None
 
     def _hold(self, socket: _Address, entry: Entry, takers: Takers | None) -> None:
         assert entry._meaning is not None
@@ -223,14 +251,19 @@ class Frontends:
         if len(socket.waiting) >= _MOST_WAITING or self._waiting_bytes > _MOST_WAITING_BYTES:
             self._place_unanswered(socket)
 
-    def _place(self, socket: _Address, observer: Observer, is_sure: bool = True) -> None:
+    def _place(self, socket: _Address, observer: ObservedLink, is_sure: bool = True) -> None:
         is_new = socket.observer is not observer
+        if is_new and socket.observer is not None:
+            # It will not see the end of the requests that it has taken for its own.
+            socket.observer.requests.epoch += 1
+        if socket.process is not None and observer.process is None:
+            observer.belong_to(socket.process, self.observers)
         socket.observer, socket.is_sure = observer, is_sure
         waiting, socket.waiting, socket.keys = socket.waiting, [], set()
         if socket in self._unplaced:
             self._unplaced.remove(socket)
         for change in socket.changes if is_new else ():
-            observer.change(*change)
+            observer.follow_change(*change)
         for entry, takers in waiting:
             self._waiting_bytes -= sum(map(len, entry.message.frames))
             _follow(observer, entry, takers)
@@ -244,25 +277,29 @@ class Frontends:
         if {"an unnamed input", "an unnamed output"} <= self.settled.keys():
             self.settled[None] = self.observers[0]
 
-    def _new(self) -> Observer:
+    def _new(self) -> ObservedLink:
         last = self.observers[-1]
         if self.addresses_of(last) and len(self.observers) < _MOST_FRONTENDS:
-            self.observers.append(Observer(self._policy, len(self.observers) + 1))
+            frontend = max(each.reporter.frontend for each in self.observers) + 1
+            self.observers.append(ObservedLink(self._policy, last.number + 1, frontend))
         return self.observers[-1]
 
-    def _lacking(self, kind: str | None) -> list[Observer]:
-        having = {each.observer for each in self._sockets.values() if each.kind == kind}
-        return [each for each in self.observers if each not in having]
+    def _possible_owners(self, socket: _Address) -> list[ObservedLink]:
+        return [each for each in self.observers if _may_match(each, socket)]
 
-    def _inviter(self, socket: _Address) -> Observer | None:
+    def _lacking(self, kind: str | None, socket: _Address) -> list[ObservedLink]:
+        having = {each.observer for each in self._sockets.values() if each.kind == kind}
+        return [each for each in self._possible_owners(socket) if each not in having]
+
+    def _inviter(self, socket: _Address) -> ObservedLink | None:
         named = (each for name, each in self._invited.items() if fits(socket.address, name))
-        return next((each for each in named if each in self._lacking(socket.kind)), None)
+        return next((each for each in named if each in self._lacking(socket.kind, socket)), None)
 
     def _has_spare_output(self, but: _Address | None) -> bool:
         outputs = (each for each in self._sockets.values() if each.kind == "output")
         return any(each.observer is None and each is not but for each in outputs)
 
-    def _distance(self, socket: _Address, other: Observer | _Address) -> tuple[bool, int]:
+    def _distance(self, socket: _Address, other: ObservedLink | _Address) -> tuple[bool, int]:
         """A frontend's sockets are on one host, and as a rule on neighbouring ports."""
         addresses = [other.address] if isinstance(other, _Address) else self.addresses_of(other)
         host, port = host_and_port(socket.address)
@@ -271,15 +308,19 @@ class Frontends:
         return host != other_host, abs(port - other_port) if self._has_spare_output(socket) else 0
 
 
-def _follow(observer: Observer, entry: Entry, takers: Takers | None) -> None:
-    number = entry.frontend = observer.reporter.frontend
+def _follow(observer: ObservedLink, entry: Entry, takers: Takers | None) -> None:
+    number, entry.frontend = observer.number, observer.reporter.frontend
     if takers is not None:
         # After a late start, an abort may be seen before the only copy of its job.
         is_abort = isinstance(entry._meaning, meanings.Cancellation)
         if number in takers and not (is_abort and observer.engines.joined_late):
             return
         takers.add(number)
-    observer.take(entry, entry._meaning)
+    observer.follow(entry, entry._meaning)
+
+
+def _may_match(one: ObservedLink | _Address, other: ObservedLink | _Address) -> bool:
+    return one.process is None or other.process in (None, one.process)
 
 
 def _keys_of(meaning: meanings.Meaning) -> set[Hashable]:

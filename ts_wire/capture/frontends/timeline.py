@@ -1,7 +1,10 @@
 """Decodes the messages of a capture one by one, and finds the faults of their conversations."""
 
+import math
 import os
-from collections.abc import Mapping, Sequence
+from collections import deque
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, TypeAlias, final
 
 from ts_wire.capture.coverage import Coverage
@@ -16,10 +19,12 @@ from ts_wire.capture.frontends.tokenizer import detokenizer
 from ts_wire.capture.message import CapturedMessage, ConnectionChange
 from ts_wire.errors import UnknownTagError
 from ts_wire.observer import meanings
-from ts_wire.observer.events import Ending, Policy
+from ts_wire.observer.alerts import Alerts
+from ts_wire.observer.events import PATIENCE, Ending, Policy
 from ts_wire.observer.findings import Finding, Findings
 from ts_wire.observer.observer import judge_alone
 from ts_wire.observer.records import Record, RecordTaker
+from ts_wire.observer.status import Health, health_of
 from ts_wire.wire import Wire
 from ts_wire.wording import printable
 
@@ -28,6 +33,14 @@ if TYPE_CHECKING:
 
 _MOST_REMEMBERED = 4096
 _FRONTENDS_NAMED = 16
+_MOST_STANDING = 256
+# In Unix seconds, some three thousand years either way.
+_LARGEST_TIME = 1e11
+_REVIEW_SECONDS = 0.2
+# While time passes, an input waits this long for the answer that shows whose it is.
+_PLACING_SECONDS = 1.0
+# With one of these remarks, engines may be missing from the picture.
+_BLIND_SPOTS = ("ipc-unseen", "unread-traffic", "encrypted")
 
 
 # What to do with the messages of one class: its tag, whether it names its engine, whether it holds
@@ -44,9 +57,13 @@ class Timeline:
         classes: Message classes by name, such as a schema's, to use instead of ts_wire's.
         observe: Gets the record of each request, call and state of an engine when that ends.
         tokenizer: A model's name, its folder or its `tokenizer.json`, to give tokens as text.
+        patience: The seconds after which an engine that owes something in silence is stalled.
+        alert: Gets each finding as it arises, with False. A fault that may pass, such as a stall,
+            arises in `advance`, and is given again with True when it has cleared.
 
     Raises:
         CaptureError: The tokenizer cannot be loaded.
+        ValueError: The patience is not a positive number.
     """
 
     HEADER = HEADER
@@ -58,11 +75,19 @@ class Timeline:
         classes: Mapping[str, type[Wire]] | None = None,
         observe: RecordTaker | None = None,
         tokenizer: str | os.PathLike[str] | None = None,
+        patience: float = PATIENCE,
+        alert: Callable[[Finding, bool], None] | None = None,
     ) -> None:
+        if not 0 < patience < math.inf:
+            raise ValueError(f"patience must be a positive number of seconds, not {patience!r}")
+        self._alerts = None if alert is None else Alerts(alert)
+        settle = None if alert is None else self._settle
         self._catalog = Catalog(classes)
         self._detokenize = None if tokenizer is None else detokenizer(tokenizer)
-        self._frontends = Frontends(Policy(engines, observe, self._detokenize))
-        self._findings, self._sequences = Findings(), EventSequences()
+        self._frontends = Frontends(
+            Policy(engines, observe, self._detokenize, None, patience, settle)
+        )
+        self._findings, self._sequences = Findings(settle), EventSequences(settle)
         self._newer = NewerFields(self._findings)
         self._count = self._pasted = 0
         self._start: float | None = None
@@ -71,12 +96,18 @@ class Timeline:
         self._unknown_tags: set[str] = set()
         self._kinds_of_change: set[str] = set()
         self._early_changes: list[ConnectionChange] = []
+        self._recent_changes: deque[ConnectionChange] = deque(maxlen=64)
+        self._now = self._reviewed_at = -math.inf
+        self._has_bad_time = False
         self._ended_by: Coverage | None = None
 
     def feed(self, message: CapturedMessage) -> Entry:
         """Return the message's entry. If it does not decode, that has an `error`."""
         self._count = index = self._count + 1
         elapsed = time = message.time
+        if time is not None and not -_LARGEST_TIME < time < _LARGEST_TIME:
+            self._note_bad_time(time, index)
+            elapsed = time = None
         if time is not None:
             if self._start is None:
                 self._start = time
@@ -113,10 +144,39 @@ class Timeline:
         is_plain = socket == "output" or (socket == "input" and len(message.frames[0]) == 1)
         if is_plain and observer is not None and meaning is not None:
             entry.frontend = observer.reporter.frontend
-            observer.take(entry, meaning)
+            (observer.take if observer.process is None else observer.follow)(entry, meaning)
         else:
             self._place(entry)
         return entry
+
+    def advance(self, now: float, changes: Sequence[ConnectionChange] = ()) -> None:
+        """Note that it is `now`, in Unix seconds, and that no message is missing until then.
+
+        Args:
+            changes: What has happened to connections since the latest message.
+        """
+        self._now = max(self._now, now)
+        self._take_changes(changes, now, self._count + 1)
+        if not changes and self._now - self._reviewed_at < _REVIEW_SECONDS:
+            return
+        self._reviewed_at, ending = self._now, self._ending(None, is_final=False)
+        if self._alerts is not None:
+            findings = Findings(most=_MOST_STANDING)
+            self._conclude(findings, ending)
+            self._alerts.review(findings.listed())
+
+    def status(self, capture: "Capture | None" = None) -> Health:
+        """Return how the engines are doing now or, given the capture, at its end."""
+        ending = self._ending(capture, is_final=capture is not None or self._now == -math.inf)
+        links = self._frontends.links()
+        health = health_of([each for link in links for each in link.conditions(ending.time)])
+        if capture is None or not health.is_well:
+            return health
+        if any(finding.rule in _BLIND_SPOTS for finding in self.findings(capture)):
+            return health._replace(
+                is_well=False, text=f"{health.text}, but some traffic was not read"
+            )
+        return health
 
     def findings(self, capture: "Capture | None" = None) -> list[Finding]:
         """Return what is wrong if the conversation ends here, faults first.
@@ -124,30 +184,26 @@ class Timeline:
         Given the capture that the messages came from, it adds that one's findings, and does not
         blame the peers for what the capture missed.
         """
-        coverage = Coverage() if capture is None else capture._coverage
-        findings, ending = Findings(), self._ending(coverage)
-        findings.absorb(coverage.findings)
+        findings, ending = Findings(), self._ending(capture)
+        if capture is not None:
+            findings.absorb(capture._coverage.findings)
         findings.absorb(self._findings)
-        has_gaps = coverage.has_gaps or "gap" in self._kinds_of_change
-        findings.absorb(self._sequences.findings, "or else the capture has" if has_gaps else "")
-        observers = self._frontends.observers
-        for observer in observers:
-            own = Findings()
-            observer.conclude(own, ending)
-            name = f"frontend {observer.reporter.frontend}: "
-            findings.absorb(own, prefix=name if len(observers) > 1 else "")
-        if len(observers) > 1:
-            named = (
-                f"{each.reporter.frontend} at {', '.join(self._frontends.addresses_of(each)[:3])}"
-                for each in observers[:_FRONTENDS_NAMED]
+        self._conclude(findings, ending)
+        addresses: dict[int, list[str]] = {}
+        for link in self._frontends.observers:
+            addresses.setdefault(link.reporter.frontend, []).extend(
+                self._frontends.addresses_of(link)
             )
-            text = f"the capture holds {len(observers)} frontends: {'; '.join(named)}"
+        if len(addresses) > 1:
+            named = [f"{number} at {', '.join(own[:3])}" for number, own in addresses.items()]
+            listed = "; ".join(named[:_FRONTENDS_NAMED])
+            text = f"the capture holds {len(addresses)} frontends: {listed}"
             findings.remark("several-frontends", printable(text))
         return findings.listed()
 
     def unfinished(self, capture: "Capture | None" = None) -> list[Record]:
         """Return the records that `observe` has not got, since they are open if all ends here."""
-        ending = self._ending(Coverage() if capture is None else capture._coverage)
+        ending = self._ending(capture)
         observers = self._frontends.observers
         return [record for each in observers for record in each.unfinished(ending)]
 
@@ -156,15 +212,34 @@ class Timeline:
         return self._count > self._pasted
 
     def _held_since(self, entry: Entry) -> int | None:
-        return self._frontends.observers[(entry.frontend or 1) - 1].held_since()
+        since = (link.held_since() for link in self._frontends.links(entry.frontend or 1))
+        return min(filter(None, since), default=None)
 
-    def _ending(self, coverage: Coverage) -> Ending:
+    def _conclude(self, findings: Findings, ending: Ending) -> None:
+        has_gaps = ending.has_hidden_gaps or "gap" in self._kinds_of_change
+        self._sequences.conclude(findings, has_gaps, ending.is_final)
+        for link in self._frontends.observers:
+            own, frontend = Findings(most=findings.most), link.reporter.frontend
+            link.conclude(own, ending)
+            findings.absorb(own, prefix=self._prefix(frontend), frontend=frontend)
+
+    def _prefix(self, frontend: int | None) -> str:
+        has_several = any(link.reporter.frontend > 1 for link in self._frontends.observers)
+        return f"frontend {frontend}: " if has_several and frontend else ""
+
+    def _settle(self, finding: Finding) -> None:
+        assert self._alerts is not None
+        self._alerts.settle(replace(finding, text=self._prefix(finding.frontend) + finding.text))
+
+    def _ending(self, capture: "Capture | None", is_final: bool = True) -> Ending:
+        coverage = Coverage() if capture is None else capture._coverage
         if coverage.last_changes and coverage is not self._ended_by:
             self._ended_by = coverage
             self._take_changes(coverage.last_changes, None, self._count + 1)
-        self._take_changes((), None, self._count + 1)
-        self._frontends.settle()
-        stopped = self._elapsed_at(coverage.end_time)
+        stopped = self._elapsed_at(self._now if coverage.end_time is None else coverage.end_time)
+        if is_final:
+            self._take_changes((), None, self._count + 1)
+        self._frontends.settle(None if is_final else (stopped or 0) - _PLACING_SECONDS)
         kinds = self._kinds_of_change
         return Ending(
             time=self._latest if stopped is None else max(stopped, self._latest or 0),
@@ -172,10 +247,22 @@ class Timeline:
             is_partial=coverage.joined_late or coverage.has_gaps or bool(kinds & {"joined", "gap"}),
             has_hidden_gaps=coverage.has_gaps and "gap" not in kinds,
             connections=coverage.engines if len(self._frontends.observers) == 1 else 0,
+            is_final=is_final,
         )
 
     def _elapsed_at(self, time: float | None) -> float | None:
-        return None if time is None or self._start is None else time - self._start
+        is_usable = time is not None and -_LARGEST_TIME < time < _LARGEST_TIME
+        return (
+            time - self._start
+            if is_usable and time is not None and self._start is not None
+            else None
+        )
+
+    def _note_bad_time(self, time: float, index: int) -> None:
+        if not self._has_bad_time:
+            self._has_bad_time = True
+            text = f"{time:.3g} is no time in Unix seconds; such messages are taken to have none"
+            self._findings.fault("bad-time", text, index)
 
     def _take_changes(
         self, changes: Sequence[ConnectionChange], time: float | None, index: int
@@ -192,6 +279,17 @@ class Timeline:
             self._change(change, index)
 
     def _change(self, change: ConnectionChange, index: int) -> None:
+        # A change may be given to `advance`, and then ride on the next message too.
+        if change.time is not None and self._now > -math.inf:
+            if change in self._recent_changes:
+                return
+            self._recent_changes.append(change)
+        if (
+            self._start is None
+            and change.kind == "closed"
+            and abs(change.time or math.inf) < _LARGEST_TIME
+        ):
+            self._start = change.time
         self._kinds_of_change.add(change.kind)
         if change.socket != "events":
             self._frontends.change(change, index, self._elapsed_at(change.time))
@@ -231,4 +329,5 @@ class Timeline:
             entry._meaning = dialect.meaning_of_broken(entry.tag, shapes.payload_of(message.frames))
             self._place(entry)
             if entry._meaning is None and not is_unknown and entry.frontend is not None:
-                self._frontends.observers[entry.frontend - 1].doubt()
+                for link in self._frontends.links(entry.frontend):
+                    link.doubt()

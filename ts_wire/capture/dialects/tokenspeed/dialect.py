@@ -351,7 +351,8 @@ def _tagged_reply(tag: str, reply: Any) -> Meaning:
 def _load_report(snapshot: Any) -> Meaning | None:
     match [getattr(snapshot, n, None) for n in ("dp_rank", "num_running_reqs", "num_waiting_reqs")]:
         case [int() | None as rank, int(running), int(waiting)]:
-            return meanings.LoadReport(rank, running, waiting)
+            pages = getattr(snapshot, "num_active_pages", None)
+            return meanings.LoadReport(rank, running, waiting, is_periodic=True, pages=pages)
     return None
 
 

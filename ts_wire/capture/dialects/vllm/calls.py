@@ -117,6 +117,7 @@ _METHODS: dict[str, Callable[..., _Facts]] = {
     "pause_scheduler": _pause,
     "pause_generation": _pause,
     "resume_scheduler": _resume,
+    "is_scheduler_paused": lambda *_: {"operation": control.IsSchedulerPausedReqInput()},
     "sleep": _sleep,
     "release_kv_cache_memory": _release_cache,
     "wake_up": _wake,
