@@ -262,6 +262,21 @@ def test_a_rank_whose_load_reports_stop_or_stand_still():
     ]
 
 
+def test_callers_that_give_up_before_any_rank_answers_count_for_the_one_that_stopped():
+    watch = Watch()
+    for time in range(30):
+        watch.at(time, *[snapshot(1)] * (time < 5 or time > 20), snapshot(0))
+        watch.at(time, *{6: [job("a", None)], 11: [sent(w.AbortReq(rid="a"))]}.get(time, []))
+    (finding,) = watch.findings()
+    assert (finding.rule, finding.engine, finding.seconds) == ("engine-stalled", 1, 17)
+
+
+def test_a_rank_that_waits_for_a_stopped_one_names_it():
+    assert (
+        "may be waiting for engine 0" in run("inspect", OUTAGES / "frozen_before_attach.tswire").out
+    )
+
+
 def test_on_the_internal_link_a_request_that_others_overtake_is_with_the_silent_rank():
     watch = Watch().at(0, sent(FLUSH), received(FLUSHED, 0), received(FLUSHED, 1))
     watch.at(1, job("lost", None), job("a", None))

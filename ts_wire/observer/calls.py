@@ -19,6 +19,7 @@ keep a few of each to name.
 
 from collections import Counter, deque
 from collections.abc import Hashable, Iterator
+from itertools import islice
 
 from ts_wire.observer.call import ObservedCall, ObservedReply
 from ts_wire.observer.engines import Engines, ObservedEngine
@@ -116,10 +117,11 @@ class Calls:
         if is_over and call is not self._latest_by_name:
             call.judge_outcome(self._findings)
 
-    def unsettled(self) -> Iterator[ObservedCall]:
-        """Yield the calls that have had no verdict, oldest first."""
+    def unsettled(self, most_ids: int | None = None) -> Iterator[ObservedCall]:
+        """Yield the calls that have had no verdict, oldest first. Only the latest ids may count."""
         found = {call for queue in self._by_reply_tag.values() for call in queue}
-        found.update(call for waiting in self._by_id.values() for call, _ in waiting)
+        by_id = islice(reversed(self._by_id.values()), most_ids)
+        found.update(call for waiting in by_id for call, _ in waiting)
         found.update(filter(None, [self._latest_by_name]))
         return iter(sorted(found, key=lambda call: call.first.index))
 

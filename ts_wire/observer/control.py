@@ -6,6 +6,7 @@ from ts_wire.messages.control_families import SHORT_TIMEOUT
 from ts_wire.observer import groups, weights
 from ts_wire.observer.call import ObservedCall
 from ts_wire.observer.calls import Calls
+from ts_wire.observer.debts import Outlook
 from ts_wire.observer.engines import Engines, ObservedEngine
 from ts_wire.observer.events import Ending, Event
 from ts_wire.observer.findings import Finding, Findings
@@ -16,7 +17,7 @@ from ts_wire.observer.records import CallRecord, Record, StateRecord
 from ts_wire.observer.reporter import Reporter
 from ts_wire.observer.requests import Requests
 from ts_wire.observer.state import Delivery, ObservedState
-from ts_wire.observer.watchdog import Outlook, Watchdog
+from ts_wire.observer.watchdog import Watchdog
 from ts_wire.rules import states
 from ts_wire.wording import duration_text, requests_text
 
@@ -44,9 +45,8 @@ class Control:
             event.index, event.elapsed, sent.operation, target, engine.state,
             None if is_unsure else ranks,
         )  # fmt: skip
-        if self.watchdog.now - engine.silence.since >= self.watchdog.patience and engine.requests:
-            # A long operation does not excuse a stall that it finds.
-            self.watchdog.check(engine)
+        if engine.requests:
+            self.watchdog.check_again(engine)
         call = self.calls.add(event, sent, delivery, engine)
         if sent.operation is not None:
             engine.state.call(delivery)
@@ -210,8 +210,7 @@ class Control:
         is_waking = closed_since and isinstance(delivery.operation, states.Resume | states.Wake)
         held = [each for each in self._engines.all() if each.state is state] if is_waking else []
         for engine in held:
-            if self.watchdog.now - engine.silence.since >= self.watchdog.patience:
-                self.watchdog.check(engine)
+            self.watchdog.check_again(engine)
         is_last = state.reply(delivery, event.index, reply)
         if is_last and was_draining and delivery.is_alone and all(delivery.answers):
             self._requests.judge_drain(delivery, event.index)

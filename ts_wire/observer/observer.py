@@ -103,19 +103,11 @@ class Observer:
     def conclude(self, findings: Findings, ending: Ending) -> None:
         """Add all that is wrong if the traffic ends here."""
         count, watchdog = self.control.calls.engine_count(ending), self.watchdog
-        outlook, now, stalls = (
-            watchdog.look(ending.time),
-            ending.time or 0,
-            Findings(most=findings.most),
-        )
-        for engine, outage in outlook.outages.items():
-            text = f"is stalled: {watchdog.reason(engine, outage, now)}"
-            stalls.add(watchdog.finding(engine, outage, now, text))
-        findings.absorb(
-            stalls, "or else the capture lacks its outputs" if ending.has_hidden_gaps else ""
-        )
-        for finding in watchdog.long_holds(now, outlook):
-            findings.add(finding)
+        outlook, stalls = watchdog.look(ending.time), Findings(most=findings.most)
+        for finding in watchdog.standing(ending.time or 0, outlook):
+            stalls.add(finding)
+        excuse = "or else the capture lacks what ended it" if ending.has_hidden_gaps else ""
+        findings.absorb(stalls, excuse)
         self._deaths.conclude(findings, ending)
         self.reporter.conclude(findings, count, ending)
         explained = self.control.conclude(findings, count, ending, outlook)

@@ -41,7 +41,7 @@ class Silence:
         gave_up: How many callers have aborted their requests during it.
         last_abort: The latest of those: its time, its wait, and whether it had got any output.
         busy_until: When its latest long operation or pause ended.
-        checked_at: When an abort last led to a check.
+        checked_at: When it was last checked for an outage.
         invited: The frontend's step of the handshake, until the engine has taken its next.
         report: Its latest load report, which came at `reported`. The last change was at `moved`.
     """
@@ -58,3 +58,8 @@ class Silence:
     report: LoadReport | None = None
     reported: Moment | None = None
     moved: Moment | None = None
+
+
+def time_of(moment: Moment) -> float:
+    """A message without a time is never long ago."""
+    return inf if moment.elapsed is None else moment.elapsed

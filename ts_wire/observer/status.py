@@ -3,8 +3,9 @@
 from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple, TypeAlias, final, get_args
 
+from ts_wire.observer.debts import Outlook
 from ts_wire.observer.engines import Engines, ObservedEngine
-from ts_wire.observer.watchdog import Outlook, Watchdog
+from ts_wire.observer.watchdog import Watchdog
 from ts_wire.text import counted
 from ts_wire.wording import duration_text
 
@@ -103,7 +104,7 @@ def _condition(
     if engine.death is not None:
         return "gone", engine.death.text
     if engine in outlook.outages:
-        return "stalled", watchdog.reason(engine, outlook.outages[engine], now or watchdog.now)
+        return "stalled", watchdog.reason(engine, now or watchdog.now, outlook)
     doing = [
         f"{call.sent.name} has had no reply{_for(now, delivery.elapsed)}"
         for call, delivery in outlook.calls.get(engine, ())[:1]
@@ -116,27 +117,18 @@ def _condition(
         return "unknown", f"it has not finished its handshake{_for(now, silence.invited.elapsed)}"
     report = silence.report
     waiting = len(engine.requests) or (report.running + report.waiting if report else 0)
-    since_time = silence.since if silence.at or not silence.moved else silence.moved.elapsed
-    # Half the patience without a token is not yet a stall, but no longer a sign of health.
-    stale = (now or 0) - watchdog.patience / 2
-    last_token = (
-        max(each.last_token for each in engines.all())
-        if engine is engines.pool
-        else engine.last_token
-    )
-    if waiting and (
-        last_token > stale
-        or (silence.at and silence.since > stale and silence.heard_at > stale - watchdog.patience)
-    ):
-        return "working", "it is draining" if hold else ""
     if waiting:
+        # Half the patience without a token is not yet a stall, but no longer a sign of health.
+        stale = (now or 0) - watchdog.patience / 2
+        ranks = engines.all() if engine.key is None or report else [engine]
+        is_new = silence.since > stale and silence.heard_at > stale - watchdog.patience
+        if is_new or max(each.last_token for each in ranks) > stale:
+            return "working", "it is draining" if hold else ""
+        since_time = silence.moved.elapsed if silence.moved and not silence.at else silence.since
         requests = counted(waiting, "request has", "requests have")
         return "unknown", "; ".join([f"{requests} had no output{_for(now, since_time)}", *doing])
     if silence.gave_up:
-        return (
-            "unknown",
-            f"{counted(silence.gave_up, 'caller')} gave up, and no token has come since",
-        )
+        return "unknown", f"{counted(silence.gave_up, 'caller')} gave up since its last token"
     if doing:
         return "unknown", doing[0]
     if engine.heard is None and report is None and not engine.has_registered:
@@ -145,6 +137,5 @@ def _condition(
 
 
 def _for(now: float | None, since: float | None) -> str:
-    return (
-        "" if now is None or since is None or now <= since else f" for {duration_text(now - since)}"
-    )
+    seconds = 0 if now is None or since is None else now - since
+    return f" for {duration_text(seconds)}" if seconds > 0 else ""

@@ -3,13 +3,13 @@
 from collections.abc import Collection
 
 from ts_wire.messages.control_families import SHORT_TIMEOUT
+from ts_wire.observer.debts import Outlook
 from ts_wire.observer.engines import Engines
 from ts_wire.observer.events import Ending
 from ts_wire.observer.findings import Findings
 from ts_wire.observer.progress import LONG_WAIT
 from ts_wire.observer.request import ObservedRequest
 from ts_wire.observer.requests import Requests
-from ts_wire.observer.watchdog import Outlook
 from ts_wire.text import counted
 from ts_wire.wording import duration_text, requests_text, value_text
 

@@ -29,8 +29,8 @@ class ObservedLink(Observer):
                 continue
             is_sibling = other.process == process
             # Frontends that are recorded together, such as vLLM's API servers, share engines.
-            self.watchdog.neighbours.append((other.watchdog, not is_sibling))
-            other.watchdog.neighbours.append((self.watchdog, not is_sibling))
+            self.watchdog.debts.neighbours.append((other.watchdog.debts, not is_sibling))
+            other.watchdog.debts.neighbours.append((self.watchdog.debts, not is_sibling))
             if is_sibling:
                 self.reporter.frontend, self._numbers = other.reporter.frontend, other._numbers
         self.process = process
