@@ -6,6 +6,7 @@ The records themselves wait in the spool. Here each is known by its key, which i
 import heapq
 import math
 import random
+import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import zip_longest
@@ -13,11 +14,14 @@ from typing import Generic, NamedTuple, TypeAlias, TypeVar
 
 from ts_wire.observer.findings import Finding
 from ts_wire.observer.records import CallRecord, Record, RequestRecord, StateRecord
+from ts_wire.wording import value_text
 
 _Record = TypeVar("_Record")
 # A record's claim to one of a contest's places. The highest win, and None does not compete.
 _Score: TypeAlias = Callable[[_Record], float | None]
 _ORDINARY_ENDINGS = ("stop", "length")
+# A string as a finding's text quotes it. An apostrophe follows a letter, so it starts none.
+_QUOTED = re.compile(r"""(?<!\w)(['"])(?:\\.|(?!\1)[^\\])*\1""")
 
 
 class Shortlist(Generic[_Record]):
@@ -103,7 +107,7 @@ def _length(record: CallRecord | StateRecord) -> float | None:
 
 
 class Name(NamedTuple):
-    """How a finding refers to a record: a request by its id, the others by a message's index."""
+    """How a finding refers to a record: a request by its id, bare or quoted; others by an index."""
 
     kind: type
     value: str | int | None
@@ -131,7 +135,8 @@ def named_by(
 
 
 def _names_in(finding: Finding) -> Iterator[Name]:
-    yield from (Name(RequestRecord, rid) for rid in (finding.rid, *getattr(finding, "rids", ())))
+    yield Name(RequestRecord, finding.rid)
+    yield from (Name(RequestRecord, each[0]) for each in _QUOTED.finditer(finding.text))
     for index in finding.index, *finding.evidence:
         if index is not None:
             yield from (Name(CallRecord, index), Name(StateRecord, index))
@@ -139,7 +144,7 @@ def _names_in(finding: Finding) -> Iterator[Name]:
 
 def _names_of(record: Record) -> list[Name]:
     if isinstance(record, RequestRecord):
-        return [Name(RequestRecord, record.rid)]
+        return [Name(RequestRecord, record.rid), Name(RequestRecord, value_text(record.rid))]
     if isinstance(record, CallRecord):
         return [Name(CallRecord, record.index), Name(CallRecord, record.reply_index)]
     return [Name(StateRecord, record.index)]
