@@ -14,7 +14,7 @@ from benchmarks.browsers import LAPTOP, opened
 from benchmarks.fleet import Fleet
 from tests.capture.builders import batch, received, request, sent
 from tests.peers.browser import Tab, page_of
-from ts_wire.capture import RecordingWriter
+from ts_wire.capture import CapturedMessage, RecordingWriter
 
 MARKUP = "</script><!--<script><img src=x onerror=alert(1)>$script"
 # As the gateway makes them, and two that differ only where a shortened id has its dots.
@@ -60,6 +60,26 @@ def last_message_is_a_call():
     yield sent(request("a"), 0, 1.0)
     yield received(batch({"a": "stop"}), 0, 1.5)
     yield sent(ts_wire.ControlCall(call_id=1, method="flush_cache", args=[]), 0, 2.0)
+
+
+def partial_wake():
+    """The capture ends long before the patience does."""
+    yield sent(ts_wire.ReleaseMemoryOccupationReqInput(), 0, 1.0)
+    yield received(ts_wire.ReleaseMemoryOccupationReqOutput(success=True), 0, 1.1)
+    yield sent(ts_wire.ResumeMemoryOccupationReqInput(tags=["weights"]), 0, 1.2)
+    yield received(ts_wire.ResumeMemoryOccupationReqOutput(success=True), 0, 1.3)
+    yield sent(request("held"), 0, 1.4)
+    yield sent(ts_wire.IsSleepingReqInput(), 0, 2.4)
+    yield received(ts_wire.IsSleepingReqOutput(is_sleeping=True), 0, 2.5)
+
+
+def replaced_during_a_load():
+    registration = ts_wire.EngineCoreReadyResponse(max_model_len=100).encode()
+    yield CapturedMessage([registration], 1.0, "input", "engine", 0)
+    yield load("2", 0, 2.0)
+    yield CapturedMessage([registration], 5.0, "input", "engine", 0)
+    yield sent(request("a"), 0, 9.0)
+    yield received(batch({"a": "stop"}), 0, 9.1)
 
 
 def fleet():
@@ -157,23 +177,23 @@ def test_anything_on_the_timeline_leads_to_its_fields(show):
 
 def test_dot_of_the_latency_plot_leads_to_its_request(show):
     page = show()
-    # The highest dot is the longest gap, which ends at 1.7 s of 1.9.
-    page.run("latency.scrollIntoView({ block: 'center' })")
-    x, y = highest_dot(page)
-    actions = page.actions()
-    actions.w3c_actions.pointer_action.move_to_location(x, y)
-    actions.perform()
+    point_at_highest_dot(page)
     assert "longest gap 1.51 s" in page.text("#tip")
     page.actions().click().perform()
     assert "32efe267968140bfa2872283b6092f2e" in page.text("#details")
 
 
-def highest_dot(page):
-    """Return its place in the window. An outline starts at the left; the first is the legend's."""
+def point_at_highest_dot(page):
+    """A dot's outline starts at its left, and the first is the legend's."""
+    page.run("latency.scrollIntoView({ block: 'center' })")
     outline = page.find("#latency path.stall").get_attribute("d")
     dots = [(float(y), float(x)) for x, y in re.findall(r"M([\d.]+) ([\d.]+)", outline)[1:]]
     box, (y, x) = page.box(page.find("#latency")), min(dots)
-    return round(box["x"] + x + 3), round(box["y"] + y)
+    actions = page.actions()
+    actions.w3c_actions.pointer_action.move_to_location(
+        round(box["x"] + x + 3), round(box["y"] + y)
+    )
+    actions.perform()
 
 
 def test_keyboard_alone_reaches_everything(show):
@@ -304,6 +324,50 @@ def test_wait_of_a_call_that_is_the_last_message_is_unknown(show):
     assert re.search(r"Waited\s+unknown", page.text("#details"))
 
 
+def test_load_on_an_engine_that_is_replaced_lasts_until_then(show):
+    page = show(replaced_during_a_load)
+    page.click("#lanes text", "^loading")
+    assert re.search(r"Lasted\s+3.00 s · until #3 EngineCoreReadyResponse", page.text("#details"))
+
+
+def test_heading_is_green_only_if_the_engines_were_seen_to_be_well(show):
+    for source, verdict, is_green in [
+        (twelve_engines, "No faults found Ends idle", True),
+        ("captures/stock_engine.pcap", "2 faults Ends (idle|gone)", False),
+        ("open_faults/paused_idle.tswire", "Ends paused", False),
+        ("open_faults/hung_callers_give_up.tswire", "1 fault Ends stalled", False),
+        ("field_inputs/progress_bar.log", "End unknown", False),
+    ]:
+        page = show(source)
+        assert re.fullmatch(verdict, page.text("#verdict")), source
+        assert bool(page.texts(".fine")) == is_green, source
+        assert page.text("#ending").startswith("At the end, ")
+
+
+def test_request_held_by_a_partial_wake_leads_to_the_release_and_the_resume(show):
+    page = show(partial_wake)
+    assert page.text("#verdict").endswith("Ends asleep") and not page.texts(".fine")
+    page.click("#findings button", "'held'")
+    details = page.text("#details")
+    assert re.search(r"Id\s+held.*#1 ReleaseMem.*#3 ResumeMem.*tags\s+\['weights'\]", details, re.S)
+
+
+def test_worst_stall_comes_first(show):
+    page = show("open_faults/worst_stall_last.tswire")
+    assert re.search(r"stood still for 45\.\d+ s", page.texts("#findings button")[0])
+
+
+def test_wait_that_is_still_going_on_counts(show):
+    page = show("open_faults/still_stalled.tswire")
+    assert page.column("Longest gap") == ["20.0 ms", "7.82 s"]
+    point_at_highest_dot(page)
+    assert "longest gap 7.82 s" in page.text("#tip")
+    # This one has no message after its request, so only the recording's end gives the wait.
+    page = show("open_faults/never_received_10s.tswire")
+    assert re.fullmatch(r"> \d+\.\d+ s", page.column("First token")[0])
+    assert page.box(page.find("#lanes .solid.stall"))["width"] > LAPTOP[0] / 2
+
+
 def test_text_from_the_wire_stays_text(show):
     page = show(markup)
     assert page.column("Id") == page.search(MARKUP) == [MARKUP]
@@ -340,6 +404,8 @@ def test_large_capture_says_what_it_left_out(show):
     page = show(fleet)
     assert re.search(r"holds [\d,]+ of the 3,500 requests", page.text("#omissions"))
     assert len([text for text in page.texts("#lanes text") if text.startswith("engine")]) == 4
+    named = re.findall(r"'(\w{32})'", page.run("return findings.textContent"))
+    assert named and set(page.search(" ".join(named))) == set(named)
     assert page.search("0123456789abcdef") == []
     assert "may have been left out" in page.text("#none-found")
     page.search("")

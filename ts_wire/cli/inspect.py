@@ -138,7 +138,7 @@ def _inspect(
     elif not any(finding.is_fault for finding in findings):
         findings.insert(0, Finding("no-messages", inputs.nothing_found(source), True))
     if files is not None:
-        files.finish(findings)
+        files.finish(findings, timeline.status(capture))
     if arguments.json:
         sys.stdout.flush()
         return Terminal(sys.stderr).findings(findings)

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Protocol, TextIO
 
-from ts_wire.capture import Entry, Finding
+from ts_wire.capture import Entry, Finding, Health
 from ts_wire.capture.dialects.decoding import Catalog
 from ts_wire.cli.inputs import Input
 from ts_wire.cli.output_file import replacing
@@ -24,7 +24,7 @@ class _Report(Protocol):
 
     def record(self, record: Record) -> None: ...
 
-    def finish(self, findings: Sequence[Finding]) -> None: ...
+    def finish(self, findings: Sequence[Finding], health: Health) -> None: ...
 
 
 class Reports:
@@ -48,9 +48,9 @@ class Reports:
 
         return observe
 
-    def finish(self, findings: Sequence[Finding]) -> None:
+    def finish(self, findings: Sequence[Finding], health: Health) -> None:
         for writer in self._writers:
-            writer.finish(findings)
+            writer.finish(findings, health)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -14,6 +14,7 @@ from ts_wire.capture.display.spans import span_of
 from ts_wire.capture.frontends.entry import Entry
 from ts_wire.observer.findings import Finding
 from ts_wire.observer.records import CallRecord, Record, RequestRecord
+from ts_wire.observer.status import Health
 
 _FINDINGS_PROCESS = 1
 _MOST_PROCESSES = 4096
@@ -44,6 +45,7 @@ class TraceWriter:
         start, end = span_of(record, is_timed, self._message_count)
         if not is_timed:
             start, end = start * _STEP, end * _STEP
+        self._end = max(self._end, end)
         args = {field.name: getattr(record, field.name) for field in dataclasses.fields(record)}
         inner: list[tuple[str, float, float, dict[str, Any]]] = []
         if isinstance(record, RequestRecord):
@@ -73,7 +75,7 @@ class TraceWriter:
             self._event("e", category, inner_name, min(inner_end, end), process, id2=span)
         self._event("e", category, name, end, process, id2=span)
 
-    def finish(self, findings: Sequence[Finding]) -> None:
+    def finish(self, findings: Sequence[Finding], health: Health) -> None:
         for finding in findings:
             time = finding.elapsed
             if time is None:
@@ -82,6 +84,9 @@ class TraceWriter:
             args = _known({"text": finding.text, "index": finding.index, "rid": finding.rid})
             name = f"{category}: {finding.rule}"
             self._event("i", category, name, time, _FINDINGS_PROCESS, s="t", args=args)
+        ending = f"ending: {health.state}"
+        args = {"text": health.text}
+        self._event("i", "ending", ending, self._end, _FINDINGS_PROCESS, s="t", args=args)
         self._file.write("\n]}\n")
 
     def _process(self, frontend: int | None, engine: int | None) -> int:

@@ -102,22 +102,16 @@ class Contents:
         return keys
 
     def _finding(self, finding: Finding, named: Iterable[int]) -> Json:
-        place = frontend = engine = None
+        names = "rule", "text", "is_fault", "index", "seconds", "count", "frontend", "engine"
+        data = {name: getattr(finding, name) for name in names} | {"start": None, "end": None}
+        if self._is_timed:
+            data["start"] = data["end"] = finding.elapsed
         if finding.index is not None and 1 <= finding.index <= self._spool.count:
             entry = self._spool.entry(finding.index)
-            place = entry.elapsed if self._is_timed else entry.index
-            frontend, engine = entry.frontend, entry.engine
+            data["start"] = data["end"] = entry.elapsed if self._is_timed else entry.index
+            data["frontend"] = finding.frontend or entry.frontend
+            data["engine"] = entry.engine if finding.engine is None else finding.engine
         messages = self._keys([finding.index, *finding.evidence[:_MOST_OF_A_LIST]], finding.rid)
-        data = {
-            **{
-                name: getattr(finding, name)
-                for name in ("rule", "text", "is_fault", "index", "rid")
-            },
-            "start": place,
-            "end": place,
-            "frontend": frontend,
-            "engine": engine,
-        }
         return {**_plain(data), "messages": messages, "named": list(named)}
 
     def _record(self, key: int) -> Json:

@@ -152,10 +152,11 @@ def _names_of(record: Record) -> list[Name]:
 
 def _misfit(record: Record, finding: Finding) -> tuple[float, ...]:
     """An id may be used again, and many engines answer one call. The least misfit is meant."""
-    is_elsewhere = getattr(finding, "frontend", None) not in (None, record.frontend)
-    is_on_another = getattr(finding, "engine", None) not in (None, record.engine)
+    is_elsewhere = finding.frontend not in (None, record.frontend)
+    is_on_another = finding.engine not in (None, record.engine)
     if not isinstance(record, RequestRecord):
-        return is_elsewhere, is_on_another, getattr(record, "outcome", None) == "ok"
+        is_fine = getattr(record, "outcome", None) == "ok"
+        return is_elsewhere, is_on_another, is_fine, -(_length(record) or 0)
     last = math.inf if record.ending == "unfinished" else record.last_index
     index = finding.index or math.inf
     return is_elsewhere, max(record.index - index, index - last if index > last else 0)

@@ -16,10 +16,13 @@ from ts_wire.capture.display.page import selection
 from ts_wire.capture.display.page.contents import Contents, Json, script_text
 from ts_wire.capture.display.page.series import Plots
 from ts_wire.capture.display.page.spool import Spool
+from ts_wire.capture.display.spans import span_of
 from ts_wire.capture.frontends.entry import Entry
 from ts_wire.capture.frontends.stats import RequestStats
 from ts_wire.observer.findings import Finding
 from ts_wire.observer.records import CallRecord, Record, RequestRecord, StateRecord
+from ts_wire.observer.status import Health
+from ts_wire.wording import printable
 
 _SCRIPTS = "common items drawing lanes plots details search table navigation address main"
 _DIALECT_NAMES = {"tokenspeed": "TokenSpeed", "vllm": "vLLM"}
@@ -62,6 +65,9 @@ class PageWriter:
 
     def record(self, record: Record) -> None:
         self._add_lane(record.frontend, record.engine)
+        # A recording may go on long after its last message, and that silence is worth seeing.
+        end = span_of(record, True, 0)[1]
+        self._end = max(self._end, end) if end < _LATEST_TIME else self._end
         key = self._spool.add_record(record)
         self._shortlists[type(record)].add(key, record)
         if isinstance(record, RequestRecord):
@@ -69,7 +75,7 @@ class PageWriter:
             if self._is_timed:
                 self._plots.add_waits(key, record)
 
-    def finish(self, findings: Sequence[Finding]) -> None:
+    def finish(self, findings: Sequence[Finding], health: Health) -> None:
         assets = resources.files(__package__) / "assets"
         template, style = ((assets / name).read_text("utf-8") for name in ("page.html", "page.css"))
         script = "\n".join((assets / f"{name}.js").read_text("utf-8") for name in _SCRIPTS.split())
@@ -78,7 +84,8 @@ class PageWriter:
             "default-src 'none'; base-uri 'none'; form-action 'none'; img-src data:; "
             f"script-src {_hash_source(script)}; style-src {_hash_source(style)}"
         )
-        data = script_text(self._data(findings))
+        ending = {"state": health.state, "text": printable(health.text), "is_well": health.is_well}
+        data = script_text({**self._data(findings), "ending": ending})
         page = Template(template).substitute(policy=policy, style=style, script=script, data=data)
         self._file.write(page)
 

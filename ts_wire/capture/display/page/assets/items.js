@@ -104,8 +104,9 @@ for (const band of data.states) {
 }
 
 // Faults come first, then stalls, then other remarks, and last those with no place on the timeline.
+// Among those alike, the longest wait comes first.
 const urgency = ({ is_fault, rule, index }) => (is_fault ? 3 : index == null ? 0 : rule === "stall" ? 2 : 1);
-data.findings.sort((a, b) => urgency(b) - urgency(a));
+data.findings.sort((a, b) => urgency(b) - urgency(a) || b.seconds - a.seconds);
 const recordsByKey = new Map([...data.requests, ...data.calls, ...data.states].map((item) => [item.key, item]));
 data.findings.forEach((finding, position) => {
   finding.kind = "finding";
@@ -120,6 +121,7 @@ data.findings.forEach((finding, position) => {
     finding.named.find((item) => item.kind === "request") ??
     finding.named.find(isItsCall) ??
     finding.named.findLast((item) => item.kind === "state");
+  if (finding.subject?.kind === "request") finding.engine ??= finding.subject.engine;
   finding.facts = () => [];
 });
 

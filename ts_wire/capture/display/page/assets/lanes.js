@@ -20,9 +20,9 @@ function makeLanes() {
   const engineLanes = [...made.values()];
   for (const group of ["states", "calls", "requests"]) {
     for (const item of data[group]) {
-      // A state or call that names no engine is for them all. A request is for an unknown one.
+      // A state or call that names no engine is for them all. A request or an outage is an unknown one's.
       const all = item.engine == null ? engineLanes.filter((lane) => lane.frontend === item.frontend) : [];
-      const isForAll = group === "requests" ? all.length === 1 : all.length > 0;
+      const isForAll = group === "requests" || ["stalled", "gone"].includes(item.state) ? all.length === 1 : all.length > 0;
       for (const lane of isForAll ? all : [laneOf(item.frontend, item.engine)]) lane[group].push(item);
     }
   }
@@ -153,7 +153,7 @@ function drawLane(sheet, lane, top) {
   let y = top + (hasRoom ? ROW + 2 : 4);
   const caption = (text) => hasRoom && sheet.text("faint end", GUTTER - 8, y + BAR / 2, text);
   sheet.divider(top);
-  const name = lane.engine == null ? joined(engineText(lane), lanes.length > 1 ? "no engine" : "engine") : engineText(lane);
+  const name = lane.engine == null ? joined(engineText(lane), lanes.length > 1 ? "engine unknown" : "engine") : engineText(lane);
   sheet.text("strong", 10, top + 13, name);
   if (lane.stateRows.length) caption("state");
   for (const row of lane.stateRows) {

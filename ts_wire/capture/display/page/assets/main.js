@@ -1,18 +1,22 @@
 // The heading, the findings and the legend; then the rest of the page starts.
 
 const FINDINGS_AT_FIRST = 6;
-const STATES = ["draining", "paused", "asleep", "loading"];
+const STATES = ["draining", "paused", "asleep", "loading", "stalled", "gone"];
 
+// It is green only if the engines were seen to be well: to have found no fault does not show that.
 function showHeading() {
-  // One finding may stand for all the further ones of its rule.
-  const countOf = ({ text }) => Number(text.match(/^and ([\d,]+) more of/)?.[1].replaceAll(",", "") ?? 1);
-  const faults = data.findings.filter((each) => each.is_fault).reduce((sum, each) => sum + countOf(each), 0);
-  const verdict = faults ? counted(faults, "fault") : "No faults found";
+  const { state, text, is_well } = data.ending;
+  const faults = data.findings.filter((each) => each.is_fault).reduce((sum, each) => sum + each.count, 0);
+  const ends = state === "unknown" ? "End unknown" : `Ends ${state}`;
+  const verdict = faults ? counted(faults, "fault") : is_well ? "No faults found" : null;
+  const tone = is_well ? (faults ? "remark" : "fine") : faults && ["stalled", "gone"].includes(state) ? "fault" : "stall";
   const engines = lanes.filter((lane) => lane.engine != null).length;
-  document.title = `${data.title}: ${verdict.toLowerCase()}`;
+  document.title = `${data.title}: ${[verdict, ends].filter(Boolean).join(", ").toLowerCase()}`;
   byId("title").textContent = data.title;
-  byId("verdict").textContent = verdict;
-  byId("verdict").className = faults ? "fault" : "fine";
+  if (verdict) byId("verdict").append(html("b", { class: faults ? "fault" : "fine" }, verdict), " ");
+  byId("verdict").append(html("b", { class: tone }, ends));
+  byId("ending").textContent = `At the end, ${text}.`;
+  byId("ending").className = is_well ? "faint" : "";
   byId("overview").textContent = joined(
     data.dialect,
     engines > 0 && counted(engines, "engine"),
@@ -42,8 +46,9 @@ function findingRow(finding) {
 function foldFindings(isFolded) {
   const { findings } = data;
   const firstOfEachRule = findings.filter((each) => findings.find(({ rule }) => rule === each.rule) === each);
-  const candidates = new Set([...firstOfEachRule, ...findings.filter((each) => each.is_fault)]);
-  const first = findings.length <= FINDINGS_AT_FIRST ? findings : [...candidates].slice(0, FINDINGS_AT_FIRST);
+  const faults = findings.filter((each) => each.is_fault);
+  const candidates = new Set([...firstOfEachRule.filter((each) => urgency(each) > 0), ...faults, ...firstOfEachRule, ...findings]);
+  const first = [...candidates].slice(0, FINDINGS_AT_FIRST);
   for (const finding of findings) {
     findingButtons.get(finding).parentNode.hidden = finding.isFolded = isFolded && !first.includes(finding);
   }
@@ -66,9 +71,9 @@ function showLegend() {
   const entries = [
     requests.length > 0 && ["waiting", "waiting for a token"],
     requests.length > 0 && ["request", "generating"],
-    requests.some((request) => request.stalls.length > 0) && ["stall", "stalled"],
+    requests.some((request) => request.stalls.length > 0) && ["stall", "request stalled"],
     calls.length > 0 && ["call", "call"],
-    ...STATES.map((state) => states.some((band) => band.state === state) && [state, state]),
+    ...STATES.map((state) => states.some((band) => band.state === state) && [state, state === "stalled" ? "engine stalled" : state]),
     data.findings.some((finding) => finding.is_fault) && ["fault", "fault"],
   ];
   byId("legend").append(...entries.filter(Boolean).map(([tone, name]) => html("li", { class: tone }, name)));

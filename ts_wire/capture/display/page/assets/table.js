@@ -14,6 +14,8 @@ const countColumn = (title, name) => ({
   text: (request) => numberText(request[name]),
   isNumber: true,
 });
+const isBeforeFirstToken = (request, { start, end }) =>
+  request.isTokenless || (start + end) / 2 < request.start + (request.first_token ?? 0);
 const COLUMNS = [
   { title: "Id", key: (request) => request.rid, order: (a, b) => Number(a > b) - Number(a < b) },
   { title: "Engine", key: (request) => engineText(request).replace(/^engine /, "") },
@@ -23,9 +25,13 @@ const COLUMNS = [
     ...durationColumn("First token"),
     key: (request) => (request.isTokenless ? request.duration : request.first_token),
     text: (request) => (request.isTokenless ? `> ${durationText(request.duration)}` : durationText(request.first_token)),
+    tone: (request) => request.stalls.some((stall) => isBeforeFirstToken(request, stall)) && "stall",
   },
   durationColumn("Usual gap", "usual_gap"),
-  { ...durationColumn("Longest gap", "longest_gap"), tone: (request) => request.stalls.length > 0 && "stall" },
+  {
+    ...durationColumn("Longest gap", "longest_gap"),
+    tone: (request) => request.stalls.some((stall) => request.isTokenless || !isBeforeFirstToken(request, stall)) && "stall",
+  },
   durationColumn("Paused", "paused"),
   countColumn("Prompt", "prompt_tokens"),
   countColumn("Output", "tokens"),
@@ -66,7 +72,7 @@ function requestRow(request) {
   const cells = COLUMNS.map((column, position) => {
     const text = (column.text ?? column.key)(request);
     const className = [column.isNumber && "number", column.tone?.(request)].filter(Boolean).join(" ");
-    return html("td", { class: className }, position === 0 ? html("button", {}, text || "(empty)") : text);
+    return html("td", { class: className }, position === 0 ? html("button", { class: text.length > 36 ? "long" : null }, text || "(empty)") : text);
   });
   return html("tr", { onclick: (event) => goTo(request, event) }, cells);
 }
