@@ -50,11 +50,6 @@ def outcome(function: Callable[..., Any], *arguments: Any) -> Any:
         return error
 
 
-def _is_about_raw(error: Exception) -> bool:
-    """msgspec reads no `Raw` in a TypedDict's required key, or a dataclass field with a factory."""
-    return "Expected `raw`" in str(error)
-
-
 def _ext_hook(code: int, data: memoryview) -> Any:
     return code, bytes(data)
 
@@ -81,7 +76,7 @@ class Readers:
             if not isinstance(ours, type(theirs)) or isinstance(ours, msgspec.ValidationError):
                 is_well_formed = not isinstance(outcome(msgspec.msgpack.decode, data), Exception)
                 assert isinstance(ours, type(theirs)) or not is_well_formed, (ours, theirs)
-        elif not _is_about_raw(theirs):
+        else:
             # In a key, msgspec reads an array of over 16 items as if it were in no key.
             assert "hashable" in str(theirs), (ours, theirs)
             assert any(byte in bytes(data) for byte in b"\xdc\xdd"), (ours, theirs)
@@ -105,8 +100,7 @@ def compare_checking(declarer: Declarer, struct: Any, data: bytes, order: Any = 
     def is_refused(instance: Any) -> bool:
         written = outcome(msgspec.msgpack.Encoder(enc_hook=enc_hook).encode, instance)
         reader = msgspec.msgpack.Decoder(type(instance), dec_hook=dec_hook)
-        result = outcome(reader.decode, written)
-        return isinstance(result, Exception) and not _is_about_raw(result)
+        return isinstance(outcome(reader.decode, written), Exception)
 
     checked = outcome(msgpack.Encoder(enc_hook=enc_hook, check=True, order=order).encode, struct)
     if isinstance(checked, EncodeError):

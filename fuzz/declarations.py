@@ -171,6 +171,9 @@ class Declarer:
 
     def _union(self, depth: int, is_hashed: bool) -> Declared:
         members = [self.any_type(depth, is_hashed) for _ in range(self._rng.randrange(1, 4))]
+        spelled = str([member.annotation for member in members])
+        if "tuple[" in spelled and "Meta(" in spelled:
+            return members[0]  # beside a constraint, msgspec misreads the length of a fixed tuple
         union = _either([*members, _HASHABLE[0]] if self._coin() else members)
         try:
             msgspec.inspect.type_info(union.annotation)
@@ -242,7 +245,7 @@ class Declarer:
         return Declared(cls[item.annotation], self._instances(cls, fields, []).make)
 
     def dataclass(self, depth: int, is_hashed: bool = False) -> Declared:
-        fields = self._fields(depth, False)
+        fields = _without_raw(self._fields(depth, False))
         defaults = self._defaults(fields, dataclasses.field)
         listed = [(n, fields[n].annotation, defaults.get(n, dataclasses.field())) for n in fields]
         cls = dataclasses.make_dataclass(
@@ -263,11 +266,16 @@ class Declarer:
         return self._instances(cls, fields, optional)
 
     def _typed_dict(self, depth: int, is_hashed: bool) -> Declared:
-        fields, is_total = self._fields(depth, False), self._coin()
+        fields, is_total = _without_raw(self._fields(depth, False)), self._coin()
         annotations = {name: declared.annotation for name, declared in fields.items()}
         declare: Any = typing.TypedDict
         cls = declare(self._name(), annotations, total=is_total)
         return self._instances(cls, fields, [] if is_total else list(fields))
+
+
+def _without_raw(fields: dict[str, Declared]) -> dict[str, Declared]:
+    """msgspec reads no `Raw` in a TypedDict's required key, or a dataclass field with a factory."""
+    return {name: each for name, each in fields.items() if each.annotation is not msgspec.Raw}
 
 
 def _either(members: list[Declared]) -> Declared:

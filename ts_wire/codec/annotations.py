@@ -189,7 +189,7 @@ def _class_node(annotation: Any, cls: Any, style: Style) -> Node:
     if not style.as_msgspec:
         spelled = repr(annotation) if get_args(annotation) else cls.__name__
         raise DeclarationError(f"the codec cannot carry {spelled}")
-    anything = _bare_node(Any, style)
+    anything = plan.KEY_CONTENT if style.is_hashed else plan.ANY
     return Node(Kind.CUSTOM, cls.__name__, (anything,), cls=annotation).accepting(
         *anything.by_format
     )

@@ -194,3 +194,7 @@ _SCALARS = FLOAT.by_format | {
 }
 ANY.by_format = _SCALARS | {Format.ARRAY: ANY_LIST, Format.MAP: ANY_DICT}
 ANY_KEY.by_format = _SCALARS | {Format.ARRAY: _KEY_TUPLE}
+# What a hook gets to make a key from. That may well hold maps.
+KEY_CONTENT = Node(Kind.ANY, ANY.name)
+_CONTENT_TUPLE = Node(Kind.VAR_TUPLE, "tuple[any, ...]", (KEY_CONTENT,)).accepting(Format.ARRAY)
+KEY_CONTENT.by_format = ANY.by_format | {Format.ARRAY: _CONTENT_TUPLE}

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from ts_wire.wire import Message
+from ts_wire.wire import Message, Wire
 
 
 @dataclass(slots=True, kw_only=True, eq=False)
@@ -23,6 +23,10 @@ class Batch(Message, family=True):
     """A message whose lists are columns, with one entry for each of `rids`."""
 
     rids: list[str] | None = None
+
+
+# Like `Wire`, they allow a subclass to be frozen.
+Routed.__dataclass_params__ = Batch.__dataclass_params__ = vars(Wire)["__dataclass_params__"]  # type: ignore[attr-defined]
 
 
 class TaggedControlRequest(Routed, family=True, tag="ControlRequest"):
