@@ -9,8 +9,9 @@ import threading
 import pytest
 
 import ts_wire as w
-from tests.transport.support import PATIENCE, Ranks, batch, eventually, job
+from tests.transport.support import PATIENCE, Ranks, batch, eventually, job, tokens
 from ts_wire import transport as t
+from ts_wire.protocol.rows import slim_batch
 
 # What runs before anything is shared with the I/O thread is long, and cannot do harm.
 UNSHARED = ("/codec/", "/rules/", "/messages/", "/jobs.py", "/methods.py", "/submissions.py")
@@ -39,8 +40,8 @@ class Tripwire:
     def _on_call(self, frame, event, argument):
         if any(part in frame.f_code.co_filename for part in (*UNSHARED, __file__)):
             return None
-        # Python itself swallows what a finaliser raises.
-        if any(each.f_code.co_name == "__del__" for each in callers(frame)):
+        # Python itself swallows what a finaliser raises, and cutting rows apart changes nothing.
+        if any(each.f_code.co_name in ("__del__", "_cut_apart") for each in callers(frame)):
             return None
         # From Python 3.13 on, the flag counts only on a frame that is traced already.
         frame.f_trace, frame.f_trace_opcodes = self._on_step, True
@@ -183,6 +184,36 @@ def test_a_reader_that_carries_on_has_lost_no_row(client, ranks):
             got += next(stream).output_ids
     ranks.say(batch(ranks, "r", [], "stop", number))
     assert got + [token for row in stream for token in row.output_ids] == [*range(1, number + 1)]
+
+
+@pytest.mark.parametrize("link", ["gateway"])
+@pytest.mark.parametrize("way", ["rows", "whole", "steps"])
+def test_reading_an_ended_stream_can_be_repeated_after_an_interrupt(client, ranks, way):
+    ended = []
+    for tripwire in every_position():
+        if not ended:
+            ended = [client.submit(job(devices=[0])) for _ in range(100)]
+            rids = [ranks.take().rid for _ in ended]
+            for n in 1, 2:
+                rows = [w.OutputRow(rid, [n], "stop" * (n - 1), 2, n, 0, [], []) for rid in rids]
+                ranks.say(slim_batch(rows))
+            ranks.sync(client)
+        stream, got = ended.pop(), []
+        if way == "steps":
+            steps = client.steps()
+            with tripwire:
+                steps.add(stream)
+            steps.add(stream)
+            got = [row for step in steps for row in step]
+        elif way == "rows":
+            with tripwire:
+                got.extend(stream)
+            got.extend(stream)
+        else:
+            with tripwire:
+                stream.wait()
+            got = [stream.wait()]
+        assert tokens(got) == [1, 2]
 
 
 def test_an_interrupted_close_can_be_repeated():

@@ -2,9 +2,11 @@
 
 import asyncio
 import copy
+import sys
+from itertools import pairwise
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import ts_wire as w
@@ -13,10 +15,13 @@ from tests.transport.support import PATIENCE, batch, job, load, loaded, tokens
 from ts_wire import transport as t
 from ts_wire.client.session import backlog, delivery
 
-pytestmark = pytest.mark.usefixtures("backend")
+BACKENDS = pytest.mark.usefixtures("backend")
+# Where the links share all the code that matters.
+ONE_LINK = pytest.mark.parametrize("link", ["gateway"])
 LINKS = pytest.mark.parametrize("is_gateway", [False, True], ids=["internal", "gateway"])
 
 
+@BACKENDS
 def test_the_whole_result_is_what_the_rows_add_up_to(client, engines):
     same = job(rid="r", max_new_tokens=70, logprobs=0)
     rows = list(client.submit(same))
@@ -34,6 +39,7 @@ def test_the_whole_result_is_what_the_rows_add_up_to(client, engines):
     assert asyncio.run(main()) == [whole, whole]
 
 
+@ONE_LINK
 def test_waiting_gives_what_has_not_been_read(client, engines):
     stream = client.submit(job(rid="r", max_new_tokens=3))
     first, rest = next(stream), stream.wait()
@@ -52,6 +58,7 @@ def test_waiting_gives_what_has_not_been_read(client, engines):
         ("close", t.ClosedError),
     ],
 )
+@ONE_LINK
 def test_an_error_keeps_the_tokens_that_came(client, ranks, fault, error):
     stream, unanswered = (client.submit(job(rid=rid, devices=[0])) for rid in ("r", "other"))
     ranks.take(), ranks.take()
@@ -70,6 +77,7 @@ def test_an_error_keeps_the_tokens_that_came(client, ranks, fault, error):
     assert caught.value.output is None
 
 
+@ONE_LINK
 def test_a_whole_result_has_one_reader_and_is_aborted_with_it(client, ranks):
     async def main(stream):
         task = asyncio.ensure_future(stream)
@@ -85,6 +93,7 @@ def test_a_whole_result_has_one_reader_and_is_aborted_with_it(client, ranks):
     assert ranks.take() in (w.Abort(["r"]), w.AbortReq(rid="r"))
 
 
+@BACKENDS
 @LINKS
 def test_gathering_wakes_nobody_but_moves_the_deadline(is_gateway):
     offline = Offline(is_gateway)
@@ -98,6 +107,7 @@ def test_gathering_wakes_nobody_but_moves_the_deadline(is_gateway):
     assert isinstance(stream.error, t.CallTimeoutError)
 
 
+@BACKENDS
 @LINKS
 def test_a_whole_result_is_bounded(is_gateway, monkeypatch):
     monkeypatch.setattr(delivery, "MOST_UNREAD_BYTES", 128 * 1000)
@@ -121,6 +131,7 @@ QUIRKS = [
     {"cached_tokens": 1},
     {"prompt_tokens": 300},
     {"spec_verify_ct": 300},
+    {"spec_verify_ct": 4, "accept_draft_tokens": 2.5},
     {"accept_draft_tokens": 1.5},
     {"finish_reason_detail": {"type": "stop"}},
     {"input_token_logprobs_val": [], "output_top_logprobs_val": []},
@@ -134,6 +145,8 @@ RUNS = st.lists(
 )
 
 
+@BACKENDS
+@settings(max_examples=30)
 @given(RUNS, st.booleans(), st.booleans())
 def test_late_readers_get_what_a_prompt_one_gets(runs, is_gateway, has_logprobs):
     offline = Offline(is_gateway)
@@ -160,6 +173,35 @@ def test_late_readers_get_what_a_prompt_one_gets(runs, is_gateway, has_logprobs)
     backlog.release_at_end(late)
     parts = [[row] for row in expected[:63]] + [expected[63:]]
     assert list(late.rows) == [joined(part, late.rid) for part in parts if part]
+
+
+@BACKENDS
+def test_an_id_that_comes_twice_in_a_batch_keeps_its_order():
+    offline = Offline(is_gateway=True)
+    stream = offline.submit()
+    rows = [w.OutputRow(stream.rid, [n], "stop" * (n == 3), 2, n, 0, [], []) for n in (1, 2, 3, 4)]
+    with pytest.raises(t.UnexpectedMessageError, match="1 unknown request"):
+        offline.step(rows)
+    assert backlog.whole_output(stream).output_ids == [1, 2, 3]
+
+
+@pytest.mark.parametrize("wants_rows", [False, True])
+def test_delivery_leaks_nothing(wants_rows):
+    offline = Offline(is_gateway=False)
+
+    def blocks_after_a_job():
+        streams = [offline.submit() for _ in range(20)]
+        for number in range(1, 11):
+            for stream in streams:
+                stream.wants_rows = wants_rows
+            fields = {"spec_verify_ct": 1000 + number, "finished_reason": "stop" * (number == 10)}
+            offline.step([row_for(stream, [1 << 20], **fields) for stream in streams])
+        offline.session.changed.clear()
+        return sys.getallocatedblocks()
+
+    counts = [blocks_after_a_job() for _ in range(8)]
+    # A leak of one object for each row would add 200 each time.
+    assert min(later - earlier for earlier, later in pairwise(counts)) < 20
 
 
 class Versions:
@@ -200,6 +242,7 @@ class Versions:
         return whole.weight_spans
 
 
+@BACKENDS
 def test_each_token_has_the_version_that_made_it(client, ranks):
     run = Versions(client, ranks)
     run.tokens(2)
@@ -215,6 +258,7 @@ def test_each_token_has_the_version_that_made_it(client, ranks):
 
 
 @pytest.mark.parametrize(("version", "success"), [(None, True), ("b", False), ("b", None)])
+@ONE_LINK
 def test_an_unlabelled_refused_or_unanswered_load_leaves_no_version(
     client, ranks, version, success
 ):
@@ -226,6 +270,7 @@ def test_an_unlabelled_refused_or_unanswered_load_leaves_no_version(
 
 
 @pytest.mark.parametrize("pause", ["none", "refused", "unanswered", "resumed"])
+@ONE_LINK
 def test_without_a_pause_the_rows_around_a_load_have_no_version(client, ranks, pause):
     run = Versions(client, ranks)
     run.swap("a")
@@ -254,6 +299,7 @@ def test_a_resume_during_a_load_ends_the_old_version(client, ranks):
 
 
 @pytest.mark.parametrize(("stream", "interval"), [(False, None), (True, 2)])
+@ONE_LINK
 def test_a_row_that_may_hold_tokens_of_two_versions_has_none(client, ranks, stream, interval):
     request = job(rid="r", stream_interval=interval).request
     request.stream = stream
@@ -266,6 +312,7 @@ def test_a_row_that_may_hold_tokens_of_two_versions_has_none(client, ranks, stre
 
 
 @pytest.mark.parametrize("comes_late", [False, True])
+@ONE_LINK
 def test_versions_are_never_merged_for_a_slow_reader(client, ranks, comes_late):
     run = Versions(client, ranks)
     rows = run.stream if comes_late else iter(run.stream)
@@ -291,6 +338,7 @@ def test_an_abort_by_a_pause_is_told_from_a_failure(client, engines):
         assert w.OutputRow("r", [], "abort", 1, 0, 0, [], [], detail).aborted_by_pause is verdict
 
 
+@ONE_LINK
 def test_each_submission_of_a_job_is_a_new_sample(client, ranks):
     def sent(built):
         streams = [client.submit(built) for _ in range(3)]

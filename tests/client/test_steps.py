@@ -9,9 +9,15 @@ import ts_wire as w
 from tests.transport.support import batch, job, tokens
 from ts_wire import transport as t
 from ts_wire.client.session import delivery
-from ts_wire.protocol.rows import full_batch, slim_batch
+from ts_wire.protocol.rows import slim_batch
 
-pytestmark = pytest.mark.usefixtures("backend")
+BACKENDS = pytest.mark.usefixtures("backend")
+
+
+@pytest.fixture
+def link():
+    """The links differ only in how a batch becomes columns."""
+    return "gateway"
 
 
 def start(client, ranks, rids, **options):
@@ -23,7 +29,7 @@ def start(client, ranks, rids, **options):
 
 def say_step(ranks, number, rids, last=""):
     rows = [w.OutputRow(r, [number], "stop" * (r in last), 2, number, 0, [], []) for r in rids]
-    ranks.say((slim_batch if ranks.is_gateway else full_batch)(rows))
+    ranks.say(slim_batch(rows))
 
 
 def by_rid(steps):
@@ -35,6 +41,7 @@ def by_rid(steps):
 
 
 @pytest.mark.parametrize("is_async", [False, True])
+@BACKENDS
 def test_each_batch_is_one_step(client, ranks, is_async):
     *grouped, outsider = start(client, ranks, "abcd")
     steps = client.steps(grouped)
@@ -88,6 +95,7 @@ def test_a_stream_that_fails_ends_with_an_error_row_and_spares_the_rest(client, 
         gap.wait()
 
 
+@BACKENDS
 def test_a_slow_consumer_loses_nothing(client, ranks):
     steps = client.steps(start(client, ranks, "ab"))
     ranks.sync(client)
@@ -105,7 +113,7 @@ def test_unread_steps_are_bounded(client, ranks, monkeypatch):
     steps = client.steps(start(client, ranks, "a"))
     ranks.sync(client)
     ranks.say(*[batch(ranks, "a", [1] * 100, count=100 * n) for n in range(1, 9)])
-    assert ranks.take() in (w.Abort(["a"]), w.AbortReq(rid="a"))
+    assert ranks.take() == w.Abort(["a"])
     *rows, last = by_rid(steps)["a"]
     assert (len(rows), last.finish_reason_detail["err_type"]) == (4, "QueueFullError")
 
@@ -133,10 +141,7 @@ def test_leaving_early_aborts_every_stream(client, ranks, way):
         steps = None
     else:
         asyncio.run(cancel_reader())
-    assert [ranks.take(), ranks.take()] in (
-        [w.Abort(["a"]), w.Abort(["b"])],
-        [w.AbortReq(rid="a"), w.AbortReq(rid="b")],
-    )
+    assert [ranks.take(), ranks.take()] == [w.Abort(["a"]), w.Abort(["b"])]
 
 
 @pytest.mark.parametrize("ending", ["cancel", "close"])

@@ -1,10 +1,13 @@
 import asyncio
+import signal
+import threading
+from functools import partial
 
 import msgpack
 import pytest
 
 import ts_wire as w
-from tests.transport.support import PATIENCE, batch, job, simulate, tokens
+from tests.transport.support import PATIENCE, batch, eventually, job, simulate, tokens
 from ts_wire import transport as t
 from ts_wire.client.session import delivery
 
@@ -68,6 +71,7 @@ def test_leaving_early_aborts(client, engines, way):
             list(stream)
 
 
+@pytest.mark.usefixtures("backend")
 def test_one_iterator_may_move_between_event_loops(client, ranks):
     rows = aiter(client.submit(job(rid="r", devices=[0])))
     ranks.take()
@@ -77,6 +81,63 @@ def test_one_iterator_may_move_between_event_loops(client, ranks):
         return (await anext(rows)).output_ids
 
     assert [asyncio.run(read(token)) for token in (1, 2)] == [[1], [2]]
+
+
+@pytest.mark.usefixtures("backend")
+@pytest.mark.parametrize("link", ["gateway"])
+@pytest.mark.parametrize("ending", ["cancel", "timeout", "gap", "second reader"])
+def test_a_task_that_has_waited_before(client, ranks, ending):
+    """From its second wait on, a loop's iterator takes a short cut."""
+    rows = aiter(stream := client.submit(job(rid="r", devices=[0])))
+    ranks.take()
+
+    async def main():
+        loop = asyncio.get_running_loop()
+        for number in 1, 2, 3:
+            loop.call_soon(ranks.say, batch(ranks, "r", [number], count=number))
+            assert (await asyncio.create_task(anext(rows))).output_ids == [number]
+        if ending == "timeout":
+            return await asyncio.wait_for(anext(rows), 0.001)
+        task = asyncio.create_task(anext(rows))
+        await asyncio.sleep(0)
+        if ending == "second reader":
+            with pytest.raises(t.MisuseError, match="another thread or task"):
+                await anext(rows)
+        ranks.say(batch(ranks, "r", [9], count=9)) if ending == "gap" else task.cancel()
+        await task
+
+    expected = {"timeout": asyncio.TimeoutError, "gap": t.LostTokensError}
+    with pytest.raises(expected.get(ending, asyncio.CancelledError)):
+        asyncio.run(main())
+    assert ranks.take() == w.Abort(["r"]) and not stream.cancel()
+
+
+@pytest.mark.usefixtures("backend")
+@pytest.mark.parametrize("link", ["gateway"])
+def test_a_signal_aborts_the_stream_that_a_thread_waits_for(client, ranks):
+    rows = iter(stream := client.submit(job(rid="r", devices=[0])))
+    ranks.take()
+
+    def once_waiting(action):
+        def run():
+            eventually(lambda: stream._feed.waiter and stream._feed.waiter.is_taken())
+            action()
+
+        thread = threading.Thread(target=run)
+        thread.start()
+        return thread
+
+    for number in 1, 2, 3:
+        sender = once_waiting(partial(ranks.say, batch(ranks, "r", [number], count=number)))
+        assert next(rows).output_ids == [number]
+        sender.join()
+    former = signal.signal(signal.SIGUSR1, signal.default_int_handler)
+    with pytest.raises(KeyboardInterrupt):
+        sender = once_waiting(partial(signal.pthread_kill, threading.get_ident(), signal.SIGUSR1))
+        next(rows)
+    sender.join()
+    signal.signal(signal.SIGUSR1, former)
+    assert ranks.take() == w.Abort(["r"])
 
 
 def test_two_tasks_cannot_wait_for_one_stream(client):

@@ -5,10 +5,11 @@ from collections import deque
 from collections.abc import Iterator
 from typing import Any, Protocol, TypeAlias
 
+from ts_wire.client.native import short_cuts
 from ts_wire.client.session import backlog
 from ts_wire.client.session.groups import StreamGroup
 from ts_wire.client.session.pending import Stream
-from ts_wire.client.waiting import Owner, TaskWaiter, block, conclude, task_waiter
+from ts_wire.client.waiting import LIVENESS_SECONDS, Owner, TaskWaiter, block, conclude, task_waiter
 
 Feed: TypeAlias = Stream | StreamGroup
 
@@ -76,18 +77,26 @@ class Reader:
                 self._owner.fetch(feed)
             try:
                 await waiter
-            except CancelledError:
-                self._owner.cancel(feed)
-                raise
-            except RuntimeError:
-                # A task of another loop has taken over. Asking each time would cost a system call.
-                if waiter._loop is get_running_loop():
+            except BaseException as error:
+                if not self.survives(error, waiter):
                     raise
-                self._waiter = None
         # Python runs signal handlers after a call, such as popleft(), but not after a deletion.
         row = rows[0]
         del rows[0]
         return row
+
+    def survives(self, error: BaseException, waiter: TaskWaiter) -> bool:
+        """Deal with what was thrown into a waiting task, and return whether it may wait again."""
+        if isinstance(error, CancelledError):
+            self.cancel()
+        # A task of another loop has taken over. Asking each time would cost a system call.
+        if isinstance(error, RuntimeError) and waiter._loop is not get_running_loop():
+            self._waiter = None
+            return True
+        return False
+
+    def cancel(self) -> None:
+        self._owner.cancel(self._feed)
 
     def _is_drained(self) -> bool:
         """Return whether a feed that is done has nothing left, or raise its error then."""
@@ -107,6 +116,13 @@ class Loop(Reader):
     def __init__(self, owner: StreamOwner, feed: Feed, handle: object) -> None:
         super().__init__(owner, feed)
         self._handle = handle
+
+    def short_cut(self) -> Any:
+        """Return an iterator in native code that stands in front of this one, if there is one."""
+        native = short_cuts()
+        if native is None or not isinstance(self._feed, Stream):
+            return None
+        return native.QuickReader(self, self._feed, LIVENESS_SECONDS)
 
     def __del__(self) -> None:
         abandon(self)

@@ -46,10 +46,12 @@ class _Iterable(Generic[_Item]):
         return item
 
     def __iter__(self) -> Iterator[_Item]:
-        return Loop(self._owner, self._for_iterating(), self).rows()
+        loop = Loop(self._owner, self._for_iterating(), self)
+        return loop.short_cut() or loop.rows()
 
     def __aiter__(self) -> AsyncIterator[_Item]:
-        return Loop(self._owner, self._for_iterating(), self)
+        loop = Loop(self._owner, self._for_iterating(), self)
+        return loop.short_cut() or loop
 
     def __enter__(self) -> "Self":
         return self

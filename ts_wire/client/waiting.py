@@ -11,8 +11,9 @@ from asyncio import AbstractEventLoop, CancelledError, get_running_loop
 from collections.abc import Callable, Iterable, Iterator, Sized
 from contextvars import Context
 from itertools import repeat
-from typing import Any, Protocol
+from typing import Any, Protocol, cast
 
+from ts_wire.client.native import short_cuts
 from ts_wire.client.session.pending import Awaited
 from ts_wire.protocol.errors import MisuseError
 
@@ -42,8 +43,14 @@ class ThreadWaiter:
 
     def wake(self) -> None:
         if self.signal.locked():
-            with contextlib.suppress(RuntimeError):
+            # Not `suppress`, which would cost more than the release.
+            try:  # noqa: SIM105
                 self.signal.release()
+            except RuntimeError:
+                pass
+
+    def is_taken(self) -> bool:
+        return self.thread not in (None, threading.get_ident())
 
 
 class TaskWaiter:
@@ -83,11 +90,28 @@ class TaskWaiter:
         self.wake()
         return False
 
+    def is_taken(self) -> bool:
+        return self.callback is not None
+
     def wake(self) -> None:
         _resume_soon(self._loop, [self])
 
+    def resume(self) -> None:
+        callback = self.callback
+        if callback is not None:
+            self.callback = None
+            self.context.run(callback, self)
 
-def wake_all(items: Iterable[Awaited]) -> None:
+
+def wake_all(items: list[Awaited]) -> None:
+    native = short_cuts()
+    tasks = _wake_threads(items) if native is None else native.wake_threads(items)
+    for loop, on_loop in tasks.items():
+        _resume_soon(loop, on_loop)
+
+
+def _wake_threads(items: list[Awaited]) -> dict[AbstractEventLoop, list[TaskWaiter]]:
+    """Wake the threads that wait for these items, and return the waiting tasks by loop."""
     tasks: dict[AbstractEventLoop, list[TaskWaiter]] = {}
     loop, on_loop = None, []
     for item in items:
@@ -99,8 +123,7 @@ def wake_all(items: Iterable[Awaited]) -> None:
             on_loop.append(waiter)
         elif waiter is not None:
             waiter.wake()
-    for loop, on_loop in tasks.items():
-        _resume_soon(loop, on_loop)
+    return tasks
 
 
 def block(owner: Owner, item: Awaited, rows: Sized = ()) -> None:
@@ -141,10 +164,10 @@ def task_waiter(owner: Owner, item: Awaited) -> TaskWaiter:
     """Put a waiter for the running loop on the item, unless it has one."""
     owner.check_alive()
     check_unwatched(item)
-    waiter, loop = item.waiter, get_running_loop()
-    if type(waiter) is not TaskWaiter or waiter._loop is not loop:
-        waiter = item.waiter = TaskWaiter(loop)
-    return waiter
+    loop, native = get_running_loop(), short_cuts()
+    if getattr(item.waiter, "_loop", None) is not loop:
+        item.waiter = TaskWaiter(loop) if native is None else native.TaskWaiter(loop, _resume_soon)
+    return cast("TaskWaiter", item.waiter)
 
 
 def conclude(owner: Owner, item: Awaited) -> None:
@@ -155,9 +178,7 @@ def conclude(owner: Owner, item: Awaited) -> None:
 
 def check_unwatched(item: Awaited) -> None:
     waiter = item.waiter
-    if (isinstance(waiter, TaskWaiter) and waiter.callback is not None) or (
-        isinstance(waiter, ThreadWaiter) and waiter.thread not in (None, threading.get_ident())
-    ):
+    if waiter is not None and waiter.is_taken():
         raise MisuseError(f"another thread or task is waiting for {item.name}")
 
 
@@ -168,12 +189,12 @@ def _resume_soon(loop: AbstractEventLoop, waiters: Iterable[TaskWaiter]) -> None
 
 
 def _resume(loop: AbstractEventLoop, waiters: Iterator[TaskWaiter]) -> None:
+    native = short_cuts()
     try:
+        if native is not None:
+            native.resume_each(waiters)
         for waiter in waiters:
-            callback = waiter.callback
-            if callback is not None:
-                waiter.callback = None
-                waiter.context.run(callback, waiter)
+            waiter.resume()
     except BaseException:
         # A task has let KeyboardInterrupt or SystemExit through. The others still have news.
         _resume_soon(loop, waiters)

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from typing import TypeAlias
 
 import zmq
+import zmq.backend
 
 from ts_wire.protocol.errors import AddressError
 from ts_wire.protocol.multipart import Frames
@@ -20,6 +21,8 @@ Socket: TypeAlias = "zmq.Socket[bytes]"
 # Plain integers: pyzmq's enums cost a microsecond for each operation on them.
 NOBLOCK, POLLIN, POLLOUT = int(zmq.NOBLOCK), int(zmq.POLLIN), int(zmq.POLLOUT)
 _MORE = NOBLOCK | int(zmq.SNDMORE)
+# What `Socket.send` wraps, for options that we do not use.
+_send_frame = zmq.backend.Socket.send
 _EVENTS, _SOURCE = int(zmq.EVENTS), int(zmq.SRCFD)
 LINGER_SECONDS = 0.5
 _GREETING_MS = 5000
@@ -143,8 +146,8 @@ def send(socket: Socket, frames: Sequence[bytes]) -> bool:
     for _ in range(2):
         try:
             for frame in frames[:-1]:
-                socket.send(frame, _MORE)
-            socket.send(frames[-1], NOBLOCK)
+                _send_frame(socket, frame, _MORE)
+            _send_frame(socket, frames[-1], NOBLOCK)
         except zmq.Again:
             # A send looks at a socket's own news only once a millisecond; this makes it look.
             events(socket)

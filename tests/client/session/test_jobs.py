@@ -1,4 +1,6 @@
+import copy
 import zlib
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -7,6 +9,8 @@ import ts_wire as w
 from tests.transport.support import job
 from ts_wire.client.session.jobs import checked_request, prepared
 from ts_wire.transport import InferenceJobBuilder, InvalidJobError
+
+pytestmark = pytest.mark.usefixtures("backend")
 
 
 @pytest.mark.parametrize(
@@ -38,10 +42,19 @@ def test_a_job_is_normalised(given, expected):
 )
 def test_a_job_that_was_changed_after_building_is_checked_again(change):
     built = job()
-    assert checked_request(built) is built.request
     change(built.request)
-    with pytest.raises(InvalidJobError):
-        checked_request(built)
+    for changed in built, copy.deepcopy(built), replace(job(), request=built.request):
+        with pytest.raises(InvalidJobError):
+            checked_request(changed)
+
+
+def test_a_job_is_sent_alike_whether_or_not_its_request_was_looked_at():
+    unseen, seen = (job([0, 300, (1 << 31) - 1], rid="r", stop="x", logprobs=0) for _ in range(2))
+    assert seen.request.input_ids == [0, 300, (1 << 31) - 1]
+    assert (
+        checked_request(unseen).encode() == checked_request(seen).encode() == seen.request.encode()
+    )
+    assert unseen == seen and unseen.request is unseen.request
 
 
 def test_building_needs_a_state():
@@ -79,6 +92,7 @@ def test_a_builder_can_be_reused_and_keeps_its_own_copies():
         ({"prompt": "text"}, "takes integers"),
         ({"prompt": [1, -1]}, r"input_ids\[1\]"),
         ({"prompt": [1 << 31]}, r"input_ids\[0\]"),
+        ({"prompt": [1 << 70]}, r"input_ids\[0\]"),
         ({"prompt": [1.0]}, r"input_ids\[0\]"),
         ({"prompt": [True]}, r"input_ids\[0\]"),
         ({"devices": []}, "at least one engine"),

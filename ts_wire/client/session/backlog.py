@@ -12,11 +12,11 @@ Only the I/O thread calls these functions until the stream is done, and then onl
 """
 
 from dataclasses import fields, replace
-from itertools import groupby, pairwise
+from itertools import groupby
 from operator import attrgetter
 from typing import Any
 
-from ts_wire.client.session.pending import Stream
+from ts_wire.client.session.pending import Cut, Stream
 from ts_wire.messages.outputs import OutputRow, WeightSpan
 from ts_wire.protocol.rows import merge_into
 
@@ -26,7 +26,6 @@ LIGHT_TOKENS = 64
 _TOKEN_BYTES, _ENTRY_BYTES = 128, 80
 _NAMES = [each.name for each in fields(OutputRow)]
 _all_fields = attrgetter(*_NAMES)
-_constant_fields = attrgetter("prompt_tokens", "cached_tokens", "spec_verify_ct")
 _rare_lists = attrgetter(*(name for name in _NAMES if "input_" in name or "_top_" in name))
 
 
@@ -41,13 +40,14 @@ def gather(stream: Stream, row: OutputRow) -> int:
     if gathered is not None and gathered.weight_version != row.weight_version:
         release(stream)
     elif gathered is not None and cuts is not None:
-        if len(stream.rows) + len(cuts) >= ROWS_KEPT_APART:
+        has_room = len(stream.rows) + len(cuts) < ROWS_KEPT_APART
+        if stream.is_counted and _can_be_cut_apart(gathered, row):
+            cuts += [_cut_after(gathered)] if has_room else []
+        elif has_room:
+            release(stream)
+        else:
             _release_all_but_last(stream)
             stream.cuts = None
-        elif stream.is_counted and _can_be_cut_apart(gathered, row):
-            cuts.append(gathered.completion_tokens)
-        else:
-            release(stream)
     if stream.gathered is None:
         stream.gathered = row
     else:
@@ -115,8 +115,9 @@ def _can_be_cut_apart(gathered: OutputRow, row: OutputRow) -> bool:
     """Return whether `_cut_apart` would give both back as they are, once they are merged."""
     each_token_has_one = bool(gathered.output_token_logprobs_val or row.output_token_logprobs_val)
     return (
-        _constant_fields(gathered) == _constant_fields(row)
-        and gathered.accept_draft_tokens == row.accept_draft_tokens
+        (gathered.prompt_tokens, gathered.cached_tokens) == (row.prompt_tokens, row.cached_tokens)
+        and (gathered.spec_verify_ct is None or row.spec_verify_ct is not None)
+        and (gathered.accept_draft_tokens is None or row.accept_draft_tokens is not None)
         and gathered.finish_reason_detail is None
         and _rare_lists(gathered) == _rare_lists(row)
         and not any(_rare_lists(row))
@@ -128,16 +129,26 @@ def _can_be_cut_apart(gathered: OutputRow, row: OutputRow) -> bool:
     )
 
 
-def _cut_apart(gathered: OutputRow, cuts: list[int] | None) -> list[OutputRow]:
+def _cut_after(row: OutputRow) -> Cut:
+    if row.spec_verify_ct is None and row.accept_draft_tokens is None:
+        return row.completion_tokens
+    return row.completion_tokens, row.spec_verify_ct, row.accept_draft_tokens
+
+
+def _cut_apart(gathered: OutputRow, cuts: list[Cut] | None) -> list[OutputRow]:
     if not cuts:
         return [gathered]
-    earlier = gathered.completion_tokens - len(gathered.output_ids)
     empty = replace(gathered, output_ids=[], finished_reason="", finish_reason_detail=None)
     empty.output_token_logprobs_val, empty.output_token_logprobs_idx = [], []
-    rows = []
-    for start, stop in pairwise([earlier, *cuts, gathered.completion_tokens]):
-        row, part = _copy(empty), slice(start - earlier, stop - earlier)
-        row.output_ids, row.completion_tokens = gathered.output_ids[part], stop
+    earlier = gathered.completion_tokens - len(gathered.output_ids)
+    rows, part = [], slice(0, 0)
+    for cut in [*cuts, _cut_after(gathered)]:
+        row = _copy(empty)
+        row.completion_tokens, row.spec_verify_ct, row.accept_draft_tokens = (
+            (cut, None, None) if isinstance(cut, int) else cut
+        )
+        part = slice(part.stop, row.completion_tokens - earlier)
+        row.output_ids = gathered.output_ids[part]
         row.output_token_logprobs_val = gathered.output_token_logprobs_val[part]
         row.output_token_logprobs_idx = gathered.output_token_logprobs_idx[part]
         rows.append(row)

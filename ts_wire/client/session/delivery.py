@@ -1,15 +1,31 @@
 """Hands each row of a batch to its stream, and holds it against the stream's count and bounds."""
 
+from typing import Any
+
+from ts_wire.client.native import short_cuts
 from ts_wire.client.session import backlog, groups
 from ts_wire.client.session.base import Session
 from ts_wire.client.session.outputs import report_unexpected
 from ts_wire.client.session.pending import Stream
+from ts_wire.codec.limits import Limits
 from ts_wire.messages.outputs import Columns, OutputRow
 from ts_wire.protocol.errors import LostTokensError, QueueFullError
+from ts_wire.protocol.multipart import Frames
 from ts_wire.rules.rows import miscount
 from ts_wire.text import counted, quoted
+from ts_wire.wire import Message
 
 MOST_UNREAD_BYTES = 128 << 20
+
+# An output of fewer bytes has too few rows for the collector to matter.
+_FEW_ROWS_BYTES = 256
+
+
+def decode_large(family: type[Message], frames: Frames, limits: Limits) -> Any:
+    """Return an output that may be a large batch, or None to leave it to the usual decoding."""
+    if len(frames[0]) < _FEW_ROWS_BYTES or (native := short_cuts()) is None:
+        return None
+    return native.decode_untracked(family, frames, limits)
 
 
 def deliver_batch(session: Session, columns: Columns, now: float) -> bool:
@@ -28,8 +44,12 @@ def deliver_batch(session: Session, columns: Columns, now: float) -> bool:
         else:
             _deliver_row(session, stream, row, now)
 
-    for row in columns.rows():
-        deliver(row)
+    native = short_cuts()
+    if native is None or not native.deliver_columns(
+        columns, session.ids.running, session.changed, now, deliver, session.finish
+    ):
+        for row in columns.rows():
+            deliver(row)
     if session.groups:
         groups.end_step(session.groups, session.changed, changes)
     if strangers:

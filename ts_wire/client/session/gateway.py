@@ -16,6 +16,7 @@ from ts_wire.client.session.results import as_named_reply, as_tagged_reply
 from ts_wire.codec.limits import DEFAULT_LIMITS, Limits
 from ts_wire.errors import DecodeError
 from ts_wire.frames import Abort, EngineDead, decode_output, encode_request
+from ts_wire.messages.bases import GatewayOutput
 from ts_wire.messages.calls import ControlReplySlim
 from ts_wire.messages.generate import TokenizedGenerateReqInput
 from ts_wire.messages.handshake import EngineCoreReadyResponse
@@ -97,7 +98,8 @@ class GatewaySession(Session):
 
     def on_output(self, frames: Frames, now: float, connection: int = -1) -> None:
         try:
-            output = decode_output(frames, limits=self.limits)
+            output = delivery.decode_large(GatewayOutput, frames, self.limits)
+            output = output or decode_output(frames, limits=self.limits)
             if isinstance(output, BatchTokenIDOutSlim):
                 if output.rids and (stream := self.ids.find(output.rids[0])) is not None:
                     self._heard_on.setdefault(connection, set()).update(stream.sent_to)

@@ -107,7 +107,8 @@ class InternalSession(Session):
     def on_output(self, frames: Frames, now: float, connection: int = -1) -> None:
         changes = len(self.changed)
         try:
-            output = Message.decode_frames(frames, limits=self.limits)
+            output = delivery.decode_large(Message, frames, self.limits)
+            output = output or Message.decode_frames(frames, limits=self.limits)
             if isinstance(output, BatchTokenIDOut):
                 if delivery.deliver_batch(self, columns_of_full(output), now):
                     self._heard.add(connection)

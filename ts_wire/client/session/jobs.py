@@ -2,10 +2,12 @@
 
 import operator
 import os
+from array import array
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, SupportsIndex, final
+from typing import TYPE_CHECKING, Any, SupportsIndex, cast, final
 
+from ts_wire.client.native import short_cuts
 from ts_wire.codec import backends
 from ts_wire.messages.generate import SamplingParams, SessionParams, TokenizedGenerateReqInput
 from ts_wire.messages.multimodal import MultimodalInputs
@@ -21,6 +23,7 @@ from ts_wire.text import quoted
 
 # The native core checks ids up to here at a glance. Any others are looked at one by one.
 _USUAL_IDS = (1 << 30) - 1
+_set = object.__setattr__
 
 
 @final
@@ -37,12 +40,26 @@ class InferenceJob:
 
     request: TokenizedGenerateReqInput
     devices: tuple[int, ...] | None = None
-    # The id, the encoded parameters and the prompt, as they were when `build` checked them.
-    _checked: tuple[object, ...] = field(default=(), compare=False, repr=False, kw_only=True)
+    # The checked request, until someone asks for `request` and may change it. Its prompt is an
+    # array, which is far cheaper than a list to keep, and to encode.
+    _sealed: TokenizedGenerateReqInput | None = field(
+        default=None, init=False, compare=False, repr=False
+    )
     # The id and the seed that `build` made up, if it did, and an item until they have been used.
     _made_up: tuple[str, int | None, list[None]] | None = field(
         default=None, compare=False, repr=False, kw_only=True
     )
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name):
+            """`build` leaves `request` unset, and it is made here at its first use."""
+            if name != "request":
+                raise AttributeError(f"'InferenceJob' object has no attribute {name!r}")
+            if (sealed := self._sealed) is not None:
+                _set(self, "request", sealed.decode_frames(sealed.encode_frames()))
+                _set(self, "_sealed", None)
+            return object.__getattribute__(self, name)
 
 
 @final
@@ -50,15 +67,15 @@ class InferenceJobBuilder:
     """The first step towards a job. Every step returns a new builder, so one can be reused."""
 
     def __init__(self, input_ids: Iterable[SupportsIndex]) -> None:
-        self._input_ids = _indexes("input_ids", input_ids)
+        self._input_ids = _prompt(input_ids)
         self._devices: tuple[int, ...] | None = None
 
     def with_devices(
         self, engines: SupportsIndex | Iterable[SupportsIndex]
     ) -> "InferenceJobBuilder":
         """Name the engines that may run the job, by index."""
-        builder = InferenceJobBuilder(self._input_ids)
-        builder._devices = _devices(engines)
+        builder = InferenceJobBuilder(())
+        builder._input_ids, builder._devices = self._input_ids, _devices(engines)
         return builder
 
     def with_state(
@@ -95,7 +112,7 @@ class ReadyJobBuilder:
     def __init__(
         self,
         state: list[bytes | memoryview],
-        input_ids: list[int],
+        input_ids: "array[int]",
         devices: tuple[int, ...] | None,
     ) -> None:
         self._state, self._input_ids, self._devices = state, input_ids, devices
@@ -115,9 +132,12 @@ class ReadyJobBuilder:
         has_rid, has_seed = request.rid is not None, params.seed is not None
         _prepare(request, None if self._input_ids else objection_to_prompt(None))
         made_up = None if has_rid else (str(request.rid), None if has_seed else params.seed, [None])
-        request.input_ids = self._input_ids.copy()
-        checked = request.rid, request.sampling_params.encode(), self._input_ids
-        return InferenceJob(request, self._devices, _checked=checked, _made_up=made_up)
+        request.input_ids = cast("list[int]", self._input_ids)
+        job = object.__new__(InferenceJob)
+        _set(job, "devices", self._devices)
+        _set(job, "_sealed", request)
+        _set(job, "_made_up", made_up)
+        return job
 
 
 def prepared(given: TokenizedGenerateReqInput) -> TokenizedGenerateReqInput:
@@ -131,8 +151,9 @@ def prepared(given: TokenizedGenerateReqInput) -> TokenizedGenerateReqInput:
 
 
 def checked_request(job: InferenceJob) -> TokenizedGenerateReqInput:
-    """Return the job's request if nobody has changed what `build` checked, or else prepare it."""
-    request = job.request
+    """Return what to send for one submission of the job. The caller must not change it."""
+    sealed = job._sealed
+    request = job.request if sealed is None else sealed
     if job._made_up is not None and request.rid == job._made_up[0]:
         _, seed, unused = job._made_up
         try:
@@ -142,15 +163,7 @@ def checked_request(job: InferenceJob) -> TokenizedGenerateReqInput:
             if type(params) is SamplingParams and params.seed == seed:
                 params = replace(params, seed=None)
             return prepared(replace(request, rid=None, sampling_params=params))
-    params = request.sampling_params
-    is_as_built = (
-        job._checked
-        and type(params) is SamplingParams
-        and type(request.input_ids) is list
-        and (request.rid, params.encode(), request.input_ids) == job._checked
-        and request.return_logprob is wants_logprobs(request)
-    )
-    return request if is_as_built else prepared(request)
+    return prepared(request) if sealed is None else sealed
 
 
 def _prepare(request: TokenizedGenerateReqInput, objection_to_ids: str | None) -> None:
@@ -171,6 +184,14 @@ def _devices(engines: Any) -> tuple[int, ...]:
     if not devices:
         raise InvalidJobError("devices is empty: name at least one engine")
     return devices
+
+
+def _prompt(values: Any) -> "array[int]":
+    if type(values) is not list and hasattr(values, "tolist"):
+        values = values.tolist()
+    native = short_cuts()
+    packed = native.packed_ids(values) if native is not None and type(values) is list else None
+    return array("i", _indexes("input_ids", values) if packed is None else packed)
 
 
 def _indexes(name: str, values: Any) -> list[int]:

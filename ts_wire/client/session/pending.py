@@ -8,7 +8,7 @@ import math
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Protocol, final
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, final
 
 from ts_wire.client.session.results import CallResult
 from ts_wire.errors import WireError
@@ -19,11 +19,17 @@ from ts_wire.protocol.multipart import Frames
 if TYPE_CHECKING:
     from ts_wire.client.session.groups import StreamGroup
 
+# A row's `completion_tokens`, with its two figures of speculative decoding if it has either.
+Cut: TypeAlias = int | tuple[int, int | None, float | None]
+
 
 class Waiter(Protocol):
     """A thread or task that waits. Waking it when there is no news does no harm."""
 
     def wake(self) -> None: ...
+
+    def is_taken(self) -> bool:
+        """Return whether someone other than the caller is waiting on it now."""
 
 
 class Awaited(Protocol):
@@ -129,7 +135,7 @@ class Stream(Pending):
         wants_rows: Its reader iterates, or is a group. The reader sets this.
         rows: Ready for the reader.
         gathered: All later rows, joined into one.
-        cuts: The `completion_tokens` of each of those but the last; None if nobody will ask.
+        cuts: Where the first of those ended. None if nobody will ask.
         remainder: Those rows, while the reader of a stream that is done moves them to `rows`.
         sizes: The estimated bytes of the unread rows, but for light ones.
         gathered_bytes: The same for what `gathered` holds besides tokens.
@@ -148,7 +154,7 @@ class Stream(Pending):
     group: "StreamGroup | None" = None
     rows: deque[OutputRow] = field(default_factory=deque)
     gathered: OutputRow | None = None
-    cuts: list[int] | None = field(default_factory=list)
+    cuts: list[Cut] | None = field(default_factory=list)
     remainder: Iterator[OutputRow] | None = None
     sizes: list[int] = field(default_factory=list)
     gathered_bytes: int = 0

@@ -1,0 +1,11 @@
+# cython: language_level=3, auto_pickle=False, binding=False, wraparound=False
+"""A token's way from a batch's columns to its reader."""
+
+cimport cython
+from cpython.object cimport PyObject, PyTypeObject
+
+include "slots.pxi"
+include "delivery.pxi"
+include "waking.pxi"
+include "reading.pxi"
+include "prompts.pxi"
