@@ -13,7 +13,6 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-import ts_wire as w
 from ts_wire import transport as t
 
 _Result = TypeVar("_Result")
@@ -53,11 +52,14 @@ class Blocking:
 
     interrupter: Interrupter
 
-    async def result(self, handle: t.ExecutionHandle[Any]) -> t.CallResult[Any]:
+    async def result(self, handle: t.ExecutionHandle[Any] | t.TokenStream) -> Any:
         return self.interrupter.run(handle.wait)
 
-    async def row(self, stream: t.TokenStream) -> w.OutputRow | None:
-        return self.interrupter.run(lambda: next(stream, None))
+    def iterator(self, stream: t.TokenStream) -> Any:
+        return iter(stream)
+
+    async def next(self, iterator: Any) -> Any:
+        return self.interrupter.run(lambda: next(iterator, None))
 
     async def sleep(self, seconds: float) -> None:
         time.sleep(seconds)
@@ -69,11 +71,14 @@ class Awaiting:
 
     interrupter: Interrupter
 
-    async def result(self, handle: t.ExecutionHandle[Any]) -> t.CallResult[Any]:
+    async def result(self, handle: t.ExecutionHandle[Any] | t.TokenStream) -> Any:
         return await self._cancellable(handle)
 
-    async def row(self, stream: t.TokenStream) -> w.OutputRow | None:
-        return await self._cancellable(anext(stream, None))
+    def iterator(self, stream: t.TokenStream) -> Any:
+        return aiter(stream)
+
+    async def next(self, iterator: Any) -> Any:
+        return await self._cancellable(anext(iterator, None))
 
     async def sleep(self, seconds: float) -> None:
         await asyncio.sleep(seconds)

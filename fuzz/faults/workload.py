@@ -3,16 +3,18 @@
 import asyncio
 import random
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from functools import partial
+from typing import Any
 
 import ts_wire as w
+from fuzz.faults import reading
 from fuzz.faults.history import RANKS, Attempt, Journal, label_of
 from fuzz.faults.waits import Awaiting, Blocking
 from ts_wire import transport as t
 
-_Result = TypeVar("_Result")
+_SHARE_IN_STEPS = 1 / 3
 
 TIMEOUT_SECONDS = 1.0
 HASTY_SECONDS = 0.01
@@ -108,6 +110,8 @@ class Caller:
                 await self._run_doomed_batch()
                 continue
             batch = [self._submit_any(kind) for kind in kinds]
+            if self.chance.random() < _SHARE_IN_STEPS:
+                batch = await self._read_in_steps(batch)
             failures = [(each, await self._finish(each, handle)) for each, handle in batch]
             failures = [(each, error) for each, error in failures if _is_setback(each, error)]
             if not failures:
@@ -124,6 +128,8 @@ class Caller:
         kinds = sorted(set(self.habit.batch(self.link)))
         batch = [self._submit(kind, DOOMED_TIMEOUT_SECONDS) for kind in kinds]
         self.doomed_submitted = True
+        if self.chance.random() < _SHARE_IN_STEPS:
+            batch = await self._read_in_steps(batch)
         for attempt, handle in batch:
             attempt.is_doomed = True
             await self._finish(attempt, handle)
@@ -185,6 +191,8 @@ class Caller:
                 raise handle
             if handle is None:
                 outcome = "abandoned"
+            elif isinstance(handle, str):
+                outcome = handle
             elif isinstance(handle, t.TokenStream):
                 outcome = await self._read(attempt, handle)
             else:
@@ -201,20 +209,32 @@ class Caller:
         return None
 
     async def _wait(self, call: Attempt, handle: t.ExecutionHandle[Any]) -> str:
-        result = await _timed(call, self.waits.result(handle))
+        result = await reading.timed([call], self.waits.result(handle))
         call.success, call.replies = result.success, [_said(reply) for reply in result.replies]
         return "done"
 
     async def _read(self, attempt: Attempt, stream: t.TokenStream) -> str:
-        reason = ""
-        while True:
-            if self._gives_up(attempt, stream):
-                return "abandoned"
-            row = await _timed(attempt, self.waits.row(stream))
-            if row is None:
-                return "aborted" if reason == "abort" else "done"
-            attempt.tokens += row.output_ids
-            reason = row.finished_reason
+        if self.chance.random() < 0.5:
+            return await reading.whole(self.waits, attempt, stream)
+        gives_up = partial(self._gives_up, attempt, stream)
+        return await reading.by_rows(self.waits, attempt, stream, gives_up)
+
+    async def _read_in_steps(self, batch: list[tuple[Attempt, Any]]) -> list[tuple[Attempt, Any]]:
+        """Read the batch's streams together. Return it with their outcomes or errors in place."""
+        # Rows are told apart by id, and a reused one may be in the batch twice.
+        by_rid = {each[1].rid: each for each in batch if isinstance(each[1], t.TokenStream)}
+        outcomes: dict[int, str] = {}
+        cut_short: BaseException | None = None
+        try:
+            await reading.in_steps(self.waits, self.client, [*by_rid.values()], outcomes)
+        except (Exception, KeyboardInterrupt, asyncio.CancelledError) as error:
+            cut_short = error
+        ended: dict[int, Any] = {}
+        for attempt, stream in by_rid.values():
+            # A stream that has failed raises its error when it is waited for.
+            outcome = outcomes.get(attempt.serial, cut_short)
+            ended[attempt.serial] = stream if outcome == "error" else outcome
+        return [(attempt, ended.get(attempt.serial, handle)) for attempt, handle in batch]
 
     def _gives_up(self, attempt: Attempt, handle: t.TokenStream | t.ExecutionHandle[Any]) -> bool:
         if attempt.timeout != TIMEOUT_SECONDS or self.chance.random() > 0.01:
@@ -222,14 +242,6 @@ class Caller:
         if isinstance(handle, t.TokenStream):
             self._abandoned_rids = [*self._abandoned_rids[-50:], handle.rid]
         return self.waits.interrupter.run(handle.cancel)
-
-
-async def _timed(attempt: Attempt, waiting: Awaitable[_Result]) -> _Result:
-    start = time.monotonic()
-    try:
-        return await waiting
-    finally:
-        attempt.longest_wait = max(attempt.longest_wait, time.monotonic() - start)
 
 
 def _said(reply: Any) -> tuple[bool, str]:
