@@ -7,16 +7,16 @@ import argparse
 import asyncio
 import contextlib
 import multiprocessing
-import statistics
 import time
 from collections.abc import Awaitable, Callable, Iterator
+from functools import partial
 
 import msgspec
 import zmq
 import zmq.asyncio
 
 from benchmarks.scripted_engine import IDENTITY, connect
-from benchmarks.timing import duration, print_table
+from benchmarks.timing import duration, print_table, take_turns
 from ts_wire import FlushCacheReqInput
 from ts_wire.testing import SimulatedEngine
 from ts_wire.transport import Addresses, AsyncClient
@@ -89,24 +89,22 @@ async def client_call(stack: contextlib.AsyncExitStack, is_gateway: bool) -> Cal
     return call
 
 
-async def mean_seconds(call: Call, count: int) -> float:
-    start = time.perf_counter()
+async def mean_seconds(
+    call: Call, count: int, clock: Callable[[], float] = time.perf_counter
+) -> float:
+    start = clock()
     for _ in range(count):
         assert await call()
-    return (time.perf_counter() - start) / count
+    return (clock() - start) / count
 
 
-async def round_trip(link: str, rounds: int) -> list[str]:
+async def round_trip(
+    is_gateway: bool, rounds: int, clock: Callable[[], float] = time.process_time
+) -> list[str]:
     async with contextlib.AsyncExitStack() as stack:
-        rivals = [await make(stack, link == "gateway") for make in (bare_call, client_call)]
-        times: dict[Call, list[float]] = {rival: [] for rival in rivals}
-        for number in range(1 + rounds):
-            for rival in rivals if number % 2 else reversed(rivals):
-                times[rival].append(await mean_seconds(rival, 100))
-    # The first round only warms up.
-    bare, ours = (taken[1:] for taken in times.values())
-    ratio = statistics.median(mine / theirs for mine, theirs in zip(ours, bare, strict=True))
-    return [link, *(duration(statistics.median(taken)) for taken in (bare, ours)), f"{ratio:.2f}"]
+        calls = [await make(stack, is_gateway) for make in (bare_call, client_call)]
+        rivals = [partial(mean_seconds, call, 100, clock) for call in calls]
+        return await take_turns(*rivals, rounds=rounds)
 
 
 async def fleet(engines: int, calls: int) -> list[str]:
@@ -122,8 +120,13 @@ async def fleet(engines: int, calls: int) -> list[str]:
 
 
 async def main(is_quick: bool) -> None:
-    rows = [await round_trip(link, 20 if is_quick else 200) for link in ("internal", "gateway")]
-    print_table("Round trip", ["Link", "pyzmq and msgspec", "AsyncClient", "Ratio"], rows)
+    rows = [
+        [link, *await round_trip(link == "gateway", 20 if is_quick else 200, time.perf_counter)]
+        for link in ("internal", "gateway")
+    ]
+    print_table(
+        "Round trip, by the clock", ["Link", "pyzmq and msgspec", "AsyncClient", "Ratio"], rows
+    )
     rows = [await fleet(64, 20 if is_quick else 500)]
     print_table("One client, calls by name", ["Engines", "Calls", "Time for each"], rows)
 

@@ -26,14 +26,15 @@ VOCABULARY = 150_000
 class Script:
     """Take `jobs` requests, and then give each one token in each of `steps` steps.
 
-    Before a step the engine sleeps for `pause`, and longer if the frontend has not read the last
-    one. So each token wakes its reader, however busy the machine is.
+    Before a step the engine sleeps for `pause`. If it `waits_for_reader`, it sleeps on until the
+    frontend has read the last one. So each token wakes its reader, however busy the machine is.
     """
 
     jobs: int
     steps: int = 0
     pause: float = 0.01
     with_logprobs: bool = False
+    waits_for_reader: bool = True
 
 
 class ScriptedEngine:
@@ -98,7 +99,7 @@ def _serve(addresses: Addresses, is_gateway: bool, pipe: Connection, steps_read:
         pipe.recv()
         for step, batch in enumerate(batches):
             time.sleep(script.pause)
-            while steps_read.value < step:
+            while script.waits_for_reader and steps_read.value < step:
                 time.sleep(script.pause)
             output.send(batch)
 

@@ -2,7 +2,7 @@
 
 import statistics
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 
 
@@ -42,6 +42,17 @@ def race(rivals: Mapping[str, Rival], rounds: int) -> dict[str, Timing]:
         )
         for name, (_, *taken) in times.items()
     }
+
+
+async def take_turns(*rivals: Callable[[], Awaitable[float]], rounds: int) -> list[str]:
+    """Race rivals that time themselves. Return their times, and the last's ratio to the first."""
+    times: list[list[float]] = [[] for _ in rivals]
+    for number in range(-1, rounds):  # the first round only warms up
+        for rival, taken in list(zip(rivals, times, strict=True))[:: 1 if number % 2 else -1]:
+            seconds = await rival()
+            taken += [seconds] if number >= 0 else []
+    ratio = statistics.median(ours / theirs for theirs, *_, ours in zip(*times, strict=True))
+    return [*(duration(statistics.median(taken)) for taken in times), f"{ratio:.2f}"]
 
 
 def print_table(title: str, header: list[str], rows: list[list[str]]) -> None:
