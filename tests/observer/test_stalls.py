@@ -316,6 +316,20 @@ def test_an_idle_engine_that_dies_is_a_fault_once_its_frontend_lives_on():
     assert (watch.states, rules(watch.timeline.findings())) == (["idle"] * 2, ["engine-gone"])
 
 
+def test_an_engine_that_dies_with_a_request_is_a_fault_at_once():
+    watch = Watch().at(0, job("a"), row("a"))
+    watch.timeline.advance(0.5, closed(0.5))
+    assert watch.alerts == [(0, "fault", "engine-gone", 0)]
+
+
+def test_a_call_is_late_once_a_later_one_has_its_answer():
+    watch = Watch(engines=2).at(0, sent(FLUSH), received(FLUSHED, 0), sent(RESUME))
+    assert watch.at(1, received(RESUMED, 0)).until(2).alerts == []
+    assert watch.at(3, received(RESUMED, 1)).until(30).alerts == [
+        (3.5, "fault", "missing-replies", None)
+    ]
+
+
 def test_an_engine_that_dies_before_any_message():
     watch = Watch()
     watch.timeline.advance(1, [ConnectionChange("closed", 1, "output", "out", "p", None, 7)])

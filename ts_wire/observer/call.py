@@ -3,7 +3,8 @@
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 
-from ts_wire.messages.control_families import SHORT_TIMEOUT
+from ts_wire.messages.control import InitWeightsUpdateGroupReqInput
+from ts_wire.messages.control_families import SHORT_TIMEOUT, MemoryBound
 from ts_wire.observer.engines import Engines, ObservedEngine
 from ts_wire.observer.events import Ending
 from ts_wire.observer.findings import Findings
@@ -16,6 +17,7 @@ from ts_wire.text import counted
 from ts_wire.wording import duration_text, engines_text, printable, value_text
 
 _REASONS_SHOWN = 3
+_LONG_OPERATIONS = MemoryBound, InitWeightsUpdateGroupReqInput
 
 
 @dataclass(slots=True)
@@ -58,9 +60,7 @@ class ObservedCall:
     @property
     def is_long(self) -> bool:
         """Whether it may keep an engine silent, as a load does."""
-        return self.sent.seconds is not None or (
-            self.seconds > SHORT_TIMEOUT and not isinstance(self.sent.operation, states.Pause)
-        )
+        return self.sent.seconds is not None or isinstance(self.sent.operation, _LONG_OPERATIONS)
 
     @property
     def waits_for_requests(self) -> bool:
@@ -75,22 +75,30 @@ class ObservedCall:
         waiting = [each for each in self.deliveries.items() if not each[0].is_answered]
         return [(delivery, engines.pool) for delivery, _ in waiting[:1]] if is_guess else waiting
 
+    def is_passed_over(self, engines: Engines) -> bool:
+        """Return whether its debtors have answered a later call, which they read after this one."""
+        operation = self.sent.operation
+        # A drain is answered late, and so is a flush that is tried again.
+        may_wait = self.sent.is_translated or states.drains(operation)
+        if may_wait or (self.sent.has_id and (operation is None or states.flushes(operation))):
+            return False
+        return all(engine.last_answered > each.index for each, engine in self.debtors(engines))
+
     def lacking(self, engines: int) -> int:
         return (engines if self.is_broadcast else len(self.deliveries)) - len(self.replies)
 
-    def takes_from(self, engine: int | None) -> bool:
-        """Return whether this engine was asked, and a reply is still due."""
+    def delivery_to(self, engine: int | None) -> Delivery | None:
+        """Return the message that this engine's reply would answer, if it owes one."""
         if self.is_broadcast:
-            return True
-        asked = (each.number in (engine, None) for each in self.deliveries.values())
-        return self.lacking(0) > 0 and (engine is None or any(asked))
-
-    def delivery_to(self, engine: int | None) -> Delivery:
-        """Return the message that this engine's reply answers."""
-        if len(self.deliveries) == 1:
             return self.first
-        waiting = [each for each in self.deliveries if not each.is_answered] or [*self.deliveries]
-        return next((d for d in waiting if self.deliveries[d].number == engine), waiting[0])
+        found = None
+        for delivery, asked in self.deliveries.items():
+            if not delivery.is_answered:
+                if asked.number == engine:
+                    return delivery
+                if found is None and (engine is None or asked.number is None):
+                    found = delivery
+        return found
 
     def silent(self, count: int, engines: Engines) -> list[int | None]:
         """Return the engines that owe a reply, with None for those that cannot be named."""
@@ -185,7 +193,7 @@ class ObservedCall:
         self, frontend: int, count: int, engines: Engines, end: float | None, waits_for: str = ""
     ) -> Iterator[CallRecord]:
         for engine in self.silent(count, engines):
-            delivery = self.delivery_to(engine)
+            delivery = self.delivery_to(engine) or self.first
             trouble = engines.trouble_after(delivery.index, engine)
             waiting = f"it waits for {waits_for}" if waits_for else None
             until = end if trouble is None or trouble.is_gap else trouble.elapsed

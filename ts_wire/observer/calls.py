@@ -87,7 +87,7 @@ class Calls:
         queue = self._by_reply_tag.get(reply.key)
         call = None if queue is None else self._addressee(queue, event, reply)
         if call is not None and len(call.replies) < _MOST_REPLIES:
-            return call, call.delivery_to(event.engine)
+            return call, call.delivery_to(event.engine) or call.first
         why = "; this engine has answered every call" if queue else ", which no call asked for"
         self._orphans.about(event, "surplus-reply", f"{event.tag}: a surplus reply{why}")
         return None
@@ -173,12 +173,10 @@ class Calls:
             return
         engines, previous = self._engines.so_far(), queue[-1]
         previous.is_superseded = bool(previous.replies)
-        is_rival = previous.is_broadcast or any(
-            each.target == call.first.target and not each.is_answered
-            for each in previous.deliveries
-        )
-        if is_rival and previous.lacking(engines) > 0 and not self._is_troubled(previous, None):
-            call.follows = previous.first.index
+        if previous.lacking(engines) > 0 and not self._is_troubled(previous, None):
+            waiting = {each.target for each in previous.deliveries if not each.is_answered}
+            if previous.is_broadcast or call.first.target in waiting:
+                call.follows = previous.first.index
         while len(queue) > _KEPT_WHEN_ANSWERED and (
             queue[0].lacking(engines) <= 0
             or len(queue) >= _MOST_WAITING
@@ -193,7 +191,7 @@ class Calls:
         engine = event.engine
         source = event.message.peer if engine is None else engine
         if source is not None:
-            waiting = [e for e in queue if source not in e.sources and e.takes_from(engine)]
+            waiting = [e for e in queue if source not in e.sources and e.delivery_to(engine)]
         else:
             engines = self._engines.so_far()
             waiting = [each for each in queue if each.lacking(engines) > 0]

@@ -50,7 +50,8 @@ class Control:
         call = self.calls.add(event, sent, delivery, engine)
         if sent.operation is not None:
             engine.state.call(delivery)
-            call.awaited = requests_text(self._awaited(call))
+            if self._requests.running:
+                call.awaited = requests_text(self._awaited(call))
 
     def reply(self, event: Event, reply: CallAnswered, engine: ObservedEngine) -> None:
         found = self.calls.find(event, reply)
@@ -66,6 +67,8 @@ class Control:
         # An unnamed reply is a sign of life of the engine that was asked.
         asked = engine if event.engine is not None else call.deliveries[delivery]
         self.watchdog.sign_of_life(event, asked)
+        if event.engine is not None or not call.is_broadcast or self._engines.so_far() == 1:
+            asked.last_answered = delivery.index
         if call.sent.read_reply is not None:
             call.sent.read_reply(reply)
         cause = None if reply.success else self._cause_of_refusal(call, delivery, reply)
@@ -76,7 +79,7 @@ class Control:
             asked.silence.busy_until = self.watchdog.now
         if isinstance(delivery.operation, states.WeightLoad):
             self._note_load(event, call, delivery, engine, reply.success)
-        elif reply.success:
+        elif reply.success and (call.sent.is_translated or asked.weights.unflushed):
             _note_weights(call, reply, asked.weights)
         if delivery.operation is not None:
             self._change_state(event, delivery, reply)
@@ -104,7 +107,7 @@ class Control:
             )
             if isinstance(call.first.operation, states.WeightLoad):
                 for number in call.silent(count, engines):
-                    hold = _loading(call.delivery_to(number), number)
+                    hold = _loading(call.delivery_to(number) or call.first, number)
                     trouble = engines.trouble_after(hold.index, number)
                     hold.end = ending.time if trouble is None else trouble.elapsed
                     hold.last_index = None if trouble is None else trouble.index
@@ -123,15 +126,14 @@ class Control:
         late = {call for engine in outlook.outages for call, _ in outlook.calls.get(engine, ())}
         excused = {call for engine in outlook.excused for call, _ in outlook.calls.get(engine, ())}
         for call in self.calls.unsettled():
-            awaited, age = (
-                self._awaited(call),
-                ending.since(next(reversed(call.deliveries)).elapsed),
-            )
+            awaited = self._awaited(call)
+            age = ending.since(next(reversed(call.deliveries)).elapsed)
             if ending.is_final or call.lacking(count) <= 0 or (age or 0) >= patience:
                 call.judge_outcome(findings)
             is_in_time = age is not None and (
                 age < patience or call in excused or (call not in late and age < call.seconds)
             )
+            is_in_time = is_in_time and not call.is_passed_over(self._engines)
             # While it lasts, a stall is alarm enough for all that it holds up.
             is_covered = call in crossed or (call in late and not ending.is_final)
             waits_for = requests_text(awaited)
@@ -207,10 +209,11 @@ class Control:
     def _change_state(self, event: Event, delivery: Delivery, reply: CallAnswered) -> None:
         state = delivery.state
         was_draining, closed_since = delivery is state.drain, state.likely.closed_since
-        is_waking = closed_since and isinstance(delivery.operation, states.Resume | states.Wake)
-        held = [each for each in self._engines.all() if each.state is state] if is_waking else []
-        for engine in held:
-            self.watchdog.check_again(engine)
+        held: list[ObservedEngine] = []
+        if closed_since and isinstance(delivery.operation, states.Resume | states.Wake):
+            held = [each for each in self._engines.all() if each.state is state]
+            for engine in held:
+                self.watchdog.check_again(engine)
         is_last = state.reply(delivery, event.index, reply)
         if is_last and was_draining and delivery.is_alone and all(delivery.answers):
             self._requests.judge_drain(delivery, event.index)

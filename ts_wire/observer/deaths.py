@@ -6,8 +6,10 @@ from ts_wire.observer.events import Change, Ending, Event
 from ts_wire.observer.findings import Finding, Findings
 from ts_wire.observer.records import StateRecord
 from ts_wire.observer.reporter import Reporter
+from ts_wire.observer.request import ObservedRequest
 from ts_wire.observer.requests import Requests
 from ts_wire.observer.watchdog import Watchdog
+from ts_wire.text import counted
 
 # In an orderly shutdown the engine may go first, and the frontend within this many seconds.
 _SHUTDOWN_SECONDS = 5.0
@@ -16,7 +18,7 @@ _LAST_WORDS_SECONDS = 1.0
 
 
 class Deaths:
-    """An engine that is gone is a fault if its frontend lives on.
+    """An engine that is gone is a fault if it had requests, or if its frontend lives on.
 
     Attributes:
         last_use: When the frontend last sent a request or a call.
@@ -116,9 +118,17 @@ class Deaths:
                 continue
             gone_for = ending.since(death.elapsed) or 0
             is_missed = self.last_use is not None and self.last_use > death.elapsed
-            if is_missed or (ending.is_stopped and gone_for >= grace):
-                text = f"is gone, and its frontend lives on: {death.text}"
+            left = (
+                0 if ending.has_hidden_gaps else sum(map(self._is_left, engine.requests.values()))
+            )
+            if left or is_missed or (ending.is_stopped and gone_for >= grace):
+                why = f"with {counted(left, 'request')}" if left else "and its frontend lives on"
+                text = f"is gone, {why}: {death.text}"
                 findings.add(_finding(engine, death, text, gone_for))
+
+    def _is_left(self, request: ObservedRequest) -> bool:
+        trouble = self._requests.trouble_of(request)
+        return not request.may_be_aborted and not (trouble and trouble.is_gap)
 
 
 _EXITED = "it exited (ENGINE_CORE_DEAD)"

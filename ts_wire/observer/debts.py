@@ -56,7 +56,9 @@ class Debts:
     def owed_calls(self) -> OwedCalls:
         owed, engines = defaultdict(list), self._engines
         for call in self._calls.unsettled(_MOST_CALLS):
-            for delivery, engine in call.debtors(engines) if call.sent.is_known else ():
+            if not call.sent.is_known or call.is_passed_over(engines):
+                continue
+            for delivery, engine in call.debtors(engines):
                 # If the engine went on long after a call, the reply is lost, not late.
                 is_lost = engine.silence.heard_at - time_of(delivery) >= self._patience
                 is_due = not is_lost or delivery is delivery.state.drain

@@ -58,6 +58,7 @@ class ObservedEngine:
         inlet, peer: Its ends of the input and of the output connection.
         heard: Its latest row or reply.
         is_tied: It is known which inputs go to it.
+        last_answered: The number of the latest call that it has answered.
         last_token: When it last sent one.
         death: What showed that it is gone.
     """
@@ -67,7 +68,7 @@ class ObservedEngine:
         self.peer: str | None = None
         self.is_tied = self.has_registered = False
         self.heard: Event | None = None
-        self.tokens, self.last_token = 0, -inf
+        self.tokens, self.last_answered, self.last_token = 0, 0, -inf
         self.death: Trouble | None = None
         self.requests: dict[str, ObservedRequest] = {}
         self.weights, self.silence = HeldWeights(), Silence()
@@ -168,7 +169,8 @@ class Engines:
         if not is_addressed(event):
             return self.pool
         self.is_gateway_link = True
-        engine = self.get(event.message.peer if event.engine is None else event.engine)
+        key = event.message.peer if event.engine is None else event.engine
+        engine = self._known.get(key) or self.get(key)
         if engine is not self.pool:
             event.engine, engine.is_tied = engine.number, engine.number is not None
             if engine.inlet is None:
@@ -177,10 +179,7 @@ class Engines:
 
     def speaker(self, event: Event) -> ObservedEngine:
         """Return whom an output comes from, and note that it was heard."""
-        engine = self.present.get(event.engine)
-        if engine is None:
-            self.is_gateway_link |= hasattr(event.value, "engine_index")
-            engine = self._arrive(event.engine)
+        engine = self.meet(event.engine)
         engine.heard, engine.peer = event, event.message.peer
         return engine
 
@@ -225,7 +224,7 @@ class Engines:
         old = engine.state
         old.likely.enter("unknown")
         fresh = ObservedState(self._reporter, old.likely.engine, is_fresh=True)
-        engine.weights = HeldWeights()
+        engine.weights, engine.heard = HeldWeights(), None
         for each in self.all() if old is self.pool.state else [engine]:
             if each.state is old:
                 each.state = fresh

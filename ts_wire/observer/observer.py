@@ -26,7 +26,6 @@ from ts_wire.observer.findings import Findings
 from ts_wire.observer.records import Record
 from ts_wire.observer.reporter import Reporter
 from ts_wire.observer.requests import Requests
-from ts_wire.observer.weights import Load
 from ts_wire.wording import value_text
 
 
@@ -46,7 +45,8 @@ class Observer:
     def take(self, event: Event, meaning: meanings.Meaning | None) -> None:
         follow = _FOLLOW.get(type(meaning))
         if follow is not None:
-            self.reporter.event, self.reporter.meaning = event, meaning
+            reporter = self.reporter
+            reporter.event, reporter.meaning = event, meaning
             if event.elapsed is not None:
                 self.watchdog.now = event.elapsed
             follow(self, event, meaning)
@@ -145,17 +145,18 @@ class Observer:
             self._has_rows = True
         elif self._has_rows:
             return
-        engine = self._speaker(event)
-        if not engine.is_tied:
+        engine = self.engines.present.get(event.engine)
+        if engine is not None and engine.is_tied and engine.death is None and engine.heard:
+            engine.heard = event
+        else:
+            engine = self._speaker(event)
             known = filter(None, map(self.requests.running.get, rows.batch.rids or ()))
-            if request := next((each for each in known if each.is_whole), None):
+            if not engine.is_tied and (request := next((e for e in known if e.is_whole), None)):
                 engine = self.engines.tie(engine, request.engine)
         self.watchdog.tokens(event, engine)
-        engine.last_token, claim = self.watchdog.now, engine.weights.claim
-        if rows.weight_version is not None and (
-            claim is None or claim.version != rows.weight_version
-        ):
-            engine.weights.claim = Load(event.index, event.elapsed, rows.weight_version)
+        engine.last_token = self.watchdog.now
+        if (version := rows.weight_version) is not None:
+            engine.weights.hear_of(event, version)
         if rows.is_translated and engine.state.likely.hold is not None:
             self._notice_resume(event, rows, engine)
         self.requests.output(event, rows, engine)
@@ -179,9 +180,14 @@ class Observer:
             self.watchdog.report(event, engine, report)
 
     def _speaker(self, event: Event) -> ObservedEngine:
-        before = self.engines.present.get(event.engine, self.engines.pool)
-        if before.death is not None:
-            self._deaths.revive(event, before)
+        engine = self.engines.present.get(event.engine)
+        if engine is not None and engine.death is None and engine.heard is not None:
+            engine.heard = event
+            return engine
+        self.engines.is_gateway_link |= hasattr(event.value, "engine_index")
+        engine = self.engines.get(event.engine)
+        if engine.death is not None:
+            self._deaths.revive(event, engine)
         return self.engines.speaker(event)
 
     def _call(self, event: Event, sent: meanings.CallSent) -> None:

@@ -89,9 +89,8 @@ class Requests:
         if not size == len(values) == len(ids):
             # A column that is filled only for some requests does not say for which.
             values = ids = repeat(None if values or ids else [])
-        running, epoch, state, index, now = (
-            self.running, self.epoch, engine.state, event.index, event.elapsed,
-        )  # fmt: skip
+        running, epoch, state = self.running, self.epoch, engine.state
+        index, now, received = event.index, event.elapsed, 0
         is_open = state.silenced_by is None and state.drain is None
         columns = zip(rids, tokens, reasons, prompts, counts, cached, values, ids)  # noqa: B905
         for rid, new, reason, prompt, count, reused, scores, scored in columns:
@@ -104,7 +103,9 @@ class Requests:
                 self._begin(event, request, reused)
             request.outputs += 1
             request.heard_at = now
-            total = request.count + len(new)
+            added = len(new)
+            total = request.count + added
+            received += added
             is_plain = (
                 is_open
                 and request.is_plain
@@ -115,7 +116,7 @@ class Requests:
                 and 0 <= reused <= prompt
                 and (not reason or (reason_name(reason) == "length" and not request.skew))
                 and (
-                    scored == new and len(scores) == len(new) and sum(scores) < inf
+                    scored == new and len(scores) == added and sum(scores) < inf
                     if scores
                     else not (scored or request.wants_logprobs)
                 )
@@ -136,8 +137,9 @@ class Requests:
                 request.progress.add(index, now, new, prompt, version, state.likely)
             if reason:
                 self._finish(event, request, reason, batch)
-        self.epoch += is_ragged
-        engine.tokens += sum(map(len, batch.output_ids or ()))
+        engine.tokens += received
+        if is_ragged:
+            self.epoch += 1
 
     def end(self, event: Event, request: ObservedRequest, ending: str) -> None:
         rid = request.rid
@@ -223,9 +225,10 @@ class Requests:
 
     def _begin(self, event: Event, request: ObservedRequest, cached_tokens: int) -> None:
         if request.is_whole:
-            self.last_begun = max(self.last_begun, request.index)
-            request.engine.weights.serve(self._reporter.findings, event, request, cached_tokens)
-        request.head = None
+            if request.index > self.last_begun:
+                self.last_begun = request.index
+            if (weights := request.engine.weights).unflushed or weights.discarded_by:
+                weights.serve(self._reporter.findings, event, request, cached_tokens)
 
     def _start(self, event: Event, request: ObservedRequest, job: Any) -> None:
         self.running[request.rid] = request.engine.requests[request.rid] = request

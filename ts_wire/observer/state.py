@@ -13,7 +13,7 @@ up. The next of them that succeeds alone gives a new one.
 
 import itertools
 from collections.abc import Hashable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any, TypeAlias, get_args
 
 from ts_wire.messages import control
@@ -58,7 +58,7 @@ class Delivery:
     ranks: int | None
     is_answered: bool = False
     is_alone: bool = False
-    answers: list[bool] = field(default_factory=list)
+    answers: tuple[bool, ...] = ()
     intruder: tuple[str, int] | None = None
 
 
@@ -113,12 +113,12 @@ class ObservedState:
     def reply(self, call: Delivery, index: int, reply: CallAnswered) -> bool:
         """Take one rank's reply, and return whether it was the last."""
         kind, ranks = type(call.operation), call.ranks or 1
-        if self.likely.phase == "unknown":
+        if self.likely.hold is not None and self.likely.phase == "unknown":
             # This ends a drain that was lost sight of.
             self.likely.enter("unknown")
         if len(call.answers) >= ranks:
             return False
-        call.answers.append(kind not in _INERT and self._read(call, index, reply))
+        call.answers += (kind not in _INERT and self._read(call, index, reply),)
         if len(call.answers) < ranks:
             return False
         if call.ranks is not None and call.index > self.read_up_to:

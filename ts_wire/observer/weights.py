@@ -58,6 +58,11 @@ class HeldWeights:
         self.claim, self.discarded_by = None, 0
         self.unflushed = None if states.flushes(load) else (index, set())
 
+    def hear_of(self, at: Moment, version: str) -> None:
+        """Take the version that a batch names."""
+        if self.claim is None or self.claim.version != version:
+            self.claim = Load(at.index, at.elapsed, version)
+
     def serve(
         self, findings: Findings, at: Moment, request: "ObservedRequest", cached: int
     ) -> None:

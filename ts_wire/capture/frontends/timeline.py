@@ -40,7 +40,7 @@ _REVIEW_SECONDS = 0.2
 # While time passes, an input waits this long for the answer that shows whose it is.
 _PLACING_SECONDS = 1.0
 # With one of these remarks, engines may be missing from the picture.
-_BLIND_SPOTS = ("ipc-unseen", "unread-traffic", "encrypted")
+_BLIND_SPOTS = ("unread-traffic", "encrypted")
 
 
 # What to do with the messages of one class: its tag, whether it names its engine, whether it holds
@@ -105,13 +105,15 @@ class Timeline:
         """Return the message's entry. If it does not decode, that has an `error`."""
         self._count = index = self._count + 1
         elapsed = time = message.time
-        if time is not None and not -_LARGEST_TIME < time < _LARGEST_TIME:
-            self._note_bad_time(time, index)
-            elapsed = time = None
-        if time is not None:
+        if time is None:
+            pass
+        elif abs(time) < _LARGEST_TIME:
             if self._start is None:
                 self._start = time
             self._latest = elapsed = time - self._start
+        else:
+            self._note_bad_time(time, index)
+            elapsed = time = None
         if message.changes or self._early_changes:
             self._take_changes(message.changes, time, index)
         dialect: Dialect = self._catalog.fallback
@@ -144,7 +146,10 @@ class Timeline:
         is_plain = socket == "output" or (socket == "input" and len(message.frames[0]) == 1)
         if is_plain and observer is not None and meaning is not None:
             entry.frontend = observer.reporter.frontend
-            (observer.take if observer.process is None else observer.follow)(entry, meaning)
+            if observer.process is None:
+                observer.take(entry, meaning)
+            else:
+                observer.follow(entry, meaning)
         else:
             self._place(entry)
         return entry
@@ -172,7 +177,7 @@ class Timeline:
         health = health_of([each for link in links for each in link.conditions(ending.time)])
         if capture is None or not health.is_well:
             return health
-        if any(finding.rule in _BLIND_SPOTS for finding in self.findings(capture)):
+        if any(finding.rule in _BLIND_SPOTS for finding in capture.findings):
             return health._replace(
                 is_well=False, text=f"{health.text}, but some traffic was not read"
             )
@@ -251,12 +256,9 @@ class Timeline:
         )
 
     def _elapsed_at(self, time: float | None) -> float | None:
-        is_usable = time is not None and -_LARGEST_TIME < time < _LARGEST_TIME
-        return (
-            time - self._start
-            if is_usable and time is not None and self._start is not None
-            else None
-        )
+        if time is None or self._start is None or not abs(time) < _LARGEST_TIME:
+            return None
+        return time - self._start
 
     def _note_bad_time(self, time: float, index: int) -> None:
         if not self._has_bad_time:
