@@ -70,7 +70,8 @@ def planted_struct(layout):
     ]
     values = {field.name: planted(field.node, field.name) for field in layout.fields}
     if layout.layout == "map":
-        return values | {SECRET: ANYTHING}
+        tag = {layout.declaration.tag_field: layout.tag} if layout.declaration.tag_field else {}
+        return tag | values | {SECRET: ANYTHING}
     return [*([layout.tag] if layout.layout == "tagged" else []), *values.values(), ANYTHING]
 
 
@@ -118,10 +119,8 @@ def test_secret_in_every_field_is_gone_and_the_messages_still_decode(redact):
 def test_secret_in_every_field_of_vllm_is_gone(redact, name, before, socket):
     cls = schema.revision("vllm-0.35.0").classes()[name]
     value = planted_struct(struct_of(cls.__wire__))
-    if name == "KVEventBatch":  # the codec reads a union of maps as any
-        stored = schema.revision("vllm-0.35.0").classes()["BlockStored"]
-        value = [value[0], [planted_struct(struct_of(stored.__wire__))]]
-    payload = msgpack.packb(value)
+    # A batch of events is told by its length, among other things.
+    payload = msgpack.packb(value[:2] if name == "KVEventBatch" else value)
     message = CapturedMessage([*before, payload], 1.0, socket, "frontend" if before else "engine")
     (entry,), _ = analyse(redact([message]))
     assert type(entry.value) is cls

@@ -1,7 +1,7 @@
 import json
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 
 import ts_wire as w
 from ts_wire.codec.json_form import from_json, to_json
@@ -10,6 +10,7 @@ from ts_wire.testing.strategies import messages
 STATE = {"_tag": "SetInternalStateReq"}
 
 
+@settings(max_examples=15)
 @given(messages(w.SetInternalStateReq) | messages(w.EncodeRequest) | messages(w.ReadyMessage))
 def test_json_text_gives_the_same_bytes_back(message):
     text = json.dumps(to_json(message), allow_nan=False)

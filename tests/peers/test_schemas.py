@@ -1,6 +1,7 @@
 """Exports of the released engine and of SGLang, from their wheels."""
 
 import json
+import os
 import subprocess
 import sys
 import warnings
@@ -137,3 +138,14 @@ def test_inspect_names_the_fields_of_sglang(sglang_schema):
 def test_file_of_vllm_is_what_its_package_declares():
     (package,) = engines.PYTHON.parents[1].glob("lib/*/site-packages/vllm")
     assert schema.export(package).messages == schema.revision("vllm-0.35.0").messages
+
+
+def test_the_engines_own_classes_are_described_sampled_and_fuzzed():
+    """One process for both engines, since importing them takes most of the time."""
+    command = [engines.PYTHON, "-m", "tests.peers.engine_classes"]
+    # The engines' environment lacks ts_wire's dependencies and Hypothesis.
+    ours = os.pathsep.join(filter(os.path.isdir, sys.path))
+    environment = engines.ENVIRONMENT | {"TS_WIRE_PACKAGES": ours}
+    done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=900)
+    assert done.returncode == 0, done.stderr[-6000:]
+    assert done.stdout.count(": fuzzed") == 4

@@ -35,7 +35,7 @@ def test_wrong_arguments_are_named():
         InvalidArgument, match="no field 'sucess'; the nearest known one is 'success'"
     ):
         messages(w.ControlOutput, sucess=True)
-    with pytest.raises(InvalidArgument, match="takes a subclass of Wire"):
+    with pytest.raises(InvalidArgument, match="expected a msgspec Struct, a dataclass"):
         messages(dict)
 
 

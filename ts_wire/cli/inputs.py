@@ -109,8 +109,9 @@ def add_type_options(parser: argparse.ArgumentParser) -> None:
 def add_schema_option(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--schema",
-        metavar="FILE",
-        help="a schema file or known revision to use instead of ts_wire's messages",
+        metavar="SOURCE",
+        help="the messages to use instead of ts_wire's: a schema file, a known revision, an "
+        "engine's source, or module:Name to import a class, family or union",
     )
 
 
@@ -119,12 +120,9 @@ def classes_of(arguments: argparse.Namespace) -> Mapping[str, type[Wire]] | None
     classes = None
     try:
         if arguments.schema is not None:
-            from ts_wire import schema
-            from ts_wire.schema.file import shipped
+            from ts_wire.cli.sources import schema_of
 
-            name = arguments.schema
-            is_known = name in shipped.NAMES and not os.path.exists(name)
-            classes = (schema.revision(name) if is_known else schema.load(name)).classes()
+            classes = schema_of(arguments.schema).classes()
         if getattr(arguments, "type", None) is not None:
             Catalog(classes).node_named(arguments.type)
     except WireError as error:

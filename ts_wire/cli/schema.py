@@ -1,7 +1,8 @@
 """Show, export and check descriptions of the protocol.
 
 A source is a schema file, a shipped one (release-0.1.1, revision-1, vllm-0.35.0), or an engine's
-folder, Python file, wheel, sdist or installed package. An engine is parsed, never imported or run.
+folder, Python file, wheel, sdist or installed package. These are parsed, never imported or run.
+module:Name imports a Struct, dataclass, Wire class, family or union, from the current folder too.
 """
 
 import argparse
@@ -9,15 +10,12 @@ import dataclasses
 import json
 import sys
 from collections.abc import Callable, Iterable
-from pathlib import Path
 
 from ts_wire import schema
 from ts_wire.cli import status
+from ts_wire.cli.sources import schema_of
 from ts_wire.codec.faults import nearest
-from ts_wire.schema import limits
-from ts_wire.schema.file import shipped
 from ts_wire.schema.render import json_schema, listing
-from ts_wire.schema.source.files import is_archive
 from ts_wire.text import counted, quoted
 
 EXAMPLES = """examples:
@@ -26,6 +24,7 @@ EXAMPLES = """examples:
   ts-wire schema show FlushCacheReqInput --schema sglang.json
   ts-wire schema check tokenspeed
   ts-wire schema check ./engine --against deployed.json --json
+  ts-wire schema check new_messages:Request --against old_messages:Request
 
 exit status: 0 fine, 1 check has breaking findings, 2 wrong usage or an unreadable source"""
 
@@ -88,20 +87,6 @@ def run(arguments: argparse.Namespace) -> int:
     return result
 
 
-def _described(source: str | None, everything: bool) -> schema.Schema:
-    if source is None:
-        return schema.current()
-    if source == "-":
-        return schema.loads(sys.stdin.buffer.read(limits.MAX_FILE_BYTES + 1))
-    path = Path(source)
-    if source in shipped.NAMES and not path.exists():
-        return schema.revision(source)
-    is_source = path.is_dir() or path.suffix == ".py" or is_archive(path)
-    if not is_source and (path.exists() or path.suffix == ".json"):
-        return schema.load(path)
-    return schema.export(source, everything=everything)
-
-
 def _print(text: str) -> None:
     """Write text that a narrow encoding, such as a Windows pipe's, may have no letters for."""
     encoding = sys.stdout.encoding or "utf-8"
@@ -109,7 +94,7 @@ def _print(text: str) -> None:
 
 
 def _show(arguments: argparse.Namespace) -> int:
-    described = _described(arguments.schema, False)
+    described = schema_of(arguments.schema)
     if arguments.tag is None:
         _print(listing.overview(described))
     elif struct := described.find(arguments.tag):
@@ -124,7 +109,7 @@ def _show(arguments: argparse.Namespace) -> int:
 
 
 def _export(arguments: argparse.Namespace) -> int:
-    described = _described(arguments.source, arguments.all)
+    described = schema_of(arguments.source, arguments.all)
     _print(_FORMATS[arguments.format](described))
     _tell(described.remarks)
     return status.FINE
@@ -136,7 +121,7 @@ def _tell(remarks: Iterable[str]) -> None:
 
 
 def _check(arguments: argparse.Namespace) -> int:
-    other, base = (_described(each, arguments.all) for each in (arguments.other, arguments.against))
+    other, base = (schema_of(each, arguments.all) for each in (arguments.other, arguments.against))
     if other.name == base.name and arguments.other != arguments.against:
         other = dataclasses.replace(other, name=arguments.other)
         base = dataclasses.replace(base, name=arguments.against or "ts_wire")

@@ -68,7 +68,7 @@ def constraints_of(node: Node, marks: Iterable[object]) -> Constraints | None:
     """Return what the marks of an `Annotated` ask of the type that `node` plans."""
     given: dict[str, Any] = {}
     for mark in marks:
-        if type(mark) is not loaded_from_msgspec("Meta"):
+        if type(mark) not in (Constraints, loaded_from_msgspec("Meta")):
             continue
         for name, kinds in _APPLIES_TO.items():
             if (value := getattr(mark, name)) is None:

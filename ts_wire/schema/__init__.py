@@ -1,6 +1,6 @@
 """Descriptions of the protocol: ours, an engine's or a file's, to compare and to build from."""
 
-from ts_wire.schema.api import Schema, current, export, load, loads, revision
+from ts_wire.schema.api import Schema, current, export, from_classes, load, loads, revision
 from ts_wire.schema.comparison.findings import Finding
 from ts_wire.schema.comparison.registration import compare_registration
 from ts_wire.schema.comparison.structs import compare
@@ -17,6 +17,7 @@ __all__ = [
     "compare_registration",
     "current",
     "export",
+    "from_classes",
     "load",
     "loads",
     "revision",

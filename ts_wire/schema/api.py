@@ -8,11 +8,13 @@ import dataclasses
 import functools
 import os
 from collections.abc import Mapping
-from typing import final
+from typing import Any, final
 
-from ts_wire.schema.describe import own_messages
+from ts_wire.schema.describe import describe_classes, own_messages
+from ts_wire.schema.errors import SchemaError
 from ts_wire.schema.file import reader, shipped, writer
 from ts_wire.schema.model import Description
+from ts_wire.schema.references import import_reference, messages_of
 from ts_wire.schema.render.classes import Built, build
 from ts_wire.schema.source.exporter import export_files
 from ts_wire.schema.source.files import read_source
@@ -85,7 +87,7 @@ def loads(data: bytes | str) -> Schema:
 
 
 def export(source: str | os.PathLike[str], *, everything: bool = False) -> Schema:
-    """Describe the msgspec structs of a folder, Python file, wheel, sdist or installed package.
+    """Describe the Structs and `Wire` classes of a folder, Python file, wheel, sdist or package.
 
     The source is parsed, and never imported or run.
 
@@ -96,6 +98,26 @@ def export(source: str | os.PathLike[str], *, everything: bool = False) -> Schem
         SourceError: It cannot be found or parsed, is past a limit, or declares no struct.
     """
     return _as_schema(export_files(read_source(source), everything))
+
+
+def from_classes(*classes: Any, name: str = "classes") -> Schema:
+    """Describe Structs, dataclasses, `Wire` classes, families or unions, and all that they hold.
+
+    Raises:
+        SchemaError: One is none of these, is wrongly declared, or is past a limit.
+    """
+    described = describe_classes(name, messages_of(*classes))
+    try:
+        # What a file could not hold is refused here, so that every export can be read back.
+        checked = reader.loads(writer.dumps(described))
+    except SchemaError as error:
+        raise SchemaError(f"{described.name}: cannot be described: {error}") from None
+    return _as_schema(dataclasses.replace(checked, root=described.root))
+
+
+def from_reference(reference: str) -> Schema:
+    """Import and describe `module:Name`. Raises SchemaError."""
+    return from_classes(*import_reference(reference), name=reference)
 
 
 def _as_schema(description: Description) -> Schema:

@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 
 from ts_wire.codec.plan import Layout
 from ts_wire.messages.conventions import Direction
+from ts_wire.schema import limits
 
 FORMAT_KEY = "ts_wire_schema"
 FORMAT_VERSION = 2
@@ -80,6 +81,21 @@ class Type:
 
 
 ANY, NIL = Type("any"), Type("nil")
+# Classes that msgspec leaves to hooks, and the form that the engines' hooks give them.
+HOOKED: dict[object, Type] = {
+    **dict.fromkeys(
+        ("torch.Tensor", "numpy.ndarray", "numpy.typing.NDArray", "torch.LongTensor"),
+        Type("tensor"),
+    ),
+    "torch.dtype": Type("str"),
+    "torch.Size": Type("var_tuple", (Type("int"),)),
+}
+
+
+def as_name(text: str, most: int = limits.MAX_NAME_CHARACTERS) -> str:
+    """Return text as a description can hold it: printable, and not too long."""
+    text = text if text.isprintable() else ascii(text)[1:-1]
+    return text if len(text) <= most else text[: most - 3] + "..."
 
 
 def union_of(types: Iterable[Type]) -> Type:

@@ -1,31 +1,40 @@
 """Hypothesis strategies for messages and their bytes. They need `pip install hypothesis`."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar, overload
 
+from hypothesis import event, reject
 from hypothesis import strategies as st
 from hypothesis.errors import InvalidArgument
 
 from ts_wire.codec.annotations import struct_of
-from ts_wire.codec.declaration import declaration_of
 from ts_wire.codec.faults import nearest
+from ts_wire.codec.plan import Maker
+from ts_wire.schema.errors import SchemaError
+from ts_wire.schema.references import messages_of
 from ts_wire.testing.generation.choices import Choices
 from ts_wire.testing.generation.damage import damage
 from ts_wire.testing.generation.encodings import vary
 from ts_wire.testing.generation.sensible import SensibleValues
-from ts_wire.testing.generation.values import Values, variants_of
-from ts_wire.wire import Wire
+from ts_wire.testing.generation.values import Values
+from ts_wire.testing.generation.writing import EncHook
 
 __all__ = ["damaged", "encodings", "messages"]
 
-_Message = TypeVar("_Message", bound=Wire)
+_Message = TypeVar("_Message")
 _Item = TypeVar("_Item")
 
 
+@overload
 def messages(
-    cls: type[_Message], /, *, sensible: bool = False, **overrides: Any
-) -> st.SearchStrategy[_Message]:
-    """Generate instances of a class, or of every variant of a family.
+    cls: type[_Message], /, *, sensible: bool = ..., **overrides: Any
+) -> st.SearchStrategy[_Message]: ...
+@overload
+def messages(cls: Any, /, *, sensible: bool = ..., **overrides: Any) -> st.SearchStrategy[Any]: ...
+def messages(cls: Any, /, *, sensible: bool = False, **overrides: Any) -> st.SearchStrategy[Any]:
+    """Generate instances of a class, or of every class in a family or union.
+
+    The class is a `Wire` class, a msgspec Struct, a dataclass, a NamedTuple or a TypedDict.
 
     Args:
         sensible: Give messages that a peer could have meant, with equal columns and values in
@@ -33,44 +42,46 @@ def messages(
         overrides: A strategy, or a fixed value, for single fields. In a family each applies to the
             variants that have such a field.
     """
-    declaration = declaration_of(cls)
-    if declaration is None:
-        raise InvalidArgument(f"messages() takes a subclass of Wire, not {cls!r}")
-    variants = variants_of(declaration.node) if declaration.is_family else [declaration]
-    structs = [struct_of(variant) for variant in variants]
+    try:
+        structs = [struct_of(each) for each in messages_of(cls)]
+    except SchemaError as error:
+        raise InvalidArgument(f"messages(): {error}") from None
     known = {field.attribute for struct in structs for field in struct.fields}
     for name in overrides.keys() - known:
-        raise InvalidArgument(f"{cls.__name__} has no field {name!r}{nearest(name, known)}")
+        raise InvalidArgument(
+            f"{getattr(cls, '__name__', cls)} has no field {name!r}{nearest(name, known)}"
+        )
     strategies = {
         name: value if isinstance(value, st.SearchStrategy) else st.just(value)
         for name, value in overrides.items()
     }
-    values = SensibleValues() if sensible else Values()
 
     def make(choices: _DrawnChoices) -> Any:
         struct = choices.pick(structs)
         names = [field.attribute for field in struct.fields if field.attribute in strategies]
         given = {name: choices.draw(strategies[name]) for name in names}
+        values = (SensibleValues if sensible else Values)(struct.declaration.maker is Maker.WIRE)
         return values.instance(choices, struct, given)
 
     return _made(make)
 
 
-def encodings(message: Wire) -> st.SearchStrategy[list[bytes]]:
+def encodings(message: object, *, enc_hook: EncHook = None) -> st.SearchStrategy[list[bytes]]:
     """Generate frames that all decode to `message`, as other peers may write it.
 
     They use wider formats and float32, leave out defaults, add a newer peer's fields, reorder
-    maps, and put tensors of any size inline or in frames.
+    maps, and put tensors of any size inline or in frames. Any but a `Wire` class has one frame,
+    and `enc_hook` is msgspec's.
     """
-    return _made(lambda choices: vary(choices, message))
+    return _made(lambda choices: vary(choices, message, enc_hook))
 
 
-def damaged(message: Wire) -> st.SearchStrategy[list[bytes]]:
+def damaged(message: object, *, enc_hook: EncHook = None) -> st.SearchStrategy[list[bytes]]:
     """Generate `message`'s frames with one to three faults.
 
     Most are a `DecodeError`; some decode to another message, as they would on a real link.
     """
-    return _made(lambda choices: damage(choices, vary(choices, message)))
+    return _made(lambda choices: damage(choices, vary(choices, message, enc_hook)))
 
 
 class _DrawnChoices:
@@ -95,6 +106,16 @@ class _DrawnChoices:
     def several(self, make: Callable[[Choices], _Item], most: int) -> list[_Item]:
         # Drawn as a list, so that the shrinker can delete any one item.
         return self.draw(st.lists(_made(make), max_size=most))
+
+    def matching(self, pattern: str, is_wanted: Callable[[str], bool]) -> str:
+        return self.draw(st.from_regex(pattern).filter(is_wanted))
+
+    def of_class(self, cls: Any) -> Any:
+        return self.draw(st.from_type(cls))
+
+    def give_up(self, reason: str) -> NoReturn:
+        event(reason)
+        reject()
 
 
 @st.composite

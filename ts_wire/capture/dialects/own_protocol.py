@@ -10,6 +10,7 @@ from ts_wire.capture.dialects import shapes
 from ts_wire.capture.dialects.dialect import Dialect, Translator, handshake_name
 from ts_wire.capture.dialects.fields import structs_in
 from ts_wire.capture.message import CapturedMessage
+from ts_wire.codec.annotations import struct_of
 from ts_wire.codec.plan import Node
 from ts_wire.errors import DecodeError
 from ts_wire.wire import Wire
@@ -21,6 +22,12 @@ class _Trial(NamedTuple):
     decodes: bool
     # If it decodes, minus the number of fields that it does not know. If not, how far it got.
     merit: int
+
+
+def _has_tag(cls: type[Wire]) -> bool:
+    """A class from a schema may hold its tag in its first field, which then has one value."""
+    first = struct_of(cls.__wire__).fields[:1]
+    return cls.__wire__.wire_tag is not None or any(len(each.node.choices) == 1 for each in first)
 
 
 class OwnProtocol(Dialect):
@@ -35,7 +42,7 @@ class OwnProtocol(Dialect):
         self._candidates = [
             cls
             for position, cls in enumerate(dict.fromkeys(classes.values()))
-            if position == 0 or cls not in held or cls.__wire__.layout == "tagged"
+            if position == 0 or cls not in held or _has_tag(cls)
         ]
 
     @property

@@ -106,6 +106,8 @@ class ValueRedactor:
             return self._tensor(value, keeps_nans=treatment is Treatment.NUMBER)
         if node.kind is Kind.STRUCT:
             return self._struct(value, struct_of(node.declarations[0]))
+        if node.kind is Kind.TAGGED and isinstance(value, dict):
+            return self._tagged_map(value, node, treatment)
         if node.kind is Kind.TAGGED and value and isinstance(value[0], str):
             variant = node.find_variant(value[0])
             if variant is None:
@@ -135,6 +137,15 @@ class ValueRedactor:
             else:
                 redacted[key] = self._field(item, layout.fields[position])
         return redacted
+
+    def _tagged_map(self, value: dict[Any, Any], node: Node, treatment: Treatment) -> Any:
+        key = node.declarations[0].tag_field
+        if not isinstance(tag := value.get(key), str):
+            return self._map(value, node, treatment)
+        others = {name: item for name, item in value.items() if name != key}
+        if (variant := node.find_variant(tag)) is None:
+            return {key: self.tag(tag, node), **self._blank(others)}
+        return {key: tag, **self._struct(others, struct_of(variant))}
 
     def _field(self, value: Any, field: plan.Field) -> Any:
         if (

@@ -14,10 +14,22 @@ from enum import Enum, IntEnum
 from typing import Annotated, Any, Literal, NamedTuple, Union
 
 from ts_wire.codec.annotations import UNORDERED, WIRE_NAME, node_of, struct_of
+from ts_wire.codec.constraints import Constraints
+from ts_wire.codec.values import Ext
 from ts_wire.errors import DeclarationError
 from ts_wire.schema import defaults
 from ts_wire.schema.errors import SchemaError
-from ts_wire.schema.model import NIL, Choice, Description, FieldSpec, StructSpec, Type, union_of
+from ts_wire.schema.model import (
+    NIL,
+    UNSET,
+    Choice,
+    Description,
+    FieldSpec,
+    StructSpec,
+    Type,
+    number_range,
+    union_of,
+)
 from ts_wire.tensor.handle import TensorHandle
 from ts_wire.wire import Wire
 
@@ -30,7 +42,7 @@ _PRIMITIVES = {
     "bytes": bytes,
     "tensor": TensorHandle,
     "any": Any,
-    "ext": Any,
+    "ext": Ext,
     "datetime": Any,
 }
 _TAKEN_BY_WIRE = frozenset({*dir(Wire), "mro", "self", "reply_type"})
@@ -48,7 +60,7 @@ class Built(NamedTuple):
 def build(schema: Description) -> Built:
     family = _new_class("Message", Wire, {"__slots__": ()}, layout="tagged", family=True)
     builder = _Builder(schema, family)
-    structs = sorted(schema.messages.values(), key=lambda struct: not _has_own_tag(struct))
+    structs = sorted(schema.messages.values(), key=lambda struct: not _is_tagged_array(struct))
     fields = {struct.name: builder.declare(struct) for struct in structs}
     # Types come second, since structs may contain each other.
     for declared in fields.values():
@@ -64,24 +76,38 @@ def build(schema: Description) -> Built:
             error.path = ("messages", struct.name)
             raise error from None
         classes.setdefault(struct.name if cls.tag() in classes else cls.tag(), cls)
+        if struct.layout == "map":
+            classes.setdefault(struct.name, cls)
     return Built(types.MappingProxyType(classes), family)
 
 
 def wire_fields(struct: StructSpec) -> tuple[FieldSpec, ...]:
-    """Return the fields of a struct's class. A map's tag, or an integer one, is the first."""
-    if struct.tag is None or _has_own_tag(struct):
+    """Return the keys of a struct's JSON form. A map's tag, or an integer one, is the first."""
+    if struct.tag is None or _is_tagged_array(struct):
         return struct.fields
     name = struct.tag_field or _free_name("tag", {field.name for field in struct.fields})
     literal = Type("literal", values=(struct.tag,))
     return FieldSpec(name=name, type=literal, required=False, default=struct.tag), *struct.fields
 
 
-def class_tag(struct: StructSpec) -> str:
-    """Return what `tag()` gives for a struct's class."""
-    return str(struct.tag) if _has_own_tag(struct) else struct.name
+def class_tags(schema: Description) -> dict[str, str]:
+    """Return the tag of each struct whose class has that tag, by the struct's name.
+
+    Any other class goes by its name, and holds the tag in a field. That will not do for the maps
+    that share a union, since their tags must tell them apart.
+    """
+    structs = schema.messages
+    tagged = [each for each in structs.values() if _is_tagged_array(each)]
+    types_ = (field.type for struct in structs.values() for field in struct.fields)
+    for union in (part for each in types_ for part in each.parts() if part.kind == "union"):
+        members = (structs[each.name] for each in union.items if each.kind == "struct")
+        maps = [each for each in members if each.layout == "map" and isinstance(each.tag, str)]
+        tagged += maps if len(maps) > 1 else []
+    return {each.name: str(each.tag) for each in tagged}
 
 
-def _has_own_tag(struct: StructSpec) -> bool:
+def _is_tagged_array(struct: StructSpec) -> bool:
+    """A `Wire` class takes no integer for a tag."""
     return struct.layout == "tagged" and isinstance(struct.tag, str)
 
 
@@ -125,11 +151,13 @@ class _Builder:
     def __init__(self, schema: Description, family: type[Wire]) -> None:
         self.classes: dict[str, type[Wire]] = {}
         self._family = family
+        self._tags = class_tags(schema)
         self._enums = {name: _enum(name, members) for name, members in schema.enums.items()}
 
     def declare(self, struct: StructSpec) -> list[tuple["dataclasses.Field[Any]", Type]]:
         """Make a struct's class, and return its fields with the types that they are to get."""
-        fields = wire_fields(struct)
+        tag = self._tags.get(struct.name)
+        fields = wire_fields(struct) if tag is None else struct.fields
         attributes = _identifiers([field.name for field in fields], _TAKEN_BY_WIRE)
         slots = dict(zip(attributes, map(self._slot, fields), strict=True))
         body: dict[str, Any] = {
@@ -139,11 +167,20 @@ class _Builder:
         }
         if (reply := struct.reply) is not None:
             body["reply_type"] = classmethod(lambda cls: self.classes[reply])
-        tag, is_tagged = class_tag(struct), _has_own_tag(struct)
-        layout = "array" if struct.layout == "tagged" and not is_tagged else struct.layout
+        layout = "array" if struct.layout == "tagged" and tag is None else struct.layout
         # The first struct to have a tag is the one that the family decodes.
-        base = self._family if is_tagged and not self._family.knows(tag) else Wire
-        cls = _new_class(struct.name, base, body, layout=layout, tag=tag if is_tagged else None)
+        is_variant = tag is not None and layout == "tagged" and not self._family.knows(tag)
+        cls = _new_class(
+            struct.name,
+            self._family if is_variant else Wire,
+            body,
+            layout=layout,
+            tag=tag,
+            tag_field=None if tag is None else struct.tag_field,
+            # That is how a field that is absent stays so. It would drop a tag held in a field.
+            omit_defaults=(tag is not None or struct.tag is None)
+            and (struct.omits_defaults or any(each.computed_default == UNSET for each in fields)),
+        )
         self.classes[struct.name] = dataclasses.dataclass(slots=True, kw_only=True)(cls)
         return list(zip(slots.values(), map(type_as_sent, fields), strict=True))
 
@@ -169,6 +206,9 @@ class _Builder:
 
     def annotation(self, type_: Type) -> Any:
         """Return the annotation of a type, or `Any` where the codec could not carry it."""
+        if type_.constraints:
+            bare = self.annotation(dataclasses.replace(type_, constraints=()))
+            return Annotated[bare, _constraints(type_)]
         items = tuple(map(self.annotation, type_.items))
         annotation: Any
         match type_.kind:
@@ -197,6 +237,16 @@ class _Builder:
         except DeclarationError:
             return fallback
         return annotation
+
+
+def _constraints(type_: Type) -> Constraints:
+    """A pattern is left out: one from a file could take any time to match."""
+    bounds: dict[str, Any] = {name: each for name, each in type_.constraints if name != "pattern"}
+    if type_.kind != "int":
+        return Constraints(**bounds)
+    low, high = number_range(bounds, is_whole=True)
+    step = bounds.get("multiple_of")
+    return Constraints(ge=low, le=high, multiple_of=step if type(step) is int else None)
 
 
 def type_as_sent(field: FieldSpec) -> Type:

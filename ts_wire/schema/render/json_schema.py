@@ -5,7 +5,7 @@ from urllib.parse import quote
 
 from ts_wire.schema.file.writer import indented
 from ts_wire.schema.model import SEQUENCES, Description, StructSpec, Type
-from ts_wire.schema.render.classes import class_tag, type_as_sent, wire_fields
+from ts_wire.schema.render.classes import class_tags, type_as_sent, wire_fields
 
 _Json = dict[str, Any]
 _STRING: _Json = {"type": "string"}
@@ -38,8 +38,9 @@ def json_schema(schema: Description) -> str:
     """Return the text of a draft 2020-12 schema that each line of output satisfies."""
     structs = schema.messages.values()
     lines: dict[str, list[_Json]] = {"Abort": [_ref("$abort")], "EngineDead": [_ref("$dead")]}
+    tags = {name: name for name in schema.messages} | class_tags(schema)
     for struct in structs:
-        lines.setdefault(class_tag(struct), []).append(_ref(struct.name))
+        lines.setdefault(tags[struct.name], []).append(_ref(struct.name))
     lines.setdefault("KVEventBatch", [_ref("$events")])
     # Choosing by tag, rather than `oneOf`, lets a validator name the field that is wrong.
     by_tag = [
@@ -64,7 +65,7 @@ def json_schema(schema: Description) -> str:
                 "properties": {"_tag": {"enum": list(lines)}},
                 "allOf": by_tag,
             },
-            **{struct.name: _struct(schema, struct) for struct in structs},
+            **{struct.name: _struct(schema, struct, tags[struct.name]) for struct in structs},
         },
     }
     return indented(document, levels=4) + "\n"
@@ -144,8 +145,8 @@ def _notation() -> dict[str, _Json]:
     }
 
 
-def _struct(schema: Description, struct: StructSpec) -> _Json:
-    fields = {"_tag": {"const": class_tag(struct)}}
+def _struct(schema: Description, struct: StructSpec, tag: str) -> _Json:
+    fields = {"_tag": {"const": tag}}
     for field in wire_fields(struct):
         shape = _type(schema, type_as_sent(field))
         if field.computed_default is not None:

@@ -11,7 +11,7 @@ from ts_wire.schema import limits
 from ts_wire.schema.errors import SourceError
 from ts_wire.schema.file.json_cursor import is_name
 from ts_wire.schema.file.reader import is_bound, is_choice
-from ts_wire.schema.model import ANY, CONSTRAINTS, NIL, Choice, Type, union_of
+from ts_wire.schema.model import ANY, CONSTRAINTS, HOOKED, NIL, Choice, Type, union_of
 from ts_wire.schema.source.constants import ENUMS, FLAGS, Constants, NotConstantError
 from ts_wire.schema.source.declarations import Declarations
 from ts_wire.schema.source.names import Member, Names, parse
@@ -39,15 +39,6 @@ _SPELLINGS = {
 _KINDS: dict[object, str] = {
     name: kind for kind, names in _SPELLINGS.items() for name in names.split()
 }
-# The engine's hooks give these their form.
-_HOOKED: dict[object, Type] = {
-    **dict.fromkeys(
-        ("torch.Tensor", "numpy.ndarray", "numpy.typing.NDArray", "torch.LongTensor"),
-        Type("tensor"),
-    ),
-    "torch.dtype": Type("str"),
-}
-_SHAPE = Type("var_tuple", (Type("int"),))
 
 
 class _TooLargeError(Exception):
@@ -76,7 +67,7 @@ class Annotations:
         self._declarations = declarations
         self._name_of = name_of
         self._variants_of = variants_of
-        self._hooked = {} if has_own_tensors else _HOOKED
+        self._hooked = {} if has_own_tensors else HOOKED
 
     def resolve(self, annotation: Expression) -> tuple[Type, list[str]]:
         """Return the type, and the spelling of each part of it that became `any`."""
@@ -180,7 +171,7 @@ class Annotations:
             case "tuple":
                 return Type("tuple", tuple(map(item, range(len(given)))))
             case "torch.Size":
-                return _SHAPE
+                return HOOKED[origin]
         if kind is not None and kind != "first":
             return Type(kind)
         return self._hooked.get(origin) or self._unknown(whole)

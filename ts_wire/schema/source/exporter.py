@@ -12,7 +12,7 @@ from ts_wire.schema import defaults, limits
 from ts_wire.schema.errors import SchemaError, SourceError
 from ts_wire.schema.file.reader import is_choice, loads
 from ts_wire.schema.file.writer import dumps
-from ts_wire.schema.model import UNSET, Choice, Description, FieldSpec, StructSpec
+from ts_wire.schema.model import UNSET, Choice, Description, FieldSpec, StructSpec, as_name
 from ts_wire.schema.source.annotations import Annotations
 from ts_wire.schema.source.constants import EMPTY_VALUES, Constants, NotConstantError
 from ts_wire.schema.source.declarations import Declarations, Slot
@@ -40,14 +40,9 @@ def export_files(files: Files, everything: bool = False) -> Description:
         raise SourceError(f"{files.name}: cannot be described: {error}") from None
 
 
-def _printable(text: str, most: int = limits.MAX_NAME_CHARACTERS) -> str:
-    text = text if text.isprintable() else ascii(text)[1:-1]
-    return text if len(text) <= most else text[: most - 3] + "..."
-
-
 class _Exporter:
     def __init__(self, files: Files, everything: bool) -> None:
-        self._name = _printable(files.name or "/")
+        self._name = as_name(files.name or "/")
         if files.uses_ts_wire():
             files.borrow_own_messages()
         self._borrowed = sorted(files.borrowed)
@@ -79,7 +74,7 @@ class _Exporter:
                 structs |= {cls: self._struct(cls) for cls in batch}
         self._remark_on_the_unread()
         if not structs:
-            why = "".join(f"; {_printable(remark, 1_000)}" for remark in self._remarks[:3])
+            why = "".join(f"; {as_name(remark, 1_000)}" for remark in self._remarks[:3])
             raise SourceError(f"{self._name}: declares no msgspec Struct or Wire class{why}")
         if self._survey.skipped:
             self._remarks.append(
@@ -92,7 +87,7 @@ class _Exporter:
             messages={struct.name: struct for struct in paired},
             enums=self._annotations.enums,
             unions=self._unions(structs),
-            remarks=tuple(_printable(remark, 1_000) for remark in dict.fromkeys(self._remarks)),
+            remarks=tuple(as_name(remark, 1_000) for remark in dict.fromkeys(self._remarks)),
         )
 
     def _roots(self) -> list[list[Class]]:
@@ -153,7 +148,7 @@ class _Exporter:
             if members and base in structs:
                 unions[structs[base].name] = members
             elif members and base.name not in self._taken and self._declarations.is_wire(base):
-                unions[_printable(base.name)] = members
+                unions[as_name(base.name)] = members
         return unions
 
     def _remark_on_the_unread(self) -> None:
@@ -171,7 +166,7 @@ class _Exporter:
             module = cls.outer.path.removesuffix(".py").split("/")[1:]
             longer = [".".join([*module[-at:], cls.qualified_name]) for at in (1, 2, len(module))]
             choices = [cls.qualified_name, *longer, f"{cls.name}.{len(self._taken)}"]
-            name = next(each for each in map(_printable, choices) if each not in self._taken)
+            name = next(each for each in map(as_name, choices) if each not in self._taken)
             self._class_names[cls] = name
             self._taken.add(name)
             if self._declarations.has_fields(cls):
@@ -188,7 +183,7 @@ class _Exporter:
     def _struct(self, cls: Class) -> StructSpec:
         declared, tag = self._declarations.of(cls), self._declarations.tag(cls)
         if tag is not None and not is_choice(tag):
-            raise SourceError(_printable(f"{cls.place}: a tag is an integer or a printable string"))
+            raise SourceError(as_name(f"{cls.place}: a tag is an integer or a printable string"))
         is_map = declared.is_map
         return StructSpec(
             name=self._class_names[cls],
@@ -210,7 +205,7 @@ class _Exporter:
 
     def _field(self, cls: Class, slot: Slot, is_map: bool) -> FieldSpec:
         type_, unresolved = self._annotations.resolve(slot.annotation)
-        spellings = tuple(map(_printable, unresolved))
+        spellings = tuple(map(as_name, unresolved))
         if spellings:
             self._remarks.append(
                 f"{self._class_names[cls]}.{slot.attribute}: "
@@ -229,7 +224,7 @@ class _Exporter:
             return replace(field, required=False, default=defaults.notation_of(value))
         except (NotConstantError, EncodeError):
             text = str(given) if slot.default else f"default_factory={given}"
-            return replace(field, required=False, computed_default=_printable(text))
+            return replace(field, required=False, computed_default=as_name(text))
 
     def _product(self, factory: Expression) -> Any:
         meaning = self._names.resolve(factory)

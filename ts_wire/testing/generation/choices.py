@@ -1,10 +1,15 @@
 """The choices that generation makes. The first option, or the lowest, is always the simplest."""
 
+import contextlib
 import random
 import struct
 from collections.abc import Callable, Sequence
-from typing import Protocol, TypeVar
+from typing import Any, NoReturn, Protocol, TypeVar
 
+from ts_wire.errors import WireError
+
+# How often a value is made anew, if a constraint or its class refuses it.
+ATTEMPTS = 30
 _Item = TypeVar("_Item")
 
 
@@ -17,6 +22,15 @@ class Choices(Protocol):
     def text(self) -> str: ...
     def binary(self) -> bytes: ...
     def several(self, make: Callable[["Choices"], _Item], most: int) -> list[_Item]: ...
+    def matching(self, pattern: str, is_wanted: Callable[[str], bool]) -> str: ...
+    def of_class(self, cls: Any) -> Any:
+        """Return an instance of a class that only a program's hooks know."""
+
+    def give_up(self, reason: str) -> NoReturn: ...
+
+
+class GaveUpError(WireError):
+    """No value of a type could be made."""
 
 
 def rarely(choices: Choices, one_in: int) -> bool:
@@ -55,3 +69,32 @@ class SeededChoices:
 
     def several(self, make: Callable[[Choices], _Item], most: int) -> list[_Item]:
         return [make(self) for _ in range(self._below(most + 1))]
+
+    def matching(self, pattern: str, is_wanted: Callable[[str], bool]) -> str:
+        """These choices alone are Hypothesis's, and so depend on its version."""
+        try:
+            from hypothesis import Phase, errors, find, settings, strategies
+        except ImportError:
+            self.give_up("text for a pattern needs Hypothesis: pip install hypothesis")
+        search = settings(phases=[Phase.generate], database=None, max_examples=500)
+        texts, seeded = strategies.from_regex(pattern), random.Random(self._bits(64))
+        # The search starts with the simplest text, so it is made to go on for a few more.
+        found: list[str] = []
+
+        def is_enough(text: str) -> bool:
+            found.extend([text] if is_wanted(text) else [])
+            return len(found) > 4
+
+        with contextlib.suppress(errors.HypothesisException):
+            find(texts, is_enough, settings=search, random=seeded)
+        return (
+            self.pick(found) if found else self.give_up(f"found no text that matches {pattern!r}")
+        )
+
+    def of_class(self, cls: Any) -> Any:
+        self.give_up(
+            f"only its program's hooks know {cls.__name__}; the strategies can be told how"
+        )
+
+    def give_up(self, reason: str) -> NoReturn:
+        raise GaveUpError(reason)

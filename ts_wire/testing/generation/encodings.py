@@ -7,7 +7,8 @@ from typing import Any
 
 from ts_wire.codec import plan, reference, structs
 from ts_wire.codec.adapt import adapt
-from ts_wire.codec.annotations import struct_of
+from ts_wire.codec.annotations import complete, node_of, struct_of
+from ts_wire.codec.faults import Fault
 from ts_wire.codec.formats import TENSOR_EXT_CODE, Format
 from ts_wire.codec.frame_table import FrameWriter
 from ts_wire.codec.limits import DEFAULT_LIMITS
@@ -15,7 +16,7 @@ from ts_wire.codec.plan import Field, Kind, Node, Struct
 from ts_wire.tensor.handle import TensorHandle
 from ts_wire.testing.generation.choices import Choices, rarely
 from ts_wire.testing.generation.values import DEEPEST, Values
-from ts_wire.wire import Wire
+from ts_wire.testing.generation.writing import EncHook, as_msgspec, is_wire
 
 # For each format: the first byte of its one-byte header and the lengths that fit there, and then
 # the first bytes of its longer headers with the widths of their length fields.
@@ -28,11 +29,17 @@ _HEADERS = {
 }
 # The items of a longer list are written canonically, since each choice costs the shrinker time.
 _MOST_VARIED_ITEMS = 20
+_UNTYPED = (Kind.ANY, Kind.CUSTOM)
+_PLAIN = (type(None), bool, int, float, str, bytes, list, tuple, dict)
 
 
-def vary(choices: Choices, message: Wire) -> list[bytes]:
+def vary(choices: Choices, message: Any, enc_hook: EncHook = None) -> list[bytes]:
     """Return frames that decode to a message equal to `message`."""
-    node, canonical = message.__wire__.node, FrameWriter()
+    node = complete(node_of(type(message), plan.MSGSPEC))
+    if not is_wire(message):
+        as_msgspec(message, enc_hook)  # raises what is wrong with it
+        return [_MsgspecVarier(choices, enc_hook).write(node, message)]
+    canonical = FrameWriter()
     reference.encode(node, message, canonical, DEFAULT_LIMITS)
     frames = FrameWriter(canonical.kept)
     payload = _Varier(choices, frames).write(node, message)
@@ -40,9 +47,12 @@ def vary(choices: Choices, message: Wire) -> list[bytes]:
 
 
 class _Varier:
-    def __init__(self, choices: Choices, frames: FrameWriter) -> None:
+    def __init__(self, choices: Choices, frames: FrameWriter | None) -> None:
         self._choices = choices
         self._frames = frames
+
+    def as_usual(self, declared: Node, given: Any) -> bytes:
+        return reference.encode(declared, given, self._frames, DEFAULT_LIMITS)
 
     def write(self, declared: Node, given: Any) -> bytes:
         node, value = adapt(declared, given, DEFAULT_LIMITS)
@@ -58,7 +68,9 @@ class _Varier:
                 return self._header(Format.BIN, len(value)) + bytes(value)
             case Kind.EXT:
                 return self._ext(value.code, value.data)
-            case Kind.LIST | Kind.VAR_TUPLE | Kind.TUPLE if len(value) <= _MOST_VARIED_ITEMS:
+            case Kind.LIST | Kind.VAR_TUPLE | Kind.TUPLE | Kind.SET if (
+                len(value) <= _MOST_VARIED_ITEMS
+            ):
                 nodes = node.items if node.kind is Kind.TUPLE else node.items * len(value)
                 return self._container(Format.ARRAY, list(map(self.write, nodes, value)))
             case Kind.DICT:
@@ -69,7 +81,7 @@ class _Varier:
             case Kind.STRUCT | Kind.TAGGED:
                 return self._struct(struct_of(node.declarations[0]), value)
             case _:
-                return reference.encode(declared, given, self._frames, DEFAULT_LIMITS)
+                return self.as_usual(declared, given)
 
     def _header(self, format: Format, length: int) -> bytes:
         first, room, wider = _HEADERS[format]
@@ -91,7 +103,7 @@ class _Varier:
 
     def _tensor(self, tensor: TensorHandle) -> bytes:
         parts = [self.write(plan.STR, tensor.dtype), self.write(plan.SHAPE, tensor.shape)]
-        if rarely(self._choices, 2):
+        if self._frames is not None and rarely(self._choices, 2):
             parts.append(self.write(plan.INT, self._frames.add(tensor.data)))
         else:
             parts.append(self._ext(TENSOR_EXT_CODE, bytes(tensor.data)))
@@ -99,12 +111,24 @@ class _Varier:
 
     def _struct(self, struct: Struct, instance: Any) -> bytes:
         *values, unknown = structs.field_values(struct, instance)
-        fields = list(zip(struct.fields, values, strict=True))
+        declaration = struct.declaration
+        fields = [
+            (field, value)
+            for field, value in zip(struct.fields, values, strict=True)
+            if value is not plan.ABSENT
+            and not (struct.layout == "map" and structs.is_left_out(declaration, field, value))
+        ]
+        tag = [] if declaration.wire_tag is None else [self.write(plan.ANY, declaration.wire_tag)]
         extras = [] if unknown is None else structs.unknown_entries(struct, unknown, self._frames)
-        if not extras and rarely(self._choices, 4):  # as a newer peer writes it
-            extras = [("newer field", Values().make(self._choices, plan.ANY, DEEPEST - 1))]
+        if not extras and not declaration.forbids_unknown and rarely(self._choices, 4):
+            # As a newer peer writes it.
+            newer = Values(is_wire=self._frames is not None).make(
+                self._choices, plan.ANY, DEEPEST - 1
+            )
+            extras = [("newer field", newer)]
         if struct.layout == "map":
-            entries = [
+            entries = [self.write(plan.STR, declaration.tag_field) + each for each in tag]
+            entries += [
                 self.write(plan.STR, field.name) + self.write(field.node, value)
                 for field, value in fields
                 if not (_is_default(field, value) and rarely(self._choices, 3))
@@ -114,15 +138,36 @@ class _Varier:
             return self._container(Format.MAP, entries[cut:] + entries[:cut])
         while not extras and fields and _is_default(*fields[-1]) and rarely(self._choices, 2):
             fields.pop()  # as an older peer writes it
-        parts = [self.write(plan.STR, struct.tag)] if struct.layout == "tagged" else []
-        parts += [self.write(field.node, value) for field, value in fields]
+        parts = tag + [self.write(field.node, value) for field, value in fields]
         parts += [self.write(plan.ANY, value) for _, value in extras]
         return self._container(Format.ARRAY, parts)
 
 
+class _MsgspecVarier(_Varier):
+    """Varies what is plainly of its declared type, and leaves the rest to msgspec's ways."""
+
+    def __init__(self, choices: Choices, enc_hook: EncHook) -> None:
+        super().__init__(choices, None)
+        self._enc_hook = enc_hook
+
+    def as_usual(self, declared: Node, given: Any) -> bytes:
+        return as_msgspec(given, self._enc_hook)
+
+    def write(self, declared: Node, given: Any) -> bytes:
+        is_untyped = any(each.kind in _UNTYPED for each in (declared, *declared.by_format.values()))
+        if is_untyped and type(given) not in _PLAIN:
+            return self.as_usual(declared, given)
+        try:
+            return super().write(plan.ANY if is_untyped else declared, given)
+        except Fault:  # msgspec checks no type, and defaults such as `count: int = None` are common
+            return self.as_usual(declared, given)
+
+
 def _is_default(field: Field, value: Any) -> bool:
     # Compared as text, since 0, False and -0.0 are equal but are not the same value on the wire.
-    return not field.required and repr(structs.default_of(field)) == repr(value)
+    # A factory such as `time.time` would not give the reader the same value again.
+    is_constant = field.default_factory is None or isinstance(field.default_factory, type)
+    return not field.required and is_constant and repr(structs.default_of(field)) == repr(value)
 
 
 def _int_forms(value: int) -> list[bytes]:

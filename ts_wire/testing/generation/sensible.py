@@ -1,29 +1,20 @@
 """Values that a peer could have meant: equal columns, matching shapes, parameters in range."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
 import ts_wire
-from ts_wire.codec import plan
 from ts_wire.codec.formats import Format
 from ts_wire.codec.plan import Field, Kind, Node, Struct
 from ts_wire.messages.calls import GATEWAY_REPLY_LAYOUT
 from ts_wire.messages.catalog import STRUCTS
-from ts_wire.tensor.handle import TensorHandle
 from ts_wire.testing.generation.choices import Choices
-from ts_wire.testing.generation.values import Values
-
-_WORDS = ("alpha", "beta", "gamma", "delta")
-_DTYPES = ("bfloat16", "float16", "float32")
+from ts_wire.testing.generation.values import FLOAT_DTYPES, PlainValues, can_make, plain_name
 
 
 def _one_of(*options: Any) -> Callable[[Choices], Any]:
     return lambda choices: choices.pick(options)
-
-
-def _name(choices: Choices) -> str:
-    return f"{choices.pick(_WORDS)}-{choices.integer(0, 999)}"
 
 
 def _positive(choices: Choices) -> int:
@@ -36,7 +27,7 @@ def _token_ids(choices: Choices) -> list[int]:
 
 # What the protocol's fields of these names hold; for a column, what each entry holds.
 _ENTRIES: dict[str, Callable[[Choices], Any]] = {
-    "dtype_names": _one_of(*_DTYPES),
+    "dtype_names": _one_of(*FLOAT_DTYPES),
     "shapes": lambda choices: [_positive(choices), *choices.several(_positive, 2)],
 }
 _FIELDS: dict[str, Callable[[Choices], Any]] = {
@@ -46,10 +37,10 @@ _FIELDS: dict[str, Callable[[Choices], Any]] = {
     **dict.fromkeys(("validation_error", "kv_events_config", "session_params"), _one_of(None)),
     **dict.fromkeys(("rank_offset", "data_parallel_size"), _one_of(1)),
     **dict.fromkeys(("data_parallel_rank", "engine_index", "top_logprobs_num"), _one_of(0)),
-    "rid": _name,
+    "rid": plain_name,
     "input_ids": _token_ids,
     "world_size": _one_of(2, 4, 8),
-    "dtype": _one_of(*_DTYPES),
+    "dtype": _one_of(*FLOAT_DTYPES),
     "status": _one_of("HELLO", "READY"),
     "logprob_start_len": _one_of(-1),
     "tags": lambda choices: choices.pick(
@@ -69,32 +60,8 @@ def _sampling(choices: Choices) -> ts_wire.SamplingParams:
     )
 
 
-class SensibleValues(Values):
+class SensibleValues(PlainValues):
     """A struct's lists are taken for columns, so they all get one length."""
-
-    def members(self, node: Node, depth: int) -> Sequence[Node]:
-        if node is plan.ANY_KEY:
-            return [plan.STR]
-        return [each for each in super().members(node, depth) if each is not plan.EXT]
-
-    def scalar(self, choices: Choices, kind: Kind) -> Any:
-        match kind:
-            case Kind.INT:
-                return choices.integer(0, 4096)
-            case Kind.FLOAT:
-                return choices.integer(0, 100) / 100
-            case Kind.STR:
-                return _name(choices)
-            case Kind.BYTES:
-                return choices.binary()
-            case _:
-                return super().scalar(choices, kind)
-
-    def items(self, choices: Choices, node: Node, depth: int) -> list[Any]:
-        return choices.several(partial(self.make, node=node, depth=depth), 4)
-
-    def tensor(self, choices: Choices, dtypes: Sequence[str] = (*_DTYPES, "int64")) -> TensorHandle:
-        return super().tensor(choices, dtypes)
 
     def instance(
         self, choices: Choices, struct: Struct, given: Mapping[str, Any], depth: int = 0
@@ -105,10 +72,9 @@ class SensibleValues(Values):
             values = {field.attribute: getattr(made, field.attribute) for field in struct.fields}
         else:
             values = self._fields(choices, struct, given, depth, is_ours)
-        values |= given
         if is_ours:
-            values = values | _agreeing(choices, struct, values) | dict(given)
-        return struct.cls(**values)
+            values |= _agreeing(choices, struct, values | dict(given))
+        return self.built(choices, struct, values, given, depth)
 
     def _fields(
         self, choices: Choices, struct: Struct, given: Mapping[str, Any], depth: int, is_ours: bool
@@ -116,12 +82,12 @@ class SensibleValues(Values):
         lengths = [len(value) for value in given.values() if isinstance(value, list)]
         rows = lengths[0] if lengths else choices.integer(1, 4) if depth < 4 else 0
         values = {}
-        for field in struct.fields:
+        for field in (each for each in struct.fields if each.attribute not in given):
             column = _column_of(field)
             if is_ours and field.name in _FIELDS:
                 values[field.attribute] = _FIELDS[field.name](choices)
             elif column is None:
-                values[field.attribute] = self.make(choices, field.node, depth + 1)
+                values[field.attribute] = self.field(choices, struct, field, depth + 1)
             else:
                 entry = _ENTRIES.get(field.name) if is_ours else None
                 entry = entry or partial(self.make, node=column, depth=depth + 2)
@@ -130,9 +96,11 @@ class SensibleValues(Values):
 
 
 def _column_of(field: Field) -> Node | None:
-    """Return the type of a column's entries, or None if the field is no list."""
+    """Return the type of a column's entries, or None if the field is no list of any length."""
     member = field.node.by_format.get(Format.ARRAY)
-    return member.items[0] if member is not None and member.kind is Kind.LIST else None
+    if member is None or member.kind is not Kind.LIST or member.constraints is not None:
+        return None
+    return member.items[0] if can_make(member.items[0]) else None
 
 
 def _agreeing(choices: Choices, struct: Struct, values: dict[str, Any]) -> dict[str, Any]:
