@@ -215,3 +215,11 @@ def test_the_coordinator_is_read_and_is_no_frontend():
 def test_vllm_refuses_a_checkpoint_by_answering_with_text():
     (fault,) = analyse(SAMPLES / "checkpoint_refused.jsonl")[1]
     assert (fault.rule, "requires --enable-sleep-mode" in fault.text) == ("refusal", True)
+
+
+def test_a_registration_is_vllms_whatever_its_settings_name():
+    sent = next(each.message for each in ENTRIES if each.tag == "EngineCoreReadyResponse")
+    settings = {"backends": ["tokenspeed_mla"], "prefix_granularity": 1}
+    payload = msgpack.packb(msgpack.unpackb(sent.frames[0]) | {"vllm_config": settings})
+    (entry,), findings = analyse([CapturedMessage([payload], 0, "input", "engine", 0)])
+    assert (entry.dialect, findings) == ("vllm", [])

@@ -58,6 +58,7 @@ _UNTAGGED = (ControlCall.tag(), *HANDSHAKE_ROLES)
 _OURS: dict[str, type[Wire]] = {**STRUCTS, "KVEventBatch": kv_events.KVEventBatch}
 _ROLES = {"to_engine": TO_ENGINE, "from_engine": FROM_ENGINE}
 _PICKLED_CLASS = re.compile(rb"(?:io_struct|tokenspeed).*?([A-Z][A-Za-z]+)", re.DOTALL)
+_OWN_VERSION = re.compile(rb"\xacvllm_version.{1,2}tokenspeed", re.DOTALL).search
 _TAG_OF_TYPE_BYTE = {ADD: "TokenizedGenerateReqInput", ENCODE: "EncodeRequest"}
 _PUBLIC_FIELDS = {
     Treatment.NUMBER: """
@@ -150,7 +151,8 @@ class TokenSpeed(Dialect):
         return self.role_of(message.frames) not in (None, PUBLISHED)
 
     def is_sure_of(self, payload: bytes) -> bool:
-        return b"prefix_granularity" in payload or b"tokenspeed" in payload
+        """Go by its own fields: another engine's settings may name TokenSpeed's kernels."""
+        return "prefix_granularity" in shapes.map_keys(payload) or bool(_OWN_VERSION(payload))
 
     def decode_quickly(self, frames: Sequence[bytes]) -> Any:
         try:
