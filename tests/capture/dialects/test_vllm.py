@@ -9,36 +9,16 @@ import pytest
 from jsonschema import Draft202012Validator
 
 from tests.capture.builders import analyse, rules
+from tests.capture.dialects.vllm_builders import SAMPLES, VLLM, answer, call, job, outputs
 from tests.cli.running import run
 from tests.support import CAPTURES, DATA, ROOT
 from ts_wire import schema
 from ts_wire.capture import Capture, CapturedMessage
 from ts_wire.capture.display.notation import entry_to_json
 
-VLLM = CAPTURES / "vllm.pcap"
 MESSAGES = list(Capture(VLLM))
 ENTRIES = analyse(MESSAGES)[0]
 REQUEST = next(entry for entry in ENTRIES if entry.tag == "EngineCoreRequest")
-SAMPLES = DATA / "dialects"
-
-
-def job(rid):
-    fields = msgpack.unpackb(REQUEST.message.frames[1])
-    return CapturedMessage([b"\0", msgpack.packb([rid, *fields[1:]])], 0, "input", "frontend", 0)
-
-
-def call(call_id, method, *args, engine=0):
-    frames = [b"\3", msgpack.packb([0, call_id, method, args])]
-    return CapturedMessage(frames, 0, "input", "frontend", engine)
-
-
-def outputs(rows=(), utility=None, engine=0, version=None):
-    payload = msgpack.packb([engine, rows, None, 1.0, utility, None, None, None, version])
-    return CapturedMessage([payload], 0, "output", "engine")
-
-
-def answer(call_id, result=None, engine=0):
-    return outputs(utility=[call_id, None, [None, result]], engine=engine)
 
 
 def tensor(dtype, code, values, shape):
@@ -115,19 +95,6 @@ def test_a_schema_gives_another_version_of_vllm(tmp_path):
     result = run("inspect", "--json", "--schema", tmp_path / "next.json", VLLM)
     assert "arrived_at" in result.objects[REQUEST.index - 1]
     assert result.err == run("inspect", "--json", VLLM).err
-
-
-def test_what_holds_a_request_of_vllm():
-    asleep = [call(1, "sleep", 1, "abort", True), answer(1), call(2, "wake_up", ["weights"])]
-    (finding,) = analyse([*asleep, answer(2, False), job("a")])[1]
-    assert finding.text.endswith("kv_cache is still released, since #1")
-    (finding,) = analyse([job("a"), outputs([["a", [5]]]), call(1, "pause_generation", "wait")])[1]
-    assert finding.text.endswith("it waits for request 'a'")
-
-
-def test_vllm_refuses_to_reset_its_cache_by_answering_false():
-    messages = [job("a"), outputs([["a", [5]]]), call(1, "reset_prefix_cache"), answer(1, False)]
-    assert "refused by engine 0; 1 request is running" in analyse(messages)[1][1].text
 
 
 def test_the_rules_of_any_engine_hold_for_vllm_and_tokenspeeds_do_not():
@@ -210,11 +177,6 @@ def test_the_coordinator_is_read_and_is_no_frontend():
     entries, findings = analyse(SAMPLES / "coordinator.pcap")
     assert {"CoordinatorReady", "CoordinatorReport"} <= {entry.tag for entry in entries}
     assert [(each.rule, each.is_fault) for each in findings] == [("disconnected", False)]
-
-
-def test_vllm_refuses_a_checkpoint_by_answering_with_text():
-    (fault,) = analyse(SAMPLES / "checkpoint_refused.jsonl")[1]
-    assert (fault.rule, "requires --enable-sleep-mode" in fault.text) == ("refusal", True)
 
 
 def test_a_registration_is_vllms_whatever_its_settings_name():

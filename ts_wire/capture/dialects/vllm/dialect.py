@@ -140,8 +140,7 @@ class Vllm(Dialect):
             return None
         text = (
             "this version of vLLM has other fields than ts-wire knows. Ids, tokens and endings are "
-            "read; for the other fields' names, run 'ts-wire schema export' on its source, and "
-            "pass the result as --schema"
+            "read; for the other fields' names, pass its source folder or wheel as --schema"
         )
         is_outline = type(value) in outlines().get(value.tag(), ())
         return Flaw("other-version" if is_outline else "newer-peer", text, is_fault=False)
