@@ -26,7 +26,7 @@ ENVIRONMENT = os.environ | {
 STARTUP_SECONDS = 600
 MAX_MODEL_LEN = 4096
 # The engine opens several ports above the one that it is given.
-_PORTS_NEEDED = 250
+PORTS_NEEDED = 250
 
 
 def free_port(count=1):
@@ -84,42 +84,42 @@ class Engine:
         self._lines.put(None)
 
 
-def command(script, *words):
+def command(script, *words, restarts=False):
     """In a process namespace of its own, every child ends when the command is killed."""
     alone = ["unshare", "--pid", "--fork", "--mount-proc", "--kill-child"]
     # The first process of a namespace ignores signals from within, so the engine comes second.
-    first = ["sh", "-c", '"$@"; exit', "-"]
+    first = ["sh", "-c", 'while :; do "$@"; done' if restarts else '"$@"; exit', "-"]
     return list(map(str, [*alone, *first, PYTHON, SCRIPTS / script, *words]))
 
 
 @contextlib.contextmanager
 def tokenspeed(mode, *flags, ranks=1, script="run_tokenspeed.py"):
     """Run TokenSpeed in the mode `schedulers`, `headless` or `serve`."""
-    port = free_port(_PORTS_NEEDED)
+    port = free_port(PORTS_NEEDED)
     if ranks > 1:
         flags += ("--data-parallel-size", ranks, "--dist-init-addr", f"127.0.0.1:{port + 233}")
-    with _running(command(script, mode, "--port", port, *flags), port) as engine:
+    with running(command(script, mode, "--port", port, *flags), port) as engine:
         yield engine
 
 
 @contextlib.contextmanager
 def vllm(*flags):
     """Run `vllm serve` of the model `smol`."""
-    port = free_port(_PORTS_NEEDED)
-    with _running(command("run_vllm.py", "--port", port, *flags), port) as engine:
+    port = free_port(PORTS_NEEDED)
+    with running(command("run_vllm.py", "--port", port, *flags), port) as engine:
         yield engine
 
 
 @contextlib.contextmanager
 def example(*flags):
     """Run `examples/engine.py`, and wait for its model."""
-    with _running([PYTHON, ROOT / "examples/engine.py", *flags], None) as engine:
+    with running([PYTHON, ROOT / "examples/engine.py", *flags], None) as engine:
         engine.expect("the model is loaded")
         yield engine
 
 
 @contextlib.contextmanager
-def _running(words, port):
+def running(words, port):
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
     with subprocess.Popen(words, env=ENVIRONMENT, text=True, errors="replace", **pipes) as process:
         engine = Engine(process, port)

@@ -24,10 +24,10 @@ def _bound(port=0):
     return holder
 
 
-def _worker_url(directory):
+def _worker_url(prefix):
     """The handshake port follows from the path, so try paths until it is a free one."""
     for number in range(100):
-        url = f"ipc://{directory}/engine{number}"
+        url = f"ipc://{prefix}engine{number}"
         holder = _bound(int(gateway_handshake_address(url).rpartition(":")[2]))
         if holder is not None:
             holder.close()
@@ -36,9 +36,9 @@ def _worker_url(directory):
 
 
 class Gateway:
-    def __init__(self, model, worker_url, port, pid=None):
+    def __init__(self, model, worker_url, port, pid=None, worker_urls=()):
         self.model, self.worker_url, self.port = model, worker_url, port
-        self.pid = pid
+        self.pid, self.worker_urls = pid, worker_urls
 
     @contextlib.contextmanager
     def open(self, path, body=None):
@@ -77,21 +77,21 @@ class Gateway:
 
 
 @contextlib.contextmanager
-def launch(model, engines):
+def launch(model, engines, workers=1):
     with tempfile.TemporaryDirectory() as directory:
-        url = _worker_url(directory)
+        urls = [_worker_url(f"{directory}/{each}-") for each in range(workers)]
         with _bound() as first, _bound() as second:
             port, metrics_port = first.getsockname()[1], second.getsockname()[1]
         command = [
             *(Path(sys.executable).with_name("smg"), "launch"),
             *("--host", "127.0.0.1", "--port", port),
             *("--prometheus-host", "127.0.0.1", "--prometheus-port", metrics_port),
-            *("--backend", "tokenspeed", "--worker-urls", url, "--model-path", model),
+            *("--backend", "tokenspeed", "--worker-urls", *urls, "--model-path", model),
             *("--enable-rl", "--health-check-interval-secs", 1, "--zmq-engine-count", engines),
         ]
         environment = os.environ | {"HF_HUB_OFFLINE": "1"}
         with subprocess.Popen(list(map(str, command)), env=environment) as process:
             try:
-                yield Gateway(str(model), url, port, process.pid)
+                yield Gateway(str(model), urls[0], port, process.pid, urls)
             finally:
                 process.kill()

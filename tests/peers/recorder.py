@@ -1,20 +1,14 @@
 """Runs `ts-wire record` on a process that the test has started."""
 
 import contextlib
-import http.client
 import os
 import signal
 import subprocess
 import threading
 from pathlib import Path
 
-import pytest
-
 from tests.capture.builders import analyse
 from tests.transport.support import PATIENCE, Command, eventually
-
-# Longer than a call may be under way at the end of a recording without being a fault.
-HANG_SECONDS = 2.5
 
 
 class Recorder(Command):
@@ -51,17 +45,6 @@ class Recorder(Command):
         self.kill()
         self._reader.join()
         super().__exit__(*error)
-
-
-def ask_in_vain(server, path, recorder, shown):
-    """Send a request over HTTP, and leave it open until its call has waited long enough."""
-    connection = http.client.HTTPConnection("127.0.0.1", server.port, timeout=HANG_SECONDS)
-    with contextlib.closing(connection):
-        connection.request("POST", path, "{}", {"Content-Type": "application/json"})
-        recorder.see(shown)
-        with pytest.raises(TimeoutError):
-            connection.getresponse()
-        return recorder.finish()[1]
 
 
 @contextlib.contextmanager

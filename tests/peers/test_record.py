@@ -1,4 +1,4 @@
-"""`ts-wire record` and the real strace, on stock TokenSpeed, the real gateway and libzmq."""
+"""`ts-wire record` on the real gateway and on libzmq, and files that the real strace wrote."""
 
 import contextlib
 import os
@@ -14,9 +14,10 @@ import pytest
 import ts_wire as w
 from tests.capture.builders import analyse, frames_in, rules
 from tests.cli.running import run
-from tests.peers import engines as real
-from tests.peers.gateway import Gateway, launch
-from tests.peers.recorder import Recorder, ask_in_vain, process, stopped, traced_threads
+from tests.peers.gateway import launch
+from tests.peers.outages.servers import ask as ask_over_http
+from tests.peers.outages.watching import Watch, until
+from tests.peers.recorder import Recorder, process, stopped, traced_threads
 from tests.transport.support import PATIENCE, Command, eventually
 
 FLUSHED = w.FlushCacheReqOutput(success=True).encode()
@@ -61,55 +62,36 @@ def talking(address=None, prefix=()):
             own.kill()
 
 
-def test_stock_tokenspeed(tmp_path):
-    control = Gateway(None, None, real.free_port())
-    with real.tokenspeed("serve", "--rl-control-port", control.port) as engine:
-        engine.expect("READY")
-        frontend, *children = engine.pids()
-        with Recorder(frontend, tmp_path / "healthy") as recorder:
-            assert all(name.startswith("ZMQbg/IO/") for name in traced_threads(frontend))
-            engine.generate(5, "hello")
-            engine.expect("RESULT")
-            assert eventually(lambda: answer(control, "/flush_cache")) == 200
-            recorder.see("FlushCacheReqOutput")
-            entries, faults = recorder.finish()
-        assert faults == []
-        answered = [entries[each.reply_to - 1].tag for each in entries if each.reply_to]
-        assert answered == ["TokenizedGenerateReqInput", "FlushCacheReqInput"]
-        with Recorder(frontend, tmp_path / "hung") as recorder, stopped(*children):
-            (fault,) = ask_in_vain(control, "/flush_cache", recorder, "FlushCacheReqInput")
-        assert "FlushCacheReqInput: 0 of 1 replies" in fault
-        engine.generate(2, "still here")
-        engine.expect("RESULT")
-
-
-def answer(server, path):
-    with contextlib.suppress(ConnectionError):
-        return server.ask(path, {})[0]
-
-
-def test_the_real_gateway(shared, tmp_path):
-    with (
-        launch(shared / "gateway-model", 2) as gateway,
-        Command("engine", "--worker-url", gateway.worker_url, "--ranks", 2) as engines,
-    ):
+def test_the_real_gateway_is_one_frontend_and_its_workers_are_told_apart(shared, tmp_path):
+    with contextlib.ExitStack() as stack:
+        gateway = stack.enter_context(launch(shared / "gateway-model", 1, workers=2))
+        urls = gateway.worker_urls
+        workers = [stack.enter_context(Command("engine", "--worker-url", url)) for url in urls]
         gateway.wait_ready()
+        eventually(lambda: gateway.ask("/workers")[1].count('"is_healthy":true') == 2)
         with Recorder(gateway.pid, tmp_path / "healthy") as recorder:
             gateway.complete("hello world", 3)
-            assert answer(gateway, "/flush_cache") == 200
+            assert gateway.ask("/flush_cache", {})[0] == 200
             recorder.see("ControlReplySlim", times=2)
             entries, faults = recorder.finish()
-        assert faults == []
-        assert {each.message.address for each in entries} == {
-            f"{gateway.worker_url}-{name}.sock" for name in ("in", "out")
-        }
-        answered = [entries[each.reply_to - 1].tag for each in entries if each.reply_to]
-        assert answered == ["TokenizedGenerateReqInput", "ControlCall", "ControlCall"]
-        with Recorder(gateway.pid, tmp_path / "hung") as recorder, stopped(engines.pid):
-            faults = ask_in_vain(gateway, "/flush_cache", recorder, "flush_cache")
-        assert faults
-        assert all("flush_cache" in each and "[missing-replies]" in each for each in faults)
-        gateway.complete("hello world", 3)
+        assert (faults, {each.frontend for each in entries}) == ([], {1})
+        addresses = {f"{url}-{name}.sock" for url in urls for name in ("in", "out")}
+        assert {each.message.address for each in entries} == addresses
+        replies = [each for each in entries if each.tag == "ControlReplySlim"]
+        assert sorted(each.engine for each in replies) == [0, 1]
+        assert all(each.reply_to for each in replies)
+
+        with Watch(gateway.pid, 1) as watch:
+            assert gateway.ask("/flush_cache", {})[0] == 200
+            until(lambda: [*watch.states().values()] == ["idle", "idle"], "two idle engines")
+            with stopped(workers[1].pid):
+                ask_over_http(gateway.port, "/flush_cache", {}, timeout=0.5)
+                until(lambda: sorted(watch.states().values()) == ["idle", "stalled"], "the stall")
+                assert watch.health()[0] == 503
+            until(lambda: watch.health()[0] == 200, "the recovery")
+            workers[0].kill()
+            until(lambda: sorted(watch.states().values()) == ["gone", "idle"], "the death")
+            watch.finish()
         assert traced_threads(gateway.pid) == []
 
 

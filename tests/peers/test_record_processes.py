@@ -89,7 +89,7 @@ def test_the_frontends_among_children_and_further_pids(folder, tmp_path):
         exchange(other)
         recorder.see("FlushCacheReqOutput", times=3)
         eventually(lambda: not traced_threads(first_engine) + traced_threads(later_engine))
-        assert traced_threads(parent.pid) == []
+        assert (traced_threads(parent.pid), traced_threads(first)) == ([], ["ZMQbg/IO/0"])
         entries, faults = recorder.finish()
     assert ([each.reply_to for each in entries], faults) == ([None, 1, None, 3, None, 5], [])
     assert [each.frontend for each in entries] == [1, 1, 2, 2, 3, 3]

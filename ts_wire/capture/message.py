@@ -24,7 +24,8 @@ class ConnectionChange(NamedTuple):
         kind: `opened` if it was seen from its start, `joined` if it is older than the capture,
             `closed` if the engine's end hung up first, or `gap` where bytes were lost. A gap
             without an address may be anywhere.
-        process: The PID of the frontend, where `ts-wire record` knew it.
+        process: The PID of the frontend, where `ts-wire record` knew it. If that process has
+            ended, a change is `closed` and names no socket.
     """
 
     kind: Literal["opened", "joined", "closed", "gap"]

@@ -1,27 +1,29 @@
-"""Attach to a running frontend or gateway, show its traffic live, and write a recording.
+"""Attach to a running frontend or gateway, judge its engines live, and write a recording.
 
-It needs no restart and no change of address, and it sees ipc:// too. It needs Linux, and the
-right to trace. Ctrl-C detaches and prints the findings. The process goes on whatever
-happens to the recorder.
+It needs no restart and no change of address, and it sees ipc:// too. It needs Linux, and the right
+to trace. Findings are printed as they arise and clear. The process goes on whatever happens to the
+recorder.
 """
 
 import argparse
 import contextlib
 import os
 import re
+import threading
 
-from ts_wire.capture import Capture, CaptureError, Timeline
+from ts_wire.capture import CaptureError
 from ts_wire.capture.formats.recording.flight import SMALLEST_LIMIT
-from ts_wire.capture.message import ConnectionChange
 from ts_wire.capture.tracing.attachment import Tick, Tracing
-from ts_wire.cli import inputs, link_options, live, status
-from ts_wire.cli.terminal import FAINT
+from ts_wire.cli import inputs, link_options, status
+from ts_wire.cli.live import watcher as live
+from ts_wire.cli.live.stopping import stopped_by_signal
 from ts_wire.text import counted
 
 EXAMPLES = """\
 examples:
-  ts-wire record --pid 4242 --seconds 10 run.tswire
+  ts-wire record --pid 4242 --seconds 30 run.tswire
   ts-wire record --pid "$(pgrep -of 'vllm serve')" run.tswire
+  ts-wire record --pid 4242 --serve 127.0.0.1:9400 --json           /health, /metrics, and no file
   ts-wire record --pid 4242 --max-size 500M --quiet hang.tswire     keep only the latest traffic
   ts-wire inspect hang.tswire                                       also while it is being written
 
@@ -33,7 +35,7 @@ _UNITS = {"": 1, "k": 1 << 10, "m": 1 << 20, "g": 1 << 30, "t": 1 << 40}
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("file", metavar="FILE", help="the recording, which must not exist yet")
+    add("file", nargs="?", metavar="FILE", help="the recording, which must not exist yet")
     add(
         "--pid",
         required=True,
@@ -53,34 +55,32 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    classes = inputs.classes_of(arguments)
-    timeline = Timeline(engines=live.engines_of(arguments), classes=classes)
-    capture = Capture(b"")
-    coverage = capture._coverage
+    if arguments.file is None and (arguments.serve is None or arguments.max_size):
+        raise status.UsageError("give a FILE to record to; only --serve can do without one")
+    classes, is_stopped = inputs.classes_of(arguments), threading.Event()
     with contextlib.ExitStack() as stack:
-        watcher = stack.enter_context(live.Watcher(timeline, arguments.quiet, "still attached"))
-        watcher.record_to(arguments.file, arguments.max_size)
+        watcher = stack.enter_context(live.Watcher(arguments, "still attached", classes))
+        if arguments.file is not None:
+            watcher.record_to(arguments.file, arguments.max_size)
         try:
-            attachment = Tracing(arguments.pid, arguments.seconds, coverage, classes)
+            tracing = Tracing(arguments.pid, arguments.seconds, watcher.coverage, classes)
         except CaptureError as error:
-            os.unlink(arguments.file)
+            if arguments.file is not None:
+                os.unlink(arguments.file)
             raise status.UsageError(str(error)) from None
-        stack.callback(attachment.close)
-        stack.enter_context(live.stopped_by_signal(attachment.stop))
-        link_options.note(f"attached to {attachment.name}; Ctrl-C detaches")
-        changes: list[ConnectionChange] = []
-        for event in attachment:
+        stack.callback(tracing.close)
+        stack.enter_context(stopped_by_signal(tracing.stop, is_stopped.set))
+        watcher.announce(f"attached to {tracing.name}; Ctrl-C detaches")
+        for event in tracing:
             if isinstance(event, Tick):
-                changes += event.changes
+                watcher.advance(*event)
             else:
-                event.changes, changes = [*changes, *event.changes], []
                 watcher.observe(event)
-        coverage.last_changes[:0] = changes
-        watcher.finish(coverage)
+        result = watcher.finish(f"{tracing.name} has ended" if tracing.have_ended else "")
         link_options.note(f"detached after {counted(watcher.count, 'message')}")
-        result = watcher.terminal.findings(timeline.findings(capture))
-        if watcher.count and result == status.FINE:
-            watcher.terminal.lines([[], [("no faults found", FAINT)]])
+        if tracing.have_ended and arguments.serve is not None:
+            # A probe or a scrape should still get to hear why.
+            is_stopped.wait(min(arguments.patience, threading.TIMEOUT_MAX))
         return result
 
 

@@ -1,15 +1,17 @@
 """Sit between a frontend and its engines, forward every frame, and show and record the traffic.
 
-Name the frontend's addresses, and point the engines at the tap's. It runs until Ctrl-C, then prints
-its findings. To see engines that are already running, use `ts-wire record`.
+Name the frontend's addresses, and point the engines at the tap's. It runs until Ctrl-C, and prints
+findings as they arise and clear. To see engines that are already running, use `ts-wire record`.
 """
 
 import argparse
 import contextlib
 import threading
+import time
 
-from ts_wire.capture import Timeline
-from ts_wire.cli import link_options, live, status
+from ts_wire.cli import link_options, status
+from ts_wire.cli.live import watcher as live
+from ts_wire.cli.live.stopping import stopped_by_signal
 from ts_wire.sockets.addresses import LOOPBACK, Addresses
 from ts_wire.transport.tap import GatewayTap, InternalTap, Observer, Tap
 
@@ -32,18 +34,24 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    timeline, stop = Timeline(engines=live.engines_of(arguments)), threading.Event()
-    with link_options.as_a_command(), live.stopped_by_signal(stop.set):
-        with live.Watcher(timeline, arguments.quiet, "still forwarding") as watcher:
-            tap, where = _open(arguments, watcher.observe)
-            with contextlib.closing(tap):
-                if arguments.record is not None:
-                    watcher.record_to(arguments.record)
-                link_options.note(f"engines connect to {where}")
-                while not stop.is_set():
-                    tap.relay(0.1)
-                tap.relay(0)
-        return watcher.terminal.findings(timeline.findings())
+    stop = threading.Event()
+    with (
+        link_options.as_a_command(),
+        stopped_by_signal(stop.set),
+        live.Watcher(arguments, "still forwarding") as watcher,
+    ):
+        tap, where = _open(arguments, watcher.observe)
+        with contextlib.closing(tap):
+            if arguments.record is not None:
+                watcher.record_to(arguments.record)
+            watcher.announce(f"engines connect to {where}")
+            while not stop.is_set():
+                # While the tap holds traffic back, the silence is not the engines'.
+                started = time.time()
+                tap.relay(0.1)
+                watcher.advance(started, tap.take_changes())
+            tap.relay(0)
+        return watcher.finish()
 
 
 def _open(arguments: argparse.Namespace, observe: Observer) -> tuple[Tap, str]:

@@ -67,7 +67,8 @@ class Control:
         # An unnamed reply is a sign of life of the engine that was asked.
         asked = engine if event.engine is not None else call.deliveries[delivery]
         self.watchdog.sign_of_life(event, asked)
-        if event.engine is not None or not call.is_broadcast or self._engines.so_far() == 1:
+        is_last_reply = call.lacking(self._engines.so_far()) <= 1
+        if event.engine is not None or not call.is_broadcast or is_last_reply:
             asked.last_answered = delivery.index
         if call.sent.read_reply is not None:
             call.sent.read_reply(reply)

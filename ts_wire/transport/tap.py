@@ -59,6 +59,11 @@ class Tap:
         for route in list(self._blocked):
             self._forward(route)
 
+    def take_changes(self) -> list[ConnectionChange]:
+        """Return what has happened to connections since the last message."""
+        changes, self._changes = self._changes, []
+        return changes
+
     def close(self) -> None:
         self._poller.close()
         self._sockets.close()
@@ -103,7 +108,7 @@ class Tap:
         sender: Literal["frontend", "engine"],
         engine: int | None,
     ) -> None:
-        changes, self._changes = self._changes, []
+        changes = self.take_changes()
         self._observe(CapturedMessage(frames, time.time(), socket, sender, engine, changes=changes))
 
     def _note_departure(self, engine: int | None) -> None:

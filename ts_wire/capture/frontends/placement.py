@@ -105,10 +105,20 @@ class Frontends:
         if (change.kind, change.socket) == ("closed", "input"):
             # The connection that takes its place carries new requests, not copies.
             self._copies = Copies()
+        if change.process is not None and (change.kind, change.socket) == ("closed", None):
+            self._end_process(change.process, elapsed)
+            return
+        before = self._sockets.get(change.address or "")
+        if before and before.process and change.process not in (None, before.process):
+            self._end_process(before.process, elapsed)
         socket = self._socket(change.address, change.socket)
         if socket is None:
             for observer in self.observers:
-                observer.follow_change(change, index, elapsed)
+                if observer.ended_at is None and change.process in (
+                    None,
+                    observer.process or change.process,
+                ):
+                    observer.follow_change(change, index, elapsed)
             return
         socket.process = change.process if change.process is not None else socket.process
         if len(socket.changes) < _MOST_WAITING:
@@ -125,6 +135,19 @@ class Frontends:
             is_due = until is None or any(each.kind == "closed" for each, _, _ in socket.changes)
             if is_due and not socket.waiting and (lacking := self._lacking(socket.kind, socket)):
                 self._place(socket, min(lacking, key=lambda c: self._distance(socket, c)), False)
+
+    def _end_process(self, process: int, elapsed: float | None) -> None:
+        """Free its addresses, since its successor may bind the same."""
+        for socket in [each for each in self._sockets.values() if each.process == process]:
+            if socket.waiting:
+                self._place_unanswered(socket)
+            del self._sockets[socket.address]
+            if socket.observer is not None:
+                socket.address, socket.process = f"{socket.address} of process {process}", None
+                self._sockets[socket.address] = socket
+                socket.observer.ended_at = max(elapsed or 0.0, socket.observer.watchdog.now)
+        self._copies = Copies()
+        self._list_settled()
 
     def _socket(self, address: str | None, kind: str | None) -> _Address | None:
         if address is None:
@@ -285,7 +308,7 @@ class Frontends:
         return self.observers[-1]
 
     def _possible_owners(self, socket: _Address) -> list[ObservedLink]:
-        return [each for each in self.observers if _may_match(each, socket)]
+        return [e for e in self.observers if e.ended_at is None and _may_match(e, socket)]
 
     def _lacking(self, kind: str | None, socket: _Address) -> list[ObservedLink]:
         having = {each.observer for each in self._sockets.values() if each.kind == kind}

@@ -3,8 +3,8 @@
 How it works. Each second the processes that were named, and all their descendants, are surveyed:
 
 - One that has libzmq's I/O threads is traced on those alone, so that Python's threads run free.
-- One without them is traced on every thread, if it listens at an `ipc://` path as the gateway
-  does. So is a named one that has any socket, until a descendant turns out to be the frontend.
+- One without them is traced on every thread, if it has accepted a connection at an `ipc://`
+  path, as the gateway does. So is a named one with other sockets, until a frontend is found.
 - Engines are left alone. Their titles give most of them away, and their first message the others.
 
 `tracer` copies the bytes, and `traced` makes messages of them.
@@ -42,10 +42,15 @@ _PERMISSION = (
 
 
 class Tick(NamedTuple):
-    """All that happened up to `time` has been given, but for these changes."""
+    """All that happened up to `time` has been given, but for these changes.
+
+    Attributes:
+        missing: Which frontend has ended, if it was named or was the last. Otherwise "".
+    """
 
     time: float
     changes: list[ConnectionChange]
+    missing: str
 
 
 class _Event(NamedTuple):
@@ -88,11 +93,12 @@ class Tracing:
         self._known: dict[int, TracedProcess] = {}
         self._wanted: dict[int, list[int] | None] = {}
         self._family: list[int] = []
-        self._is_heard = False
+        self._is_heard, self._missing = False, ""
+        self._has_lost_named = False
         self._stopped: set[int] = set()
         self._changes: list[ConnectionChange] = []
         self._lines_sent = 0
-        wanted = self._choose()
+        wanted = self._choose(0)
         self._errors = tempfile.TemporaryFile()  # noqa: SIM115
         # In a session of its own, Ctrl-Z cannot stop the tracer, and with it the traced threads.
         self._tracer = subprocess.Popen(
@@ -126,8 +132,7 @@ class Tracing:
                 if event.fd == self._lines_sent and event.time >= next_survey:
                     next_survey = event.time + _SURVEY_SECONDS
                     self._survey(event.time)
-                self._coverage.end_time = event.time
-                yield Tick(event.time, self._take_changes())
+                yield Tick(event.time, self._take_changes(), self._missing)
             elif event.kind == tracer.DROPPED:
                 self._dropped()
             elif event.kind == tracer.REFUSED:
@@ -147,7 +152,10 @@ class Tracing:
             self._tracer.wait()
 
     def _messages_of(self, process: TracedProcess, event: _Event) -> Iterator[CapturedMessage]:
+        was_heard = process.is_heard
         for message in process.take(event.kind, event.time, event.fd, event.inode, event.data):
+            if not (was_heard or self._has_lost_named):
+                self._missing = ""
             if self._schemas is not None:
                 message.schema = self._schemas.schema_for(process.pid, message)
             yield message
@@ -167,7 +175,7 @@ class Tracing:
             raise CaptureError(f"cannot attach to {self.name}: {self._failure() or 'it was ended'}")
 
     def _survey(self, time: float) -> None:
-        if (wanted := self._choose()) != self._wanted:
+        if (wanted := self._choose(time)) != self._wanted:
             self._ask_for(wanted)
         for process in self._known.values():
             if process.pid in wanted:
@@ -176,16 +184,14 @@ class Tracing:
         if self.have_ended:
             self.stop()
 
-    def _choose(self) -> dict[int, list[int] | None]:
+    def _choose(self, time: float) -> dict[int, list[int] | None]:
         """Return the threads to trace of each process, or None for all of a process's."""
         self._family = processes.family_of([*self._named, *self._wanted])
         self.have_ended = not self._family
         self._named = [pid for pid in self._named if pid in self._family]
         # One that has ended is kept until the tracer knows, since its last events are on their way.
         for pid in set(self._known) - {*self._family, *self._wanted}:
-            self._let_go(self._known.pop(pid))
-            if self._schemas is not None:
-                self._schemas.forget(pid)
+            self._bury(self._known.pop(pid), time)
         has_frontend = any(each.is_heard for each in self._known.values() if not each.is_named)
         wanted: dict[int, list[int] | None] = {}
         for pid in self._family:
@@ -219,7 +225,7 @@ class Tracing:
         watched = watched.union(*(self._known[pid].peer_processes() for pid in self._wanted))
         stopped = set(filter(processes.is_stopped, watched))
         for pid in sorted(stopped - self._stopped):
-            text = f"{processes.name_of(pid)} is stopped: 'kill -CONT {pid}' lets it go on"
+            text = f"a signal has stopped {processes.name_of(pid)}: 'kill -CONT {pid}' undoes that"
             self._coverage.findings.remark("stopped-process", text)
         self._stopped = stopped
 
@@ -232,6 +238,18 @@ class Tracing:
         self._coverage.findings.remark("gap", text)
         for pid in self._wanted:
             self._known[pid].calls.lose_all(None)
+
+    def _bury(self, process: TracedProcess, time: float) -> None:
+        """Forget a process that has ended."""
+        self._let_go(process)
+        if self._schemas is not None:
+            self._schemas.forget(process.pid)
+        if process.is_heard and not self.have_ended:
+            self._changes.append(ConnectionChange("closed", time, process=process.pid))
+            self._coverage.findings.remark("frontend-ended", f"{process.name} has ended")
+            self._has_lost_named |= process.is_named
+            if process.is_named or not any(each.is_heard for each in self._known.values()):
+                self._missing = f"{process.name} has ended"
 
     def _let_go(self, process: TracedProcess) -> None:
         if not process.is_engine:

@@ -60,7 +60,8 @@ class TracedProcess:
 
     def __init__(self, pid: int, is_named: bool, coverage: Coverage, catalog: Catalog) -> None:
         self.pid, self.is_named = pid, is_named
-        self.is_heard = self.is_engine = self.has_libzmq = self._listens_at_path = False
+        self.is_heard = self.is_engine = self.has_libzmq = self._serves_at_path = False
+        self.name = f"process {pid}"
         self.family: Sequence[int] = ()
         self.calls = SocketCalls(coverage, catalog)
         self._by_fd: dict[int, _Connection] = {}
@@ -74,13 +75,21 @@ class TracedProcess:
         return [each.socket for each in found if each is not None]
 
     def may_speak_without_libzmq(self, is_likely: bool) -> bool:
-        """It listens at an ipc:// path or, if it `is_likely` a frontend, has any socket."""
-        if self.has_libzmq or self.is_heard or self._listens_at_path:
+        """Tracing every thread is costly, above all while Python imports, so ask for evidence.
+
+        Args:
+            is_likely: It was named, and no other process has proved to be the frontend.
+        """
+        if self.has_libzmq or self.is_heard or self._serves_at_path:
             return not self.has_libzmq
         found = self.look_at_sockets()
-        listening = (each.own for each in found if each.is_listening)
-        self._listens_at_path = any(re.match("ipc://[^@]", each) for each in listening)
-        return self._listens_at_path or (is_likely and bool(found))
+        # Listening is not enough: vLLM's API servers inherit such sockets long before they start.
+        connections = [each for each in found if not each.is_listening]
+        self._serves_at_path = any(re.match("ipc://[^@]", each.own) for each in connections)
+        if self._serves_at_path or not (is_likely and found):
+            return self._serves_at_path
+        is_connected = any(not each.other.startswith(UNNAMED) for each in connections)
+        return is_connected or "libzmq" not in processes.read(self.pid, "maps")
 
     def look_at_peers(self) -> None:
         """Find who is connected already, so that an engine counts even if it never speaks."""
@@ -124,6 +133,7 @@ class TracedProcess:
             return []
         for message in messages:
             self._complete(message)
+            flow.engine = message.engine
         return messages
 
     def take_changes(self) -> list[ConnectionChange]:
@@ -168,7 +178,8 @@ class TracedProcess:
         connection.role = None
 
     def _complete(self, message: CapturedMessage) -> None:
-        self.is_heard = True
+        if not self.is_heard:
+            self.is_heard, self.name = True, processes.name_of(self.pid)
         address, role = message.address, message.socket
         if address is not None and role in ("input", "output") and address not in self._roles:
             self._roles[address] = role

@@ -55,9 +55,9 @@ class FlightRecorder:
         self._count += 1
         self._follow(message.changes)
 
-    def write_moment(self, time: float, changes: list[ConnectionChange]) -> None:
+    def write_moment(self, time: float, changes: Sequence[ConnectionChange]) -> None:
         """Say that nothing else has happened up to a time, so that a reader sees the silence."""
-        self.finish(Coverage(last_changes=changes, end_time=time))
+        self.finish(Coverage(last_changes=list(changes), end_time=time))
         self._follow(changes)
 
     def _follow(self, changes: Sequence[ConnectionChange]) -> None:

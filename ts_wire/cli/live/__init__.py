@@ -1,0 +1,1 @@
+"""What `record` and `tap` share: judging, showing, serving and recording traffic as it comes."""
