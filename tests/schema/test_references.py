@@ -12,10 +12,11 @@ import pytest
 from tests.cli.running import run
 from tests.schema import made_up
 from tests.schema.support import write_tree
+from tests.support import CAPTURES
 from ts_wire import schema
 
 MODULE = made_up.__name__
-NAMES = ["Request", "Event", "Stamp", "Sampling", "Boxed", "Trainer"]
+NAMES = ["Request", "Event", "Stopped", "Stamp", "Sampling", "Boxed", "Trainer"]
 MESSAGE = {
     "struct": "import msgspec\nclass {}(msgspec.Struct, array_like=True):\n {}: int\n {}: int",
     "wire": "import dataclasses, ts_wire\n"
@@ -110,6 +111,12 @@ def test_inspect_holds_a_message_to_its_types(message, fault):
     result = run("inspect", "--schema", f"{MODULE}:Request", msgspec.msgpack.encode(message).hex())
     assert result.status == 1
     assert fault in result.out
+
+
+@pytest.mark.parametrize("name", ["TokenizedGenerateReqInput"])
+def test_messages_that_were_not_named_are_read_as_usual(name):
+    words = "inspect", "--json", CAPTURES / "gateway.pcap"
+    assert run(*words, "--schema", f"ts_wire:{name}") == run(*words)
 
 
 @pytest.mark.parametrize("kind", MESSAGE)

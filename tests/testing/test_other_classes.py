@@ -104,3 +104,24 @@ def test_arrays_go_as_engines_send_them_and_other_classes_by_hook(message, data)
     message.handle = made_up.Handle()
     (payload,) = data.draw(encodings(message, enc_hook=lambda each: type(each).__name__))
     assert msgspec.msgpack.decode(payload)["handle"] == "Handle"
+
+
+class Leaf(msgspec.Struct, tag=True):
+    pass
+
+
+class Fork(msgspec.Struct, tag=True):
+    first: "Fork | Leaf"
+    second: "Fork | Leaf"
+    third: "Fork | Leaf"
+
+
+class Endless(msgspec.Struct):
+    inner: "Endless"
+
+
+def test_a_tree_ends_or_is_called_endless():
+    choices = SeededChoices(0)
+    assert all(Values().make(choices, node_of(Fork, plan.MSGSPEC)).first for _ in range(5))
+    with pytest.raises(GaveUpError, match="every Endless holds another"):
+        Values().make(choices, node_of(Endless, plan.MSGSPEC))

@@ -120,9 +120,9 @@ def classes_of(arguments: argparse.Namespace) -> Mapping[str, type[Wire]] | None
     classes = None
     try:
         if arguments.schema is not None:
-            from ts_wire.cli.sources import schema_of
+            from ts_wire.cli.sources import classes_to_read_with
 
-            classes = schema_of(arguments.schema).classes()
+            classes = classes_to_read_with(arguments.schema)
         if getattr(arguments, "type", None) is not None:
             Catalog(classes).node_named(arguments.type)
     except WireError as error:

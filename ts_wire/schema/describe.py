@@ -241,7 +241,10 @@ class _Describer:
             case Kind.DELEGATED:
                 return Type("datetime" if node.cls.__name__ == "datetime" else "str")
         type_ = Type("set" if node.unordered else node.kind.name.lower(), items)
-        return type_.constrained(dataclasses.asdict(node.constraints) if node.constraints else {})
+        bounds = dataclasses.asdict(node.constraints) if node.constraints else {}
+        if (pattern := bounds.get("pattern")) and as_name(pattern) != pattern:
+            unresolved.append(f"pattern={bounds.pop('pattern')!r}")
+        return type_.constrained(bounds)
 
     def _enum(self, cls: type[Enum]) -> Type:
         name = self._name_of(cls)

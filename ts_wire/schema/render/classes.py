@@ -160,6 +160,11 @@ class _Builder:
         fields = wire_fields(struct) if tag is None else struct.fields
         attributes = _identifiers([field.name for field in fields], _TAKEN_BY_WIRE)
         slots = dict(zip(attributes, map(self._slot, fields), strict=True))
+        if len(fields) > len(struct.fields):
+            # The tag comes from a factory, so that it is not left out as a default.
+            slots[attributes[0]] = dataclasses.field(
+                default_factory=lambda: struct.tag, metadata={WIRE_NAME: fields[0].name}
+            )
         body: dict[str, Any] = {
             "__doc__": struct.doc or f"{struct.name}, built from a schema.",
             "__annotations__": dict.fromkeys(attributes, Any),
@@ -177,9 +182,8 @@ class _Builder:
             layout=layout,
             tag=tag,
             tag_field=None if tag is None else struct.tag_field,
-            # That is how a field that is absent stays so. It would drop a tag held in a field.
-            omit_defaults=(tag is not None or struct.tag is None)
-            and (struct.omits_defaults or any(each.computed_default == UNSET for each in fields)),
+            # That is also how a field that is absent stays so.
+            omit_defaults=struct.omits_defaults or any(f.computed_default == UNSET for f in fields),
         )
         self.classes[struct.name] = dataclasses.dataclass(slots=True, kw_only=True)(cls)
         return list(zip(slots.values(), map(type_as_sent, fields), strict=True))

@@ -52,6 +52,20 @@ def variants_of(node: Node) -> list[Declaration]:
     return variants
 
 
+def _variant(choices: Choices, node: Node, depth: int) -> Struct:
+    """Pick a class. Deep down it is one that need hold no other, so that a tree ends."""
+    variants = variants_of(node)
+    if depth > 8 * DEEPEST:
+        choices.give_up(f"every {node.name} holds another, without end")
+    if depth >= DEEPEST:
+        variants = [
+            each
+            for each in variants
+            if not any(field.node.declarations for field in struct_of(each).fields)
+        ] or variants
+    return struct_of(choices.pick(variants))
+
+
 class Values:
     """Makes well-typed values that need not make sense.
 
@@ -99,7 +113,7 @@ class Values:
             case Kind.DICT:
                 return self.entries(choices, node, depth + 1)
             case Kind.STRUCT | Kind.TAGGED:
-                return self.instance(choices, struct_of(choices.pick(variants_of(node))), {}, depth)
+                return self.instance(choices, _variant(choices, node, depth), {}, depth)
             case _ if node.cls is not None:
                 return self._of_class(choices, node, depth)
             case Kind.TENSOR:
