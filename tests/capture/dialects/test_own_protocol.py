@@ -6,6 +6,7 @@ import msgpack
 import pytest
 
 from tests.capture import builders as b
+from tests.support import CAPTURES
 from ts_wire import Wire
 from ts_wire.capture import Capture, CapturedMessage, Timeline
 
@@ -54,3 +55,9 @@ def test_a_broken_message_is_that_of_the_class_which_reads_furthest():
     findings = b.analyse(messages, classes=CLASSES)[1]
     places = [each.text.partition(":")[0] for each in findings]
     assert places == ["Lookup.key", "Found.count", "Tick.number"]
+
+
+def test_the_engines_messages_are_still_read_beside_it():
+    entries, findings = b.analyse(CAPTURES / "stock_engine.pcap", classes={"Tick": Tick})
+    usual, usual_findings = b.analyse(CAPTURES / "stock_engine.pcap")
+    assert (list(map(str, entries)), findings) == (list(map(str, usual)), usual_findings)

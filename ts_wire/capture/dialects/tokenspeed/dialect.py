@@ -96,7 +96,10 @@ class TokenSpeed(Dialect):
     def __init__(self, classes: Mapping[str, type[Wire]] | None, is_exact: bool = False) -> None:
         super().__init__(classes, is_exact)
         self._classes, self.tagged = _OURS, Message.__wire__.node
+        self._has_own_protocol = classes is not None and self.TELLING_CLASS not in classes
         if classes is not None:
+            # Classes that are no engine's may be a few more operations, beside the usual ones.
+            classes = {**_OURS, **classes} if self._has_own_protocol else classes
             # An engine's source gives the handshake's structs a prefix, or lacks them.
             shared = (*_UNTAGGED, "KVEventBatch")
             self._classes = {name: classes.get(f"Wire{name}", _OURS[name]) for name in shared}
@@ -191,7 +194,7 @@ class TokenSpeed(Dialect):
 
     def objection_to_type_byte(self, type_byte: bytes, tag: str) -> str | None:
         announced = _TAG_OF_TYPE_BYTE.get(type_byte, tag)
-        if announced == tag or self.TELLING_CLASS not in self._classes:
+        if announced == tag or (self._has_own_protocol and tag not in _OURS):
             return None
         return f"type byte {type_byte.hex()} announces {announced}"
 
