@@ -271,3 +271,13 @@ def test_a_dead_engines_reply_is_awaited_while_its_connection_is_open():
     assert desk.sent() == [(0, FLUSH)]
     desk.say(FLUSHED, 1)
     assert call.result.success
+
+
+def test_after_a_death_only_the_survivors_are_asked_whether_their_reply_is_still_to_come():
+    desk = Desk(True, 3)
+    desk.ask(engines=[1, 2]), desk.leave(2), desk.sent()
+    desk.ask(engines=[1])
+    for _ in range(2):
+        assert desk.tags() == [(1, "IsSchedulerPausedReqInput")]
+        desk.say(w.IsSchedulerPausedReqOutput(is_paused=False), 1)
+    assert desk.sent() == [(1, FLUSH)]
