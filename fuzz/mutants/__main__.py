@@ -21,7 +21,11 @@ from mutmut.configuration import config
 from fuzz.mutants.making import Mutant, sample
 from fuzz.mutants.trying import Suite
 
-TESTS = ["rules", "observer", "client", "server", "testing/check", "testing/simulator", "cli"]
+# The tests that concern that code, under tests/. Others may catch more, which is not counted.
+TESTS = [
+    *("rules", "observer", "client/session", "client/test_*.py"),
+    *("capture/dialects", "capture/test_frontends.py", "cli/test_requests.py"),
+]
 TARGET = 0.9
 # The workers inherit it from the process that they are forks of.
 _suite: Suite
@@ -40,14 +44,17 @@ class Trial:
             return True
         arguments = self._arguments
         folders = list(map(Path, arguments.folders))
-        mutants, possible = sample(folders, arguments.count, arguments.seed)
         _suite = Suite(session.items, folders, self._scratch)
         session.config.pluginmanager.register(_suite)
         # Otherwise each fork's garbage collections would go through, and so copy, all of memory.
         gc.collect()
         gc.freeze()
-        _suite.measure()
-        print(f"{len(_suite.seconds):,} of {len(session.items):,} tests pass without a mutant")
+        with _suite.measuring(arguments.jobs):
+            mutants, possible = sample(folders, arguments.count, arguments.seed)
+        print(
+            f"{len(_suite.seconds):,} of {len(session.items):,} tests pass without a mutant",
+            flush=True,
+        )
         tried: Counter[str] = Counter()
         caught: Counter[str] = Counter()
         with ProcessPoolExecutor(arguments.jobs, multiprocessing.get_context("fork")) as pool:
@@ -82,7 +89,8 @@ def main() -> int:
     add("--seconds", type=float, default=5, help="CPU time after which a mutant counts as missed")
     add("--jobs", type=int, default=os.cpu_count(), help="how many mutants to try at once")
     add("--folders", nargs="+", default=config().source_paths, help="what to mutate")
-    add("--tests", nargs="+", default=[f"tests/{name}" for name in TESTS], help="what to run")
+    usual = [str(path) for pattern in TESTS for path in sorted(Path("tests").glob(pattern))]
+    add("--tests", nargs="+", default=usual, help="what to run")
     arguments = parser.parse_args()
     # That a property fails is enough. The tests' own profile inherits this.
     settings.register_profile("unshrunk", phases=[Phase.explicit, Phase.generate])

@@ -6,6 +6,8 @@ import os
 import signal
 import time
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from itertools import zip_longest
 from multiprocessing.connection import Connection
 from pathlib import Path
 
@@ -30,37 +32,48 @@ class Suite:
     def __init__(self, items: Sequence[pytest.Item], folders: Sequence[Path], scratch: Path):
         self.items = items
         self._has_failed = False
-        self._data_file = scratch / "coverage"
-        self._coverage = coverage.Coverage(self._data_file, source=list(map(str, folders)))
-        self._coverage.set_option("run:core", "ctrace")
+        self._folders, self._scratch = list(map(str, folders)), scratch
+        self._tests_by_line: dict[Path, list[dict[int, list[str]]]] = {}
         self.seconds: dict[int, tuple[float, float]] = {}
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         self._has_failed |= report.failed
 
-    def measure(self) -> None:
-        """Run every test without a mutant, and note its time and the lines that it runs."""
+    @contextlib.contextmanager
+    def measuring(self, jobs: int) -> Iterator[None]:
+        """In the background, run every test without a mutant, for its time and its lines."""
+        files = {path: n % jobs for n, path in enumerate(dict.fromkeys(i.path for i in self.items))}
 
-        def run_all(pipe: Connection) -> None:
+        def run_share(job: int, pipe: Connection) -> None:
+            tests = [test for test, item in enumerate(self.items) if files[item.path] == job]
+            lines = coverage.Coverage(self._scratch / f"{job}.lines", source=self._folders)
+            lines.set_option("run:core", "ctrace")
             seconds = {}
-            with self._coverage.collect():
-                for test in range(len(self.items)):
-                    self._coverage.switch_context(str(test))
+            with lines.collect():
+                for test, following in zip_longest(tests, tests[1:]):
+                    lines.switch_context(str(test))
                     cpu, clock = time.process_time(), time.monotonic()
-                    if self._passes(test, test + 1):
+                    if self._passes(test, following):
                         seconds[test] = time.process_time() - cpu, time.monotonic() - clock
-            self._coverage.save()
+            lines.save()
             pipe.send(seconds)
 
-        with _forked(run_all) as pipe:
-            self.seconds = pipe.recv()
+        with contextlib.ExitStack() as stack:
+            shares = (partial(run_share, job) for job in set(files.values()))
+            pipes = [stack.enter_context(_forked(share)) for share in shares]
+            yield
+            for pipe in pipes:
+                self.seconds |= pipe.recv()
 
     def tests_of(self, mutant: Mutant) -> list[int]:
         """Return the tests that reach a mutant: those of its own package first, by their speed."""
-        data = coverage.CoverageData(self._data_file)
-        data.read()
-        by_line = data.contexts_by_lineno(str(mutant.path.resolve()))
-        tests = {int(test) for line in mutant.lines for test in by_line.get(line, ()) if test}
+        if mutant.path not in self._tests_by_line:
+            self._tests_by_line[mutant.path] = shares = []
+            for data in map(coverage.CoverageData, self._scratch.glob("*.lines")):
+                data.read()
+                shares.append(data.contexts_by_lineno(str(mutant.path.resolve())))
+        found = (each.get(n, ()) for each in self._tests_by_line[mutant.path] for n in mutant.lines)
+        tests = {int(test) for names in found for test in names if test}
         folder = f"tests/{mutant.path.parts[1]}/"
         return sorted(
             tests & self.seconds.keys(),
@@ -85,7 +98,7 @@ class Suite:
             if mutant is not None:
                 mutant.apply()
             pipe.send(True)
-            for test, following in zip(tests, [*tests[1:], len(self.items)], strict=False):
+            for test, following in zip_longest(tests, tests[1:]):
                 pipe.send(time.process_time() > cpu_seconds)
                 pipe.send(self._passes(test, following))
 
@@ -103,10 +116,10 @@ class Suite:
                     return test
         return None
 
-    def _passes(self, test: int, following: int) -> bool:
+    def _passes(self, test: int, following: int | None) -> bool:
         """The fixtures that the following test shares are kept for it."""
         self._has_failed, item = False, self.items[test]
-        after = self.items[following] if following < len(self.items) else None
+        after = None if following is None else self.items[following]
         item.ihook.pytest_runtest_protocol(item=item, nextitem=after)
         return not self._has_failed
 
