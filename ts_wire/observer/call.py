@@ -41,15 +41,14 @@ class ObservedCall:
         awaited: The requests that it waited for at first, if it drains.
     """
 
-    is_superseded = is_notable = False
-    follows: int | None = None
-    awaited = ""
-
     def __init__(self, sent: CallSent, first: Delivery, is_broadcast: bool) -> None:
         self.sent, self.first, self.is_broadcast = sent, first, is_broadcast
         self.deliveries: dict[Delivery, ObservedEngine] = {}
         self.replies: list[ObservedReply] = []
         self.sources: set[Hashable] = set()
+        self.is_superseded = self.is_notable = False
+        self.follows: int | None = None
+        self.awaited = ""
 
     @property
     def seconds(self) -> float:

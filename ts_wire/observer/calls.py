@@ -20,6 +20,7 @@ keep a few of each to name.
 from collections import Counter, deque
 from collections.abc import Hashable, Iterator
 from itertools import islice
+from operator import attrgetter
 
 from ts_wire.observer.call import ObservedCall, ObservedReply
 from ts_wire.observer.engines import Engines, ObservedEngine
@@ -38,6 +39,7 @@ _MOST_WAITING = 1024
 _MOST_CALL_IDS = 50_000
 _MOST_REPLIES = 4096
 _MIDWAY = Ending(None)
+_target_of = attrgetter("target")
 
 
 class Calls:
@@ -155,7 +157,7 @@ class Calls:
         if delivery.target is None:
             is_for_another = len(deliveries) < self._engines.so_far()
         else:
-            is_for_another = delivery.target not in [earlier.target for earlier in deliveries]
+            is_for_another = delivery.target not in map(_target_of, deliveries)
         return is_for_another and latest.sent.content == sent.content
 
     def _start_call(self, call: ObservedCall) -> None:

@@ -1,6 +1,7 @@
 """What calls do to an engine and its requests, and what made them slow or fail."""
 
 from collections.abc import Iterable, Iterator
+from typing import get_args
 
 from ts_wire.messages.control_families import SHORT_TIMEOUT
 from ts_wire.observer import groups, weights
@@ -20,6 +21,8 @@ from ts_wire.observer.state import Delivery, ObservedState
 from ts_wire.observer.watchdog import Watchdog
 from ts_wire.rules import states
 from ts_wire.wording import duration_text, requests_text
+
+_LOADS = frozenset(get_args(states.WeightLoad))
 
 
 class Control:
@@ -78,7 +81,7 @@ class Control:
             cause = self._note_drain(event, call, delivery)
         if call.is_long:
             asked.silence.busy_until = self.watchdog.now
-        if isinstance(delivery.operation, states.WeightLoad):
+        if type(delivery.operation) in _LOADS:
             self._note_load(event, call, delivery, engine, reply.success)
         elif reply.success and (call.sent.is_translated or asked.weights.unflushed):
             _note_weights(call, reply, asked.weights)

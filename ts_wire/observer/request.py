@@ -57,9 +57,8 @@ class ObservedRequest:
 
     # What few requests ever change stands here, so that starting one stays cheap.
     is_shared = is_faulty = False
-    skew = aborted_at = stop_position = swap = outputs_at_swap = 0
+    aborted_at = stop_position = outputs_at_swap = 0
     blamed: tuple[str, ...] = ()
-    progress: Progress | None = None
     _kept_by = _rows_since_keep = _rows_since_abort = _rows_since_abort_was_read = 0
     _late_since = math.inf
 
@@ -69,7 +68,8 @@ class ObservedRequest:
         self.rid, self.index, self.tag, self.engine = rid, event.index, event.tag, engine
         self.elapsed = self.heard_at = event.elapsed
         self.epoch = self.row_epoch = epoch
-        self.outputs = self.count = self.last_row = 0
+        self.outputs = self.count = self.last_row = self.skew = self.swap = 0
+        self.progress: Progress | None = None
         self.params = params = job.sampling_params
         self.most: float = math.inf if params.max_new_tokens is None else params.max_new_tokens
         self.stops = params.stop_token_ids or ()

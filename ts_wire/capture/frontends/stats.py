@@ -36,8 +36,9 @@ class Stats:
         row.count += 1
         for frame in entry.message.frames:
             row.size += len(frame)
-        for name, seconds in entry.timings:
-            (self.rows.get(name) or self._new_row(name)).latencies.add(seconds)
+        if entry.timings:
+            for name, seconds in entry.timings:
+                (self.rows.get(name) or self._new_row(name)).latencies.add(seconds)
 
     def _new_row(self, name: str) -> Totals:
         return self.rows.setdefault(name if len(self.rows) < _MOST_TYPES else _OTHERS, Totals())
