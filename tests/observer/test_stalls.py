@@ -100,6 +100,7 @@ def on(message, address, peer, process=None, kind="joined"):
         ("never_received_10s.tswire", 0, "it has had no output for 9.37 s"),
         ("frozen_before_attach.tswire", 1, "engine 1 is stalled: it owes tokens for the 11"),
         ("one_rank_frozen.tswire", 1, "the engine at socket:83444 is stalled"),
+        ("routed_around.tswire", 1, "engine 1 is stalled: it owes tokens for the 2 requests"),
         ("stopped_during_load.tswire", 0, "update_weights_from_disk has had no reply for 14.67 s"),
         ("still_stalled.tswire", 1, "engine 1 cannot be told: 1 request has had no output"),
         ("groups_crossed.jsonl", 1, "in group 'pp0' while engine 1 waits in group 'pp1'"),
@@ -359,15 +360,27 @@ def test_a_load_through_one_api_server_explains_the_silence_at_another():
     assert watch.alerts == []
 
 
-def test_an_engine_that_works_for_another_api_server_is_not_silent():
-    def via(name, process, message):
-        return on(message, f"{name}-{message.socket}", f"{name} of process 9 (core)", process)
+def via(name, process, message):
+    placed = on(message, f"{name}-{message.socket}", f"{name} of process 9 (core)", process)
+    return dataclasses.replace(placed, changes=[placed.changes[0]._replace(engine=0)])
 
+
+def test_one_api_server_may_pause_an_engine_and_another_resume_it():
+    watch = Watch().at(0, via("a", 7, sent(KEEP, 0)), via("a", 7, received(PAUSED, 0)))
+    assert watch.at(1, via("b", 8, job("b"))).until(9).states == ["paused"]
+    watch.at(9, via("b", 8, sent(RESUME, 0)), via("b", 8, received(RESUMED, 0)))
+    watch.at(18, via("b", 8, row("b", "stop"))).until(40)
+    assert (watch.alerts, watch.states) == ([], ["idle"])
+
+
+def test_an_engine_that_works_for_another_api_server_is_not_silent():
     watch = Watch().at(0, via("a", 7, job("a")), via("b", 8, job("queued")))
     for time in range(1, 30, 2):
         watch.at(time, via("a", 7, row("a")))
     assert watch.until(38).alerts == []
-    assert watch.until(40).states == ["stalled", "stalled"]
+    assert (watch.until(40).states, len(watch.alerts)) == (["stalled"], 1)
+    assert watch.timeline.status().engines[0].running == 2
+    assert watch.at(41, via("b", 8, row("queued"))).until(42).states == ["working"]
 
 
 def test_a_refusal_is_told_once_and_at_once():

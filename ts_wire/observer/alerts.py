@@ -39,4 +39,6 @@ class Alerts:
 def _key(finding: Finding) -> Hashable:
     # A stall that has passed is the same one as while it lasted.
     rule = "engine-stalled" if finding.rule == "stall" else finding.rule
-    return rule, finding.frontend, finding.engine, finding.index, finding.elapsed
+    # Several frontends may see one engine's stall, and any of them its end.
+    frontend = None if rule == "engine-stalled" else finding.frontend
+    return rule, frontend, finding.engine, finding.index, finding.elapsed

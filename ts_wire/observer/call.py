@@ -70,7 +70,10 @@ class ObservedCall:
         if self.is_broadcast:
             silent = dict.fromkeys(self.silent(engines.so_far(), engines))
             return [(self.first, engines.get(number)) for number in silent]
-        is_guess = any(reply.engine is None for reply in self.replies)
+        strangers = (
+            self.deliveries[reply.delivery].number != reply.engine for reply in self.replies
+        )
+        is_guess = any(strangers) or any(reply.engine is None for reply in self.replies)
         waiting = [each for each in self.deliveries.items() if not each[0].is_answered]
         return [(delivery, engines.pool) for delivery, _ in waiting[:1]] if is_guess else waiting
 

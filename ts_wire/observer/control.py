@@ -22,6 +22,7 @@ from ts_wire.observer.watchdog import Watchdog
 from ts_wire.rules import states
 from ts_wire.wording import duration_text, requests_text
 
+_OPENERS = states.Resume, states.Wake
 _LOADS = frozenset(get_args(states.WeightLoad))
 
 
@@ -214,18 +215,21 @@ class Control:
         state = delivery.state
         was_draining, closed_since = delivery is state.drain, state.likely.closed_since
         held: list[ObservedEngine] = []
-        if closed_since and isinstance(delivery.operation, states.Resume | states.Wake):
-            held = [each for each in self._engines.all() if each.state is state]
+        if type(delivery.operation) in _OPENERS:
+            held = [each for each in self._engines.all() if each.state is state and each.is_held]
             for engine in held:
                 self.watchdog.check_again(engine)
         is_last = state.reply(delivery, event.index, reply)
         if is_last and was_draining and delivery.is_alone and all(delivery.answers):
             self._requests.judge_drain(delivery, event.index)
-        if closed_since and state.likely.phase == "running" and event.elapsed is not None:
+        if not (held or closed_since) or state.likely.phase != "running":
+            return
+        if closed_since and event.elapsed is not None:
             self._note_pause(event.index, event.elapsed, state, closed_since)
-            for engine in held:
-                self.watchdog.restart(event, engine)
-                engine.silence.busy_until = event.elapsed
+        for engine in held:
+            self.watchdog.restart(event, engine)
+            for twin in engine.twins:
+                twin.state.likely.hear_of_resume(event)
 
     def _note_pause(self, index: int, now: float, state: ObservedState, since: int) -> None:
         """When an engine runs again, say which requests it has kept waiting, and why."""
@@ -245,7 +249,9 @@ class Control:
             return
         start = waits[rids[0]]
         longest = max(holds, key=lambda hold: overlap(hold, start, now))
-        loads = [hold.index for hold in holds if hold.state == "loading" and hold is not longest]
+        loads = [
+            hold.index for hold in holds if hold.state == "loading" and hold.index != longest.index
+        ]
         text = (
             f"{requests_text(rids)} stood still for {duration_text(now - start)}: "
             f"{hold_text(longest)} from #{longest.index} to #{longest.last_index}"

@@ -81,7 +81,7 @@ class Debts:
 
     def explained_until(self, engine: ObservedEngine, owed: OwedCalls) -> float:
         """Return the time up to which long operations explain an engine's silence."""
-        is_held = engine.state.likely.hold is not None
+        is_held = engine.is_held
         times = [
             until
             for other, until in self._busy(owed)
@@ -104,10 +104,10 @@ class Debts:
                 engine, silence.since if is_pool else max(silence.since, heard_at)
             )
         if report and silence.moved and (count := report.running + report.waiting):
-            # Which connection a rank's tokens come on is not sure, so those of any rank count.
-            start = max(time_of(silence.moved), *(each.last_token for each in engines.all()))
+            start = max(time_of(silence.moved), engines.last_token_of(engine))
             text = f"tokens for the {counted(count, 'request')} that it reports"
-            yield Outage(start, silence.moved, "tokens", text, engine.state.likely.holder(inf))
+            causes = filter(None, (each.state.likely.holder(inf) for each in engine.twins))
+            yield Outage(start, silence.moved, "tokens", text, next(causes, None))
         for call, delivery in owed.get(engine, ())[:1]:
             # Until a drain is over, what the engine owes is tokens.
             if not self._is_draining(call, delivery):
@@ -120,14 +120,12 @@ class Debts:
 
     def _tokens(self, engine: ObservedEngine, start: float) -> Iterator[Outage]:
         waiting = [each for each in engine.requests.values() if self._is_owed(each)]
+        others = [each for each in engine.twins if each is not engine]
+        waiting += [each for twin in others for each in twin.requests.values() if each.is_whole]
         if not waiting or engine.silence.at is None:
             return
-        # The same engine as other frontends see it. It may work for them, or be paused by them.
-        others = (each for other, _ in self.neighbours for each in other._engines.all())
-        twins = [each for each in others if engine.process and each.process == engine.process]
-        start = max([start, *(each.last_token for each in twins)])
         causes = [(each.holder, each.rid) for each in (waiting[0], waiting[-1])]
-        causes += [(each.state.likely.holder(inf), waiting[0].rid) for each in twins]
+        causes += [(each.state.likely.holder(inf), waiting[0].rid) for each in others]
         cause, rid = next((each for each in causes if each[0]), causes[0])
         grace = 0.0 if cause else self._grace(waiting, start)
         yield Outage(start, engine.silence.at, "tokens", "tokens", cause, rid, grace)

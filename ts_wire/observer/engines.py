@@ -8,10 +8,10 @@ How it works. An output names its engine, or its connection does. An input often
   whose state the ranks share. While only one rank is known, the pool is that rank.
 """
 
+import copy
 from collections import deque
 from collections.abc import Hashable
 from dataclasses import dataclass
-from math import inf
 from typing import TYPE_CHECKING
 
 from ts_wire.observer.events import Change, Ending, Event, is_addressed
@@ -59,16 +59,17 @@ class ObservedEngine:
         heard: Its latest row or reply.
         is_tied: It is known which inputs go to it.
         last_answered: The number of the latest call that it has answered.
-        last_token: When it last sent one.
+        twins: The same engine as each frontend sees it, this one too. They share one `silence`.
         death: What showed that it is gone.
     """
 
     def __init__(self, number: int | None, state: ObservedState, inlet: str | None = None) -> None:
         self.number, self.state, self.inlet = number, state, inlet
         self.peer: str | None = None
-        self.is_tied = self.has_registered = False
+        self.is_tied = False
         self.heard: Event | None = None
-        self.tokens, self.last_answered, self.last_token = 0, 0, -inf
+        self.tokens = self.last_answered = 0
+        self.twins = [self]
         self.death: Trouble | None = None
         self.requests: dict[str, ObservedRequest] = {}
         self.weights, self.silence = HeldWeights(), Silence()
@@ -79,15 +80,30 @@ class ObservedEngine:
         return self.inlet if self.number is None else self.number
 
     @property
-    def process(self) -> str:
-        """What `record` writes after a peer's socket, to say whose it is. Or ""."""
-        return (self.inlet or self.peer or "").partition(" of process ")[2]
+    def has_requests(self) -> bool:
+        return any(each.requests for each in self.twins)
 
     @property
     def name(self) -> str:
         if self.number is not None:
             return f"engine {self.number}"
         return "an engine" if self.inlet is None else f"the engine at {printable(self.inlet)}"
+
+    @property
+    def is_held(self) -> bool:
+        return any(each.state.likely.hold for each in self.twins)
+
+    def join(self, twin: "ObservedEngine") -> None:
+        if twin.silence.at is not None or self.silence.at is None:
+            self.silence = twin.silence
+        self.twins = twin.twins
+        self.twins.append(self)
+        for each in self.twins:
+            each.silence = self.silence
+
+    def leave_twins(self) -> None:
+        self.twins.remove(self)
+        self.twins, self.silence = [self], copy.copy(self.silence)
 
     def take(self, request: "ObservedRequest") -> None:
         del request.engine.requests[request.rid]
@@ -196,7 +212,7 @@ class Engines:
             return speaker
         addressee.number, addressee.is_tied = speaker.number, True
         addressee.heard, addressee.peer = speaker.heard, speaker.peer
-        addressee.tokens, addressee.last_token = speaker.tokens, speaker.last_token
+        addressee.tokens = speaker.tokens
         if (
             addressee.silence.outage is None
             and speaker.silence.heard_at > addressee.silence.heard_at
@@ -238,6 +254,11 @@ class Engines:
             return None
         heard = (each.heard for each in self.all() if each.heard is not None)
         return max(heard, key=lambda event: event.index, default=None)
+
+    def last_token_of(self, engine: ObservedEngine) -> float:
+        """On the internal link it is not sure which connection is which rank's, so any counts."""
+        is_unsure = engine.key is None or (engine.silence.report and not self.is_gateway_link)
+        return max(each.silence.last_token for each in (self.all() if is_unsure else [engine]))
 
     def connect(self, kind: str, socket: str | None, peer: str | None) -> None:
         self.joined_late |= kind == "joined"

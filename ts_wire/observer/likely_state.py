@@ -69,6 +69,10 @@ class LikelyState:
     def since(self) -> int | None:
         return None if self.hold is None else self.hold.index
 
+    @property
+    def since_before_drain(self) -> int | None:
+        return self._before_drain[1] or None
+
     def start_drain(self, index: int, operation: object) -> None:
         self._before_drain = self.phase, self.since or 0, self.hold.detail if self.hold else ""
         if self.phase != "asleep":
@@ -116,6 +120,12 @@ class LikelyState:
         elif self.phase in ("unknown", "running"):
             self.state = replace(self.state, mode=Mode.CLOSED)
             self.enter("paused", index)
+
+    def hear_of_resume(self, event: Event) -> None:
+        """Take a message that shows that another frontend has ended the pause."""
+        if self.hold is not None:
+            self._reporter.event = event
+            self.be_told(event.index, is_paused=False)
 
     def enter(self, phase: Phase, index: int = 0, detail: str = "") -> None:
         event, hold = self._reporter.event, self.hold

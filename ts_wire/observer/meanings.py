@@ -123,6 +123,13 @@ class LoadReport:
 
 
 @dataclass(slots=True)
+class FleetReport:
+    """What a coordinator last heard of each engine's load. It goes on if an engine stops."""
+
+    reports: list[LoadReport]
+
+
+@dataclass(slots=True)
 class Greeting:
     """An engine's step in the handshake: its first, or the last, which says that it is ready."""
 
@@ -163,6 +170,7 @@ Meaning: TypeAlias = (
     | CallSent
     | CallAnswered
     | LoadReport
+    | FleetReport
     | Greeting
     | Invitation
     | Registration

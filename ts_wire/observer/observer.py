@@ -132,7 +132,7 @@ class Observer:
 
     def _jobs(self, event: Event, jobs: meanings.Jobs) -> None:
         engine, self._deaths.last_use = self.engines.addressee(event), event.elapsed
-        if not engine.requests and jobs.owes_output:
+        if not engine.requests and jobs.owes_output and not engine.has_requests:
             self.watchdog.request(event, engine)
         self.requests.submit(event, jobs, engine)
 
@@ -154,7 +154,7 @@ class Observer:
             if not engine.is_tied and (request := next((e for e in known if e.is_whole), None)):
                 engine = self.engines.tie(engine, request.engine)
         self.watchdog.tokens(event, engine)
-        engine.last_token = self.watchdog.now
+        engine.silence.last_token = self.watchdog.now
         if (version := rows.weight_version) is not None:
             engine.weights.hear_of(event, version)
         if rows.is_translated and engine.state.likely.hold is not None:
@@ -172,12 +172,16 @@ class Observer:
                 and request.is_whole
                 and request.index > (likely.closed_since or inf)
             ):
-                likely.be_told(event.index, is_paused=False)
+                likely.hear_of_resume(event)
 
     def _load_report(self, event: Event, report: meanings.LoadReport) -> None:
         if event.message.socket == "output":
             engine = self.engines.meet(report.rank) if report.is_periodic else self._speaker(event)
             self.watchdog.report(event, engine, report)
+
+    def _fleet_report(self, event: Event, fleet: meanings.FleetReport) -> None:
+        for report in fleet.reports if self.engines.is_gateway_link else ():
+            self.watchdog.load(event, self.engines.meet(report.rank), report)
 
     def _speaker(self, event: Event) -> ObservedEngine:
         engine = self.engines.present.get(event.engine)
@@ -217,7 +221,6 @@ class Observer:
             )
         self._deaths.revive(event, engine, is_sure=True)
         self.watchdog.sign_of_life(event, engine)
-        engine.has_registered = True
 
     def _exit(self, event: Event, meaning: meanings.Exit) -> None:
         self._deaths.exit(event)
@@ -240,6 +243,7 @@ _FOLLOW: dict[type, Callable[[Observer, Event, Any], None]] = {
     meanings.CallSent: Observer._call,
     meanings.CallAnswered: Observer._reply,
     meanings.LoadReport: Observer._load_report,
+    meanings.FleetReport: Observer._fleet_report,
     meanings.Greeting: Observer._greeting,
     meanings.Invitation: Observer._invite,
     meanings.Registration: Observer._registration,

@@ -38,9 +38,10 @@ class Silence:
     Attributes:
         since: When the wait began, moved on by the stretches in which no request was waiting.
         at: The message that began it.
+        heard_at, last_token: When it last sent anything that shows work, and a token.
         gave_up: How many callers have aborted their requests during it.
         last_abort: The latest of those: its time, its wait, and whether it had got any output.
-        busy_until: When its latest long operation or pause ended.
+        busy_until: When its latest long operation ended.
         checked_at: When it was last checked for an outage.
         invited: The frontend's step of the handshake, until the engine has taken its next.
         report: Its latest load report, which came at `reported`. The last change was at `moved`.
@@ -49,6 +50,7 @@ class Silence:
     since: float = 0.0
     at: Moment | None = None
     heard_at: float = -inf
+    last_token: float = -inf
     gave_up: int = 0
     last_abort: tuple[float, float, bool] = (0.0, 0.0, False)
     outage: Outage | None = None

@@ -142,7 +142,8 @@ class ObservedState:
 
     def why_refused(self, call: Delivery, pinning: Sequence[int]) -> Cause | None:
         """Return the likeliest cause. `pinning` numbers the requests that may use the cache."""
-        operation, since = call.operation, self.likely.since
+        operation, likely = call.operation, self.likely
+        since = likely.since_before_drain if call is self.drain else likely.since
         for later in self._switches if call is self.drain else ():
             if isinstance(later.operation, states.Resume) and later.index > call.index:
                 return Cause(f"it was {states.RESUMED_TOO_SOON}", later.index)

@@ -1,6 +1,7 @@
 """How each engine is doing, in words that name no request and quote no prompt."""
 
 from collections.abc import Iterator, Sequence
+from math import inf
 from typing import Literal, NamedTuple, TypeAlias, final, get_args
 
 from ts_wire.observer.debts import Outlook
@@ -11,6 +12,7 @@ from ts_wire.wording import duration_text
 
 # The worst comes first.
 Condition: TypeAlias = Literal["stalled", "gone", "unknown", "asleep", "paused", "working", "idle"]
+_UNHEARD = "it has not been heard"
 
 
 @final
@@ -73,18 +75,42 @@ def health_of(engines: Sequence[EngineCondition]) -> Health:
     return Health(worst.state, text, is_well, engines)
 
 
+def merged(twins: Sequence[EngineCondition]) -> EngineCondition:
+    """Return one engine's condition, from what each of its frontends has seen."""
+    # A frontend that has not heard the engine knows less than one that has.
+    order = [*(each for each in get_args(Condition) if each != "unknown"), "unknown"]
+    silences = [each.silent_for for each in twins if each.silent_for is not None]
+    return min(twins, key=lambda each: order.index(each.state))._replace(
+        frontend=twins[0].frontend,
+        running=sum(each.running for each in twins),
+        tokens=sum(each.tokens for each in twins),
+        silent_for=min(silences, default=None),
+        calls=sum(each.calls for each in twins),
+    )
+
+
 def conditions(
     frontend: int, engines: Engines, watchdog: Watchdog, now: float | None
 ) -> Iterator[EngineCondition]:
     outlook, everyone = watchdog.look(now), engines.all()
+    found = {each: _condition(each, engines, watchdog, outlook, now) for each in everyone}
+    untied = sum(not each.is_tied and each.heard is not None for each in engines.present.values())
     for engine in sorted(everyone, key=lambda each: (each.number is None, each.number or 0)):
         silence, calls = engine.silence, len(outlook.calls.get(engine, ()))
-        is_stand_in = engine is engines.pool and engine.number is None
+        state, reason = found[engine]
         has_news = engine.requests or engine.death or silence.gave_up or silence.invited or calls
-        if is_stand_in and not has_news and (len(everyone) > 1 or engine.heard is None):
+        if engine.key is None:
+            # The pool has a row only where it tells something that those of the ranks do not.
+            ranks = [found[each][0] for each in everyone if each is not engine]
+            if state in ranks or not (has_news or (engine.heard and not ranks)):
+                continue
+        elif engine.number is None and reason == _UNHEARD and untied:
+            # This input is that of an engine which has a row for its outputs.
+            untied -= 1
             continue
-        state, reason = _condition(engine, engines, watchdog, outlook, now)
-        running = max(len(engine.requests), silence.report.running if silence.report else 0)
+        # A report counts the requests of all frontends.
+        report = silence.report if len(engine.twins) == 1 else None
+        running = max(len(engine.requests), report.running if report else 0)
         heard_at = None if engine.heard is None else engine.heard.elapsed
         silent_for = None if now is None or heard_at is None else max(0.0, now - heard_at)
         yield EngineCondition(
@@ -116,13 +142,13 @@ def _condition(
     if silence.invited is not None:
         return "unknown", f"it has not finished its handshake{_for(now, silence.invited.elapsed)}"
     report = silence.report
-    waiting = len(engine.requests) or (report.running + report.waiting if report else 0)
+    waiting = sum(len(each.requests) for each in engine.twins)
+    waiting = waiting or (report.running + report.waiting if report else 0)
     if waiting:
         # Half the patience without a token is not yet a stall, but no longer a sign of health.
         stale = (now or 0) - watchdog.patience / 2
-        ranks = engines.all() if engine.key is None or report else [engine]
-        is_new = silence.since > stale and silence.heard_at > stale - watchdog.patience
-        if is_new or max(each.last_token for each in ranks) > stale:
+        last_token = engines.last_token_of(engine)
+        if last_token > stale or (silence.since > stale and last_token > stale - watchdog.patience):
             return "working", "it is draining" if hold else ""
         since_time = silence.moved.elapsed if silence.moved and not silence.at else silence.since
         requests = counted(waiting, "request has", "requests have")
@@ -131,8 +157,8 @@ def _condition(
         return "unknown", f"{counted(silence.gave_up, 'caller')} gave up since its last token"
     if doing:
         return "unknown", doing[0]
-    if engine.heard is None and report is None and not engine.has_registered:
-        return "unknown", "it has not been heard"
+    if silence.heard_at == -inf and not (silence.reported and report):
+        return "unknown", _UNHEARD
     return "idle", ""
 
 

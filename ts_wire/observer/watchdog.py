@@ -90,37 +90,44 @@ class Watchdog:
             self._check(engine)
         if silence.outage is not None and silence.outage.debt != "tokens":
             self._recover(event, engine)
-        elif silence.gave_up and not engine.requests and engine.state.likely.hold is None:
+        elif silence.gave_up and not engine.has_requests and not engine.is_held:
             self.restart(event, engine)
         silence.heard_at, silence.invited = self.now, None
 
     def report(self, event: Event, engine: ObservedEngine, report: LoadReport) -> None:
-        """A report that comes at fixed intervals has its own thread, so only a change is work."""
         if not report.is_periodic:
             (self.tokens if report.running else self.sign_of_life)(event, engine)
             return
-        silence, before = engine.silence, engine.silence.report or report
+        silence = engine.silence
         if silence.reported is not None and self.now - time_of(silence.reported) >= self.patience:
             self._check(engine)
-        has_stopped = silence.outage is not None and silence.outage.debt == "report"
         silence.reported = event
-        if has_stopped:
+        if silence.outage is not None and silence.outage.debt == "report":
             self._close(event, engine)
+            silence.moved = event
+            self.tokens(event, engine)
+        for rank in range(min(engine.number or 0, _MOST_RANKS)) if silence.report is None else ():
+            # Ranks count from 0, so the lower ones exist and owe their reports too.
+            lower = self._engines.meet(rank).silence
+            lower.reported = lower.reported or event
+        self.load(event, engine, report)
+
+    def load(self, event: Event, engine: ObservedEngine, report: LoadReport) -> None:
+        """Take a report that comes whether or not the engine gets on, so only a change is work."""
+        silence, before = engine.silence, engine.silence.report or report
         has_moved = before.running != report.running or before.pages != report.pages
-        if has_stopped or (has_moved and engine.state.likely.hold is None):
+        has_emptied = before.waiting and not report.running + report.waiting
+        if (has_moved or has_emptied) and not engine.is_held:
             self.tokens(event, engine)
             silence.moved = event
         elif before is report or not before.running + before.waiting:
             silence.moved = event
         silence.report = report
-        for rank in range(min(engine.number or 0, _MOST_RANKS)) if before is report else ():
-            # Ranks count from 0, so the lower ones exist and owe their reports too.
-            lower = self._engines.meet(rank).silence
-            lower.reported = lower.reported or event
 
     def restart(self, event: Event, engine: ObservedEngine) -> None:
         """Set the clock back, since what held the engine is over."""
         self._recover(event, engine)
+        engine.silence.moved = event
         engine.silence.since, engine.silence.at, engine.silence.gave_up = self.now, event, 0
 
     def check_again(self, engine: ObservedEngine) -> None:
@@ -135,7 +142,9 @@ class Watchdog:
         """Close the books of an engine that has died."""
         self._check(engine)
         self._close(at, engine, has_died=True)
-        engine.silence = Silence(since=self.now, at=at)
+        fresh = Silence(since=self.now, at=at)
+        for each in engine.twins:
+            each.silence = fresh
 
     def look(self, now: float | None) -> Outlook:
         outlook, pool = Outlook(self.debts.owed_calls()), self._engines.pool
@@ -158,6 +167,9 @@ class Watchdog:
         for engine in everyone:
             hold = engine.state.likely.hold
             if outage := outlook.outages.get(engine):
+                # Twins share their wait for tokens, and the first speaks for all.
+                if outage.debt == "tokens" and engine is not engine.twins[0]:
+                    continue
                 text = f"is stalled: {self.reason(engine, now, outlook)}"
                 yield _finding(engine, outage, now, text, is_fault=True)
             elif hold and hold.start is not None and hold.state != "draining" and not engine.death:
@@ -172,10 +184,13 @@ class Watchdog:
 
     def reason(self, engine: ObservedEngine, now: float, outlook: Outlook) -> str:
         outage, silence = outlook.outages[engine], engine.silence
-        is_silent = silence.heard_at <= outage.start and silence.report is None
+        is_silent = silence.heard_at <= outage.start and silence.reported is None
         text = f"it owes {outage.owed}, and {'has been silent' if is_silent else 'none has come'}"
-        text += f" for {duration_text(now - outage.start)}, since #{outage.at.index}"
-        if outage.debt != "report" and silence.report is not None and outage.cause is None:
+        text += f" for {duration_text(now - outage.start)}"
+        # The clock may have stood still since that message, or a load may have excused a part.
+        if outage.start - time_of(outage.at) < self.patience * _GIVING_UP:
+            text += f", since #{outage.at.index}"
+        if outage.debt != "report" and silence.reported is not None and outage.cause is None:
             stopped = (e.name for e, other in outlook.outages.items() if other.debt == "report")
             text += f"; it still reports, so it may be waiting for {next(stopped, 'another rank')}"
         return text + _aftermath(engine, outage)

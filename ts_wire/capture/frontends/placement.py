@@ -145,7 +145,7 @@ class Frontends:
             if socket.observer is not None:
                 socket.address, socket.process = f"{socket.address} of process {process}", None
                 self._sockets[socket.address] = socket
-                socket.observer.ended_at = max(elapsed or 0.0, socket.observer.watchdog.now)
+                socket.observer.end(elapsed)
         self._copies = Copies()
         self._list_settled()
 

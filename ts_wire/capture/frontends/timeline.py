@@ -12,6 +12,7 @@ from ts_wire.capture.dialects import fields, shapes
 from ts_wire.capture.dialects.decoding import Catalog
 from ts_wire.capture.dialects.dialect import Check, Dialect, Translator
 from ts_wire.capture.frontends.entry import HEADER, Entry
+from ts_wire.capture.frontends.link import conditions_of
 from ts_wire.capture.frontends.newer import NewerFields
 from ts_wire.capture.frontends.placement import Frontends
 from ts_wire.capture.frontends.sequences import EventSequences
@@ -99,6 +100,8 @@ class Timeline:
         self._recent_changes: deque[ConnectionChange] = deque(maxlen=64)
         self._now = self._reviewed_at = -math.inf
         self._has_bad_time = False
+        # The process at the end of each connection to a publisher.
+        self._subscribers: dict[tuple[str | None, str | None], int] = {}
         self._ended_by: Coverage | None = None
 
     def feed(self, message: CapturedMessage) -> Entry:
@@ -173,8 +176,7 @@ class Timeline:
     def status(self, capture: "Capture | None" = None) -> Health:
         """Return how the engines are doing now or, given the capture, at its end."""
         ending = self._ending(capture, is_final=capture is not None or self._now == -math.inf)
-        links = self._frontends.links()
-        health = health_of([each for link in links for each in link.conditions(ending.time)])
+        health = health_of(conditions_of(self._frontends.links(), ending.time))
         if capture is None or not health.is_well:
             return health
         if any(finding.rule in _BLIND_SPOTS for finding in capture.findings):
@@ -295,6 +297,8 @@ class Timeline:
         self._kinds_of_change.add(change.kind)
         if change.socket != "events":
             self._frontends.change(change, index, self._elapsed_at(change.time))
+        elif change.process is not None and len(self._subscribers) < _MOST_REMEMBERED:
+            self._subscribers[change.address, change.peer] = change.process
 
     def _plan(self, cls: type, dialect: Dialect) -> _Plan:
         tag = dialect.tag_of(cls)
@@ -312,6 +316,11 @@ class Timeline:
         self._pasted += entry.message.socket is None
         if isinstance(meaning, meanings.CacheEvents):
             self._sequences.add(entry, meaning)
+        elif isinstance(meaning, meanings.FleetReport):
+            process = self._subscribers.get((entry.message.address, entry.message.peer))
+            own = [link for link in self._frontends.links() if link.process == process]
+            if len(own) == 1 and entry.message.socket is not None:
+                own[0].follow(entry, meaning)
         elif entry.message.socket not in (None, "events"):
             self._frontends.take(entry)
         elif isinstance(meaning, meanings.Rows):

@@ -152,6 +152,7 @@ class Vllm(Dialect):
             "EngineCoreOutputs": _outputs,
             "EngineCoreReadyResponse": self._registration,
             "EngineReady": registration,
+            "CoordinatorReport": _fleet_report,
             "KVEventBatch": lambda batch: cache_events(batch, "data_parallel_rank"),
         }
         return own.get(tag) or super().translator(tag, cls)
@@ -193,6 +194,15 @@ def _outputs(outputs: Any) -> Meaning | None:
     if rows := list_in(outputs, "outputs"):
         return rows_of(rows, getattr(outputs, "weight_version", None))
     return _load_report(outputs)
+
+
+def _fleet_report(report: CoordinatorReport) -> Meaning | None:
+    reports = [
+        meanings.LoadReport(rank, load[1], load[0], pages=load[2:])
+        for rank, load in enumerate(report.loads or ())
+        if len(load) >= 2 and isinstance(load[0], int) and isinstance(load[1], int)
+    ]
+    return meanings.FleetReport(reports)
 
 
 def _load_report(outputs: Any) -> meanings.LoadReport | None:
