@@ -3,6 +3,7 @@
 import argparse
 from collections.abc import Sequence
 from datetime import timedelta
+from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -13,6 +14,8 @@ from ts_wire.transport import EngineEndpoint, EngineServer, Generation, gateway_
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 model = AutoModelForCausalLM.from_pretrained(MODEL, dtype=torch.float32)
+groups: dict[str, Any] = {}
+loads: list[str | None] = []
 
 
 def sample(logits: torch.Tensor, params: w.SamplingParams, position: int) -> int:
@@ -32,33 +35,39 @@ def sample(logits: torch.Tensor, params: w.SamplingParams, position: int) -> int
 @torch.inference_mode()
 def step(running: Sequence[Generation]) -> None:
     for each in running:
-        # `state` is the request's KV cache, which holds every token but the last.
-        unseen = each.tokens if each.state is None else each.tokens[-1:]
-        output = model(torch.tensor([unseen]), cache=each.state, logits_to_keep=1)
-        each.state, logits = output.cache, output.logits[0, -1]
+        # The request's KV cache holds every token but the last. New weights make it useless.
+        cache = each.state[1] if each.state and each.state[0] == len(loads) else None
+        unseen = each.tokens if cache is None else each.tokens[-1:]
+        output = model(torch.tensor([unseen]), cache=cache, logits_to_keep=1)
+        each.state, logits = (len(loads), output.cache), output.logits[0, -1]
         token = sample(logits, each.params, len(each.tokens))
         each.add(token, logits.log_softmax(0)[token].item())
 
 
 def join_group(request: w.InitWeightsUpdateGroupReqInput) -> None:
-    size, patience = request.world_size, timedelta(seconds=60)
-    store = dist.TCPStore(request.master_address, request.master_port, size, timeout=patience)
-    dist.init_process_group(
-        request.backend, store=store, world_size=size, rank=request.rank_offset, timeout=patience
-    )
+    name, patience = request.group_name, timedelta(seconds=60)
+    store = dist.TCPStore(request.master_address, request.master_port, timeout=patience)
+    # The members meet under the same keys as those of the stock engine's group.
+    keys = dist.PrefixStore(f"{name}/{name}//cpu/", store)
+    groups[name] = dist.ProcessGroupGloo(keys, request.rank_offset, request.world_size, patience)
+
+
+def leave_group(request: w.DestroyWeightsUpdateGroupReqInput) -> None:
+    groups.pop(request.group_name, None)
 
 
 @torch.no_grad()
 def load(request: w.UpdateWeightsFromDistributedReqInput) -> None:
-    # Take every tensor before judging any, or the trainer would hang in its broadcast.
+    # Take every tensor before judging any, so that the other engines can finish their broadcast.
     received = {}
     for name, dtype, shape in zip(request.names, request.dtype_names, request.shapes, strict=True):
         received[name] = torch.empty(shape, dtype=getattr(torch, dtype))
-        dist.broadcast(received[name], src=0)
+        groups[request.group_name].broadcast(received[name], 0).wait()
     shapes = {name: weight.shape for name, weight in model.state_dict().items()}
     if misfits := [name for name, tensor in received.items() if tensor.shape != shapes.get(name)]:
         raise ValueError(f"the model has no such weights, or other shapes: {misfits}")
     model.load_state_dict(received, strict=False)
+    loads.append(request.weight_version)
 
 
 def main() -> None:
@@ -67,17 +76,13 @@ def main() -> None:
     link.add_argument("--worker-url", help="the gateway's --worker-urls")
     link.add_argument("--handshake", help="any other frontend of the gateway link")
     link.add_argument("--internal", nargs=2, metavar=("INPUT", "OUTPUT"), help="the internal link")
+    parser.add_argument("--index", type=int, default=0, help="its number on the gateway link")
     arguments = parser.parse_args()
 
-    server = EngineServer(
-        step,
-        vocab_size=model.config.vocab_size,
-        max_model_len=512,
-        eos_token_ids=[model.config.eos_token_id],
-        max_running=4,
-    )
+    ids, eos = model.config.vocab_size, [model.config.eos_token_id]
+    server = EngineServer(step, vocab_size=ids, max_model_len=512, eos_token_ids=eos, max_running=4)
     server.on(w.InitWeightsUpdateGroupReqInput, join_group)
-    server.on(w.DestroyWeightsUpdateGroupReqInput, lambda _: dist.destroy_process_group())
+    server.on(w.DestroyWeightsUpdateGroupReqInput, leave_group)
     server.on(w.UpdateWeightsFromDistributedReqInput, load)
     server.on(w.FlushCacheReqInput, lambda _: None)  # No cache outlives its request.
     print("the model is loaded", flush=True)
@@ -86,7 +91,7 @@ def main() -> None:
         server.serve(EngineEndpoint.internal(input=input, output=output))
     else:
         handshake = arguments.handshake or gateway_handshake_address(arguments.worker_url)
-        server.serve(EngineEndpoint.gateway(handshake, server.registration))
+        server.serve(EngineEndpoint.gateway(handshake, server.registration, index=arguments.index))
 
 
 if __name__ == "__main__":

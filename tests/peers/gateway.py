@@ -24,7 +24,7 @@ def _bound(port=0):
     return holder
 
 
-def _worker_url(prefix):
+def worker_url(prefix):
     """The handshake port follows from the path, so try paths until it is a free one."""
     for number in range(100):
         url = f"ipc://{prefix}engine{number}"
@@ -77,9 +77,9 @@ class Gateway:
 
 
 @contextlib.contextmanager
-def launch(model, engines, workers=1):
+def launch(model, engines, workers=1, urls=None):
     with tempfile.TemporaryDirectory() as directory:
-        urls = [_worker_url(f"{directory}/{each}-") for each in range(workers)]
+        urls = urls or [worker_url(f"{directory}/{each}-") for each in range(workers)]
         with _bound() as first, _bound() as second:
             port, metrics_port = first.getsockname()[1], second.getsockname()[1]
         command = [
