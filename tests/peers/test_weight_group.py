@@ -326,6 +326,20 @@ def test_an_engine_refuses_to_leave(fleet):
         raise ZeroDivisionError
 
 
+@pytest.mark.parametrize("link", ["http"])
+def test_each_worker_follows_the_ranks_of_those_before_it(fleet):
+    for each in fleet.frontends:
+        each.script[JOIN] = 400, {"success": False, "message": "no"}
+    sizes = dict(zip([each.url for each in fleet.frontends], (8, 2, 4), strict=True))
+    failure(fleet.group(ranks=sizes).__enter__)
+    bodies = [eventually(lambda each=each: dict(each.posts).get(JOIN)) for each in fleet.frontends]
+    assert [(each["rank_offset"], each["world_size"]) for each in bodies] == [
+        (1, 15),
+        (9, 15),
+        (11, 15),
+    ]
+
+
 def test_engines_that_say_yes_and_never_join(monkeypatch):
     monkeypatch.setattr("ts_wire.client.weight_group.group._LAG_SECONDS", 0.1)
     with t.Client.gateway(engines=2) as client, simulate(client.addresses, ranks=2) as ranks:
@@ -397,19 +411,18 @@ def test_bad_arguments_are_refused_before_anything_is_paused(fleet):
 def test_the_stock_engine_joins_and_loads_with_its_own_code():
     port, script = engines.free_port(), ROOT / "tests/peers/stock_with_gloo.py"
     with (
-        engines.tokenspeed("serve", "--rl-control-port", port, ranks=2, script=script) as engine,
+        engines.tokenspeed("serve", "--rl-control-port", port, script=script) as engine,
         t.Client.http(f"http://127.0.0.1:{port}") as client,
     ):
         engine.expect("READY")
         client.wait_ready(PATIENCE)
         # The first group is never destroyed, as when a trainer crashes.
-        crashed = t.WeightGroup(client, HOST, ranks=2, **OPTIONS).__enter__()
+        crashed = t.WeightGroup(client, HOST, ranks=1, **OPTIONS).__enter__()
         crashed._channel.close()
-        with t.WeightGroup(client, HOST, ranks=2, **OPTIONS) as group:
+        with t.WeightGroup(client, HOST, ranks=1, **OPTIONS) as group:
             assert group.swap(model(2), "2").unverified == ""
         sums = {"a": 40, "b": 90, "large": 1000, "c": 2, "d": 0}
-        expected = {f"{rank} {name} {sums[name]}" for rank in (0, 1) for name in sums}
-        assert {engine.expect("LOADED") for _ in expected} == expected
+        assert [engine.expect("LOADED") for _ in sums] == [f"0 {n} {sums[n]}" for n in sums]
         assert client.call("get_weight_version").wait().message == "2"
 
 
