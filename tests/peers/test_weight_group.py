@@ -341,7 +341,7 @@ def test_each_worker_follows_the_ranks_of_those_before_it(fleet):
 
 
 def test_engines_that_say_yes_and_never_join(monkeypatch):
-    monkeypatch.setattr("ts_wire.client.weight_group.group._LAG_SECONDS", 0.1)
+    monkeypatch.setattr("ts_wire.client.weight_group.membership._LAG_SECONDS", 0.1)
     with t.Client.gateway(engines=2) as client, simulate(client.addresses, ranks=2) as ranks:
         client.wait_ready(PATIENCE)
         error = failure(t.WeightGroup(client, HOST, backend="gloo").__enter__)
@@ -418,7 +418,7 @@ def test_the_stock_engine_joins_and_loads_with_its_own_code():
         client.wait_ready(PATIENCE)
         # The first group is never destroyed, as when a trainer crashes.
         crashed = t.WeightGroup(client, HOST, ranks=1, **OPTIONS).__enter__()
-        crashed._channel.close()
+        crashed._membership._channel.close()
         with t.WeightGroup(client, HOST, ranks=1, **OPTIONS) as group:
             assert group.swap(model(2), "2").unverified == ""
         sums = {"a": 40, "b": 90, "large": 1000, "c": 2, "d": 0}
