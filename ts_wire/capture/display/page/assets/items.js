@@ -94,7 +94,8 @@ for (const band of data.states) {
   band.kind = "state";
   band.name = name;
   band.tone = band.state;
-  band.label = joined(`${name} since #${band.index}`, lengthText(band), isOpen && "never ended");
+  // A connection may close after the last message.
+  band.label = joined(band.index > data.message_count ? name : `${name} since #${band.index}`, lengthText(band), isOpen && "never ended");
   band.facts = () => [
     ["State", name],
     ["Engine", engineText(band) || "all"],

@@ -11,6 +11,7 @@ function showHeading() {
   const verdict = faults ? counted(faults, "fault") : is_well ? "No faults found" : null;
   const tone = is_well ? (faults ? "remark" : "fine") : faults && ["stalled", "gone"].includes(state) ? "fault" : "stall";
   const engines = lanes.filter((lane) => lane.engine != null).length;
+  const frontends = new Set(lanes.map((lane) => lane.frontend)).size;
   document.title = `${data.title}: ${[verdict, ends].filter(Boolean).join(", ").toLowerCase()}`;
   byId("title").textContent = data.title;
   if (verdict) byId("verdict").append(html("b", { class: faults ? "fault" : "fine" }, verdict), " ");
@@ -19,7 +20,8 @@ function showHeading() {
   byId("ending").className = is_well ? "faint" : "";
   byId("overview").textContent = joined(
     data.dialect,
-    engines > 0 && counted(engines, "engine"),
+    // Frontends may share their engines, and the lanes would then count each several times.
+    frontends > 1 ? counted(frontends, "frontend") : engines > 0 && counted(engines, "engine"),
     counted(data.request_count, "request"),
     counted(data.message_count, "message"),
     lengthText(data),
