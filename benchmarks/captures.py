@@ -36,7 +36,7 @@ class Workload(NamedTuple):
 
 WORKLOADS = {
     "1 request a batch": Workload(1),
-    "control requests only": Workload(0),
+    "calls only": Workload(0),
     "8 requests a batch": Workload(8),
     "1 request a batch, up to 10 messages a segment": Workload(1, 10),
     "256 requests a batch": Workload(256),

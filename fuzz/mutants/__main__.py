@@ -24,7 +24,7 @@ from fuzz.mutants.trying import Suite
 # The tests that concern that code, under tests/. Others may catch more, which is not counted.
 TESTS = [
     *("rules", "observer", "client/session", "client/test_*.py"),
-    *("capture/dialects", "capture/test_frontends.py", "cli/test_requests.py"),
+    *("capture/dialects", "capture/frontends", "cli/test_requests.py"),
 ]
 TARGET = 0.9
 # The workers inherit it from the process that they are forks of.

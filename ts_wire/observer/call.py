@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from ts_wire.messages.control import InitWeightsUpdateGroupReqInput
 from ts_wire.messages.control_families import SHORT_TIMEOUT, MemoryBound
 from ts_wire.observer.engines import Engines, ObservedEngine
-from ts_wire.observer.events import Ending
+from ts_wire.observer.events import CaptureEnd
 from ts_wire.observer.findings import Findings
 from ts_wire.observer.likely_state import Cause
 from ts_wire.observer.meanings import CallAnswered, CallSent
@@ -147,7 +147,7 @@ class ObservedCall:
         findings: Findings,
         count: int,
         engines: Engines,
-        ending: Ending,
+        ending: CaptureEnd,
         waits_for: str = "",
         is_in_time: bool = False,
     ) -> bool:
@@ -185,7 +185,7 @@ class ObservedCall:
         findings.about(first, "missing-replies", text, is_fault, None, evidence, age)
         return is_fault
 
-    def _is_cut_off(self, silent: list[int | None], engines: Engines, ending: Ending) -> bool:
+    def _is_cut_off(self, silent: list[int | None], engines: Engines, ending: CaptureEnd) -> bool:
         """A packet capture ends with its last packet, so there only later outputs show that."""
         last, heard = next(reversed(self.deliveries)), map(engines.last_heard, silent)
         is_alive = all(each is not None and each.index > last.index for each in heard)

@@ -24,7 +24,7 @@ from operator import attrgetter
 
 from ts_wire.observer.call import ObservedCall, ObservedReply
 from ts_wire.observer.engines import Engines, ObservedEngine
-from ts_wire.observer.events import Ending, Event, is_addressed
+from ts_wire.observer.events import CaptureEnd, Event, is_addressed
 from ts_wire.observer.findings import MOST_OF_A_RULE, Findings
 from ts_wire.observer.likely_state import Cause
 from ts_wire.observer.meanings import CallAnswered, CallSent
@@ -38,7 +38,7 @@ _KEPT_WHEN_ANSWERED = 4
 _MOST_WAITING = 1024
 _MOST_CALL_IDS = 50_000
 _MOST_REPLIES = 4096
-_MIDWAY = Ending(None)
+_MIDWAY = CaptureEnd(None)
 _target_of = attrgetter("target")
 
 
@@ -130,7 +130,7 @@ class Calls:
     def retired_broadcasts(self) -> Iterator[ObservedCall]:
         return (call for samples in self._samples.values() for call in samples)
 
-    def engine_count(self, ending: Ending) -> int:
+    def engine_count(self, ending: CaptureEnd) -> int:
         """Go by the most replies that a call got, unless that was a lone exception."""
         broadcasts = [each for each in self.unsettled() if each.is_broadcast]
         counts = self._reply_counts + Counter(len(each.replies) for each in broadcasts)
@@ -141,7 +141,7 @@ class Calls:
                 del seen[0]
         return self._engines.in_the_end(ending, seen[0] if seen else 1)
 
-    def judge_retired(self, findings: Findings, count: int, ending: Ending) -> None:
+    def judge_retired(self, findings: Findings, count: int, ending: CaptureEnd) -> None:
         for got, samples in self._samples.items():
             faults = [each.judge_count(findings, count, self._engines, ending) for each in samples]
             if got != count:
@@ -229,7 +229,7 @@ class Calls:
         self._waiting_calls -= 1
         if not waiting:
             del self._by_id[call_id]
-        if len(self._answered_ids) >= _MOST_CALL_IDS:
+        if len(self._answered_ids) >= _MOST_WAITING:
             self._answered_ids.clear()
         self._answered_ids.add(call_id)
         return found

@@ -9,15 +9,15 @@ from ts_wire.observer.call import ObservedCall
 from ts_wire.observer.calls import Calls
 from ts_wire.observer.debts import Outlook
 from ts_wire.observer.engines import Engines, ObservedEngine
-from ts_wire.observer.events import Ending, Event
+from ts_wire.observer.events import CaptureEnd, Event
 from ts_wire.observer.findings import Finding, Findings
 from ts_wire.observer.likely_state import Cause
 from ts_wire.observer.meanings import CallAnswered, CallSent
-from ts_wire.observer.progress import LONG_WAIT, hold_text, overlap
 from ts_wire.observer.records import CallRecord, Record, StateRecord
 from ts_wire.observer.reporter import Reporter
 from ts_wire.observer.requests import Requests
 from ts_wire.observer.state import Delivery, ObservedState
+from ts_wire.observer.timings import LONG_WAIT, hold_text, overlap
 from ts_wire.observer.watchdog import Watchdog
 from ts_wire.rules import states
 from ts_wire.wording import duration_text, requests_text
@@ -103,7 +103,7 @@ class Control:
             )
             self._reporter.record(record)
 
-    def unanswered(self, ending: Ending) -> Iterator[Record]:
+    def unanswered(self, ending: CaptureEnd) -> Iterator[Record]:
         count, engines = self.calls.engine_count(ending), self._engines
         for call in [*self.calls.retired_broadcasts(), *self.calls.unsettled()]:
             waits_for = requests_text(self._awaited(call))
@@ -119,7 +119,7 @@ class Control:
                     yield hold
 
     def conclude(
-        self, findings: Findings, count: int, ending: Ending, outlook: Outlook
+        self, findings: Findings, count: int, ending: CaptureEnd, outlook: Outlook
     ) -> set[str]:
         """Add what is wrong with `count` engines' replies. Return the requests that this names."""
         self.calls.judge_retired(findings, count, ending)
@@ -152,7 +152,7 @@ class Control:
             self._compare_weights(findings, ending)
         return explained
 
-    def _compare_weights(self, findings: Findings, ending: Ending) -> None:
+    def _compare_weights(self, findings: Findings, ending: CaptureEnd) -> None:
         engines = self._engines
         held = {n: each.weights for n, each in engines.present.items() if n is not None}
         loads = [each.load for each in held.values() if each.load is not None]
@@ -167,7 +167,7 @@ class Control:
         latest, may_miss = max(loads, key=lambda load: load.index), self._may_miss(ending, loads)
         weights.compare(findings, held, latest, may_miss)
 
-    def _may_miss(self, ending: Ending, loads: Iterable[weights.Load]) -> bool:
+    def _may_miss(self, ending: CaptureEnd, loads: Iterable[weights.Load]) -> bool:
         """A capture may lack an engine's load, or end while engines take their turns."""
         is_recent = any((ending.since(load.elapsed) or 0) < SHORT_TIMEOUT for load in loads)
         return ending.is_partial or (self._engines.is_cut_short(ending) and is_recent)

@@ -2,7 +2,7 @@
 
 from ts_wire.observer import unfinished
 from ts_wire.observer.engines import Engines, ObservedEngine, Trouble
-from ts_wire.observer.events import Change, Ending, Event
+from ts_wire.observer.events import CaptureEnd, Change, Event
 from ts_wire.observer.findings import Finding, Findings
 from ts_wire.observer.records import StateRecord
 from ts_wire.observer.reporter import Reporter
@@ -110,7 +110,7 @@ class Deaths:
         record.end = end
         return record
 
-    def conclude(self, findings: Findings, ending: Ending) -> None:
+    def conclude(self, findings: Findings, ending: CaptureEnd) -> None:
         grace = min(_SHUTDOWN_SECONDS, self._watchdog.patience)
         for engine in self._engines.all():
             death = engine.death

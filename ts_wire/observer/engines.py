@@ -14,7 +14,7 @@ from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from ts_wire.observer.events import Change, Ending, Event, is_addressed
+from ts_wire.observer.events import CaptureEnd, Change, Event, is_addressed
 from ts_wire.observer.reporter import Reporter
 from ts_wire.observer.silence import Silence
 from ts_wire.observer.state import ObservedState
@@ -143,7 +143,7 @@ class Engines:
         """Return how many engines answer a broadcast, as far as the capture has shown."""
         return self.certain or max(self.most_replies, len(self.present), self._most_connected)
 
-    def in_the_end(self, ending: Ending, by_replies: int) -> int:
+    def in_the_end(self, ending: CaptureEnd, by_replies: int) -> int:
         connections = ending.connections or self._most_connected
         return self.certain or max(connections, by_replies, len(self.present), 1)
 
@@ -287,7 +287,7 @@ class Engines:
         # Between the same two messages, what was lost comes before a hang-up.
         return min(later, key=lambda each: (each.index, not each.is_gap), default=None)
 
-    def is_cut_short(self, ending: Ending) -> bool:
+    def is_cut_short(self, ending: CaptureEnd) -> bool:
         """Return whether the traffic went on after the capture, so that things are under way."""
         return ending.is_stopped or bool(self._connected)
 

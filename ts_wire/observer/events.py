@@ -75,7 +75,7 @@ def is_addressed(event: Event) -> bool:
     return len(frames) > 1 and len(frames[0]) == 1
 
 
-class Ending(NamedTuple):
+class CaptureEnd(NamedTuple):
     """How a capture ends.
 
     Attributes:

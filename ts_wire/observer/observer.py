@@ -21,7 +21,7 @@ from ts_wire.observer import meanings, status, unfinished
 from ts_wire.observer.control import Control
 from ts_wire.observer.deaths import Deaths
 from ts_wire.observer.engines import Engines, ObservedEngine, Trouble
-from ts_wire.observer.events import Change, Ending, Event, Policy
+from ts_wire.observer.events import CaptureEnd, Change, Event, Policy
 from ts_wire.observer.findings import Findings
 from ts_wire.observer.records import Record
 from ts_wire.observer.reporter import Reporter
@@ -85,7 +85,7 @@ class Observer:
         since = (state.likely.closed_since for state in self.engines.states())
         return min(filter(None, since), default=None)
 
-    def unfinished(self, ending: Ending) -> Iterator[Record]:
+    def unfinished(self, ending: CaptureEnd) -> Iterator[Record]:
         """Yield the records of all that is still open."""
         yield from self.requests.unfinished(ending.time)
         yield from self.control.unanswered(ending)
@@ -100,7 +100,7 @@ class Observer:
     def conditions(self, now: float | None) -> Iterator[status.EngineCondition]:
         return status.conditions(self.reporter.frontend, self.engines, self.watchdog, now)
 
-    def conclude(self, findings: Findings, ending: Ending) -> None:
+    def conclude(self, findings: Findings, ending: CaptureEnd) -> None:
         """Add all that is wrong if the traffic ends here."""
         count, watchdog = self.control.calls.engine_count(ending), self.watchdog
         outlook, stalls = watchdog.look(ending.time), Findings(most=findings.most)

@@ -70,7 +70,7 @@ class RequestRecord:
 @final
 @dataclass(slots=True, kw_only=True)
 class CallRecord:
-    """One engine's share of a control operation, from the request to that engine's reply.
+    """One engine's share of a call, from its message to that engine's reply.
 
     Attributes:
         name: The request's tag, with the method if it is a call by name.

@@ -4,7 +4,7 @@ from collections import defaultdict
 from dataclasses import replace
 
 from ts_wire.observer.breaches import RULES, Breach
-from ts_wire.observer.events import Ending, Event, Policy
+from ts_wire.observer.events import CaptureEnd, Event, Policy
 from ts_wire.observer.findings import Finding, Findings
 from ts_wire.observer.records import Record
 from ts_wire.rules.states import Revision
@@ -57,7 +57,7 @@ class Reporter:
         self.needing[needs].about(self.event, name, text, rule.is_fault, breach.rid, evidence)
         return rule.is_fault
 
-    def conclude(self, findings: Findings, ranks: int, ending: Ending) -> None:
+    def conclude(self, findings: Findings, ranks: int, ending: CaptureEnd) -> None:
         for needs, found in self.needing.items():
             excuse = ""
             if needs == "start":

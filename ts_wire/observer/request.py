@@ -9,7 +9,7 @@ from ts_wire.observer.engines import ObservedEngine
 from ts_wire.observer.events import Event
 from ts_wire.observer.likely_state import Cause
 from ts_wire.observer.meanings import reason_name
-from ts_wire.observer.progress import Progress
+from ts_wire.observer.timings import Timings
 from ts_wire.rules import rows
 from ts_wire.rules.states import REVISIONS, Revision
 from ts_wire.text import counted, quoted
@@ -69,7 +69,7 @@ class ObservedRequest:
         self.elapsed = self.heard_at = event.elapsed
         self.epoch = self.row_epoch = epoch
         self.outputs = self.count = self.last_row = self.skew = self.swap = 0
-        self.progress: Progress | None = None
+        self.timings: Timings | None = None
         self.params = params = job.sampling_params
         self.most: float = math.inf if params.max_new_tokens is None else params.max_new_tokens
         self.stops = params.stop_token_ids or ()

@@ -16,11 +16,11 @@ from ts_wire.observer.engines import Engines, ObservedEngine, Trouble
 from ts_wire.observer.events import Event
 from ts_wire.observer.findings import MOST_OF_A_RULE
 from ts_wire.observer.meanings import Jobs, Rows, reason_name
-from ts_wire.observer.progress import Progress
 from ts_wire.observer.records import RequestRecord
 from ts_wire.observer.reporter import Reporter
 from ts_wire.observer.request import UNSEEN_JOB, ObservedRequest, Row
 from ts_wire.observer.state import Delivery, ObservedState
+from ts_wire.observer.timings import Timings
 from ts_wire.rules import states
 from ts_wire.text import quoted
 from ts_wire.wording import value_text
@@ -132,9 +132,9 @@ class Requests:
                 row = Row(new, reason, prompt, count, reused, scores, scored)
                 self._look_closer(index, request, row)
             request.last_row = index
-            if request.progress is not None:
+            if request.timings is not None:
                 version = rows.weight_version or engine.weights.version
-                request.progress.add(index, now, new, prompt, version, state.likely)
+                request.timings.add(index, now, new, prompt, version, state.likely)
             if reason:
                 self._finish(event, request, reason, batch)
         engine.tokens += received
@@ -151,10 +151,10 @@ class Requests:
             self._reporter.findings.about(
                 request, "mixed-weights", text, False, rid, [request.swap]
             )
-        if request.progress is not None:
-            progress, request.progress = request.progress, None
+        if request.timings is not None:
+            timings, request.timings = request.timings, None
             self._reporter.record(
-                self._record(request, progress, ending, event.index, event.elapsed)
+                self._record(request, timings, ending, event.index, event.elapsed)
             )
 
     def on(self, engine: ObservedEngine) -> list[ObservedRequest]:
@@ -193,8 +193,8 @@ class Requests:
 
     def unfinished(self, now: float | None) -> Iterator[RequestRecord]:
         for request in self.running.values():
-            if request.progress is not None:
-                twin = copy.copy(request.progress)
+            if request.timings is not None:
+                twin = copy.copy(request.timings)
                 twin.stalls = list(twin.stalls)
                 yield self._record(request, twin, "unfinished", None, now)
 
@@ -234,7 +234,7 @@ class Requests:
         self.running[request.rid] = request.engine.requests[request.rid] = request
         if self._keeps_timings:
             keeps_tokens = self._reporter.policy.detokenize is not None
-            request.progress = Progress(event.index, event.elapsed, job.input_ids, keeps_tokens)
+            request.timings = Timings(event.index, event.elapsed, job.input_ids, keeps_tokens)
         if len(self.running) > _MOST_RUNNING:
             # Keep the first few to name them, and the newer half to follow them.
             for oldest in list(islice(self.running.values(), MOST_OF_A_RULE, _MOST_RUNNING // 2)):
@@ -318,37 +318,37 @@ class Requests:
     def _record(
         self,
         request: ObservedRequest,
-        progress: Progress,
+        timings: Timings,
         ending: str,
         index: int | None,
         now: float | None,
     ) -> RequestRecord:
         start, detokenize = request.elapsed, self._reporter.policy.detokenize
-        if index != progress.index:
-            progress.wait_in_vain(now, request.engine.state.likely, goes_on=index is None)
-        first = progress.first_token_at if request.is_whole else None
+        if index != timings.index:
+            timings.wait_in_vain(now, request.engine.state.likely, goes_on=index is None)
+        first = timings.first_token_at if request.is_whole else None
         is_placed = request.outputs or request.engine is not self._engines.pool
         return RequestRecord(
             rid=request.rid,
             frontend=self._reporter.frontend,
             engine=request.engine.number if is_placed else None,
             index=request.index,
-            last_index=index or progress.index,
+            last_index=index or timings.index,
             is_whole=request.is_whole,
             start=start,
             duration=None if start is None or now is None else now - start,
-            prompt_tokens=progress.prompt_tokens,
-            tokens=progress.tokens,
+            prompt_tokens=timings.prompt_tokens,
+            tokens=timings.tokens,
             first_token=None if start is None or first is None else first - start,
-            usual_gap=progress.gaps.quantile(0.5) if progress.gaps.count else None,
-            longest_gap=progress.longest_gap,
-            paused=None if start is None else progress.paused,
-            stalls=progress.stalls,
-            weight_versions=list(progress.versions),
+            usual_gap=timings.gaps.quantile(0.5) if timings.gaps.count else None,
+            longest_gap=timings.longest_gap,
+            paused=None if start is None else timings.paused,
+            stalls=timings.stalls,
+            weight_versions=list(timings.versions),
             ending=ending,
             is_faulty=request.is_faulty,
-            prompt=detokenize(progress.prompt_ids) if detokenize and request.is_whole else None,
-            output=detokenize(progress.output_ids or ()) if detokenize else None,
+            prompt=detokenize(timings.prompt_ids) if detokenize and request.is_whole else None,
+            output=detokenize(timings.output_ids or ()) if detokenize else None,
         )
 
 

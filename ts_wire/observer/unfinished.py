@@ -5,11 +5,11 @@ from collections.abc import Collection
 from ts_wire.messages.control_families import SHORT_TIMEOUT
 from ts_wire.observer.debts import Outlook
 from ts_wire.observer.engines import Engines
-from ts_wire.observer.events import Ending
+from ts_wire.observer.events import CaptureEnd
 from ts_wire.observer.findings import Findings
-from ts_wire.observer.progress import LONG_WAIT
 from ts_wire.observer.request import ObservedRequest
 from ts_wire.observer.requests import Requests
+from ts_wire.observer.timings import LONG_WAIT
 from ts_wire.text import counted
 from ts_wire.wording import duration_text, requests_text, value_text
 
@@ -18,7 +18,7 @@ def judge_running(
     findings: Findings,
     requests: Requests,
     engines: Engines,
-    ending: Ending,
+    ending: CaptureEnd,
     outlook: Outlook,
     patience: float,
     explained: Collection[str],

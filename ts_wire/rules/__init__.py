@@ -1,6 +1,6 @@
 """The rulebook: what an engine does, with no sockets, clock or model.
 
-`requests` says what an engine cannot take, `states` how control operations change it, and `rows`
-what must hold of a request's output. A server obeys these, the client and the inspector hold
-traffic against them, and `ts-wire check` tests a live engine with them.
+`requests` says what an engine cannot take, `states` how calls change it, `rows` what must hold
+of a request's output, and `weights` when two loads give the same weights. A server obeys these, and
+the client and the observer hold traffic against them.
 """

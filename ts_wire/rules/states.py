@@ -1,4 +1,4 @@
-"""How control operations change an engine: the whole state machine, and each revision's table.
+"""How calls change an engine: the whole state machine, and each revision's table.
 
 Theory of operation
 -------------------
@@ -71,7 +71,7 @@ class Mode(enum.Enum):
 
 @dataclass(frozen=True, slots=True)
 class EngineState:
-    """All that control operations change. The defaults are an engine that has just started.
+    """All that calls change. The defaults are an engine that has just started.
 
     Attributes:
         drain: The pause or release that is answered once no request runs.
@@ -123,7 +123,7 @@ class Revision:
     Attributes:
         refusals: For each operation, the reasons to refuse it, in the order in which they count.
         supports: Whether it carries an operation out. It refuses the others.
-        takes_gateway_control: Control operations travel on the gateway link too.
+        takes_gateway_control: Calls travel on the gateway link too.
         takes_gateway_stop_strings: Jobs on the gateway link may have stop strings.
         takes_sessions: A job may name a session.
         any_wake_resumes: Waking memory ends a pause even if nothing slept.

@@ -11,7 +11,7 @@ from ts_wire.capture import Capture, CapturedMessage, RecordingWriter
 from ts_wire.rules.states import REVISIONS, Pause, Release
 from ts_wire.testing.check import oddities, reading
 from ts_wire.testing.check.jobs import plain_job
-from ts_wire.testing.check.playback import Step
+from ts_wire.testing.check.playback import PlayStep
 from ts_wire.testing.check.sequences import KINDS, Sequences
 from ts_wire.testing.check.shrinking import shrink
 from ts_wire.transport import MisuseError
@@ -113,7 +113,7 @@ def test_an_engine_may_take_a_damaged_message_for_an_abort(tmp_path):
 
 
 def test_shrinking_leaves_only_what_is_needed_and_seldom_fails():
-    steps, failures = [Step(number, []) for number in range(200)], []
+    steps, failures = [PlayStep(number, []) for number in range(200)], []
 
     def still_fails(tried):
         if fails := {17, 90, 91} <= {step.number for step in tried}:

@@ -16,7 +16,7 @@ from collections.abc import Iterator
 from ts_wire.capture.message import ConnectionChange
 from ts_wire.observer import meanings
 from ts_wire.observer.engines import ObservedEngine
-from ts_wire.observer.events import Ending, Event, Policy
+from ts_wire.observer.events import CaptureEnd, Event, Policy
 from ts_wire.observer.findings import Findings
 from ts_wire.observer.observer import Observer
 from ts_wire.observer.records import Record
@@ -97,11 +97,11 @@ class ObservedLink(Observer):
                 is_known = each.state in ("stalled", "gone")
                 yield each if is_known else each._replace(state="unknown", reason=_ENDED)
 
-    def conclude(self, findings: Findings, ending: Ending) -> None:
+    def conclude(self, findings: Findings, ending: CaptureEnd) -> None:
         if ending.is_final or not self._is_replaced:
             super().conclude(findings, self._own(ending))
 
-    def unfinished(self, ending: Ending) -> Iterator[Record]:
+    def unfinished(self, ending: CaptureEnd) -> Iterator[Record]:
         return super().unfinished(self._own(ending))
 
     def _meet_announced(self) -> None:
@@ -113,7 +113,7 @@ class ObservedLink(Observer):
                     engine.join(twin)
         self._announced.clear()
 
-    def _own(self, ending: Ending) -> Ending:
+    def _own(self, ending: CaptureEnd) -> CaptureEnd:
         if self.ended_at is None:
             return ending
         return ending._replace(time=self.ended_at, is_stopped=True)

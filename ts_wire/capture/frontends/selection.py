@@ -1,4 +1,4 @@
-"""Picks the messages about some requests, with the control operations that overlap them."""
+"""Picks the messages about some requests, with the calls that overlap them."""
 
 from collections import deque
 from collections.abc import Callable, Iterable

@@ -21,7 +21,7 @@ from ts_wire.capture.message import CapturedMessage, ConnectionChange
 from ts_wire.errors import UnknownTagError
 from ts_wire.observer import meanings
 from ts_wire.observer.alerts import Alerts
-from ts_wire.observer.events import PATIENCE, Ending, Policy
+from ts_wire.observer.events import PATIENCE, CaptureEnd, Policy
 from ts_wire.observer.findings import Finding, Findings
 from ts_wire.observer.observer import judge_alone
 from ts_wire.observer.records import Record, RecordTaker
@@ -90,7 +90,8 @@ class Timeline:
         )
         self._findings, self._sequences = Findings(settle), EventSequences(settle)
         self._newer = NewerFields(self._findings)
-        self._count = self._pasted = 0
+        self._count = 0
+        self._has_conversation = False
         self._start: float | None = None
         self._latest: float | None = None
         self._plans: dict[type, _Plan] = {}
@@ -214,15 +215,11 @@ class Timeline:
         observers = self._frontends.observers
         return [record for each in observers for record in each.unfinished(ending)]
 
-    @property
-    def _has_conversation(self) -> bool:
-        return self._count > self._pasted
-
     def _held_since(self, entry: Entry) -> int | None:
         since = (link.held_since() for link in self._frontends.links(entry.frontend or 1))
         return min(filter(None, since), default=None)
 
-    def _conclude(self, findings: Findings, ending: Ending) -> None:
+    def _conclude(self, findings: Findings, ending: CaptureEnd) -> None:
         has_gaps = ending.has_hidden_gaps or "gap" in self._kinds_of_change
         self._sequences.conclude(findings, has_gaps, ending.is_final)
         for link in self._frontends.observers:
@@ -238,7 +235,7 @@ class Timeline:
         assert self._alerts is not None
         self._alerts.settle(replace(finding, text=self._prefix(finding.frontend) + finding.text))
 
-    def _ending(self, capture: "Capture | None", is_final: bool = True) -> Ending:
+    def _ending(self, capture: "Capture | None", is_final: bool = True) -> CaptureEnd:
         coverage = Coverage() if capture is None else capture._coverage
         if coverage.last_changes and coverage is not self._ended_by:
             self._ended_by = coverage
@@ -248,7 +245,7 @@ class Timeline:
             self._take_changes((), None, self._count + 1)
         self._frontends.settle(None if is_final else (stopped or 0) - _PLACING_SECONDS)
         kinds = self._kinds_of_change
-        return Ending(
+        return CaptureEnd(
             time=self._latest if stopped is None else max(stopped, self._latest or 0),
             is_stopped=stopped is not None,
             is_partial=coverage.joined_late or coverage.has_gaps or bool(kinds & {"joined", "gap"}),
@@ -313,7 +310,7 @@ class Timeline:
 
     def _place(self, entry: Entry) -> None:
         meaning = entry._meaning
-        self._pasted += entry.message.socket is None
+        self._has_conversation |= entry.message.socket is not None
         if isinstance(meaning, meanings.CacheEvents):
             self._sequences.add(entry, meaning)
         elif isinstance(meaning, meanings.FleetReport):

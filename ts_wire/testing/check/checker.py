@@ -18,7 +18,7 @@ from ts_wire.testing.check.recorded import recorded_steps
 from ts_wire.testing.check.report import CheckReport, Verdict
 from ts_wire.testing.check.rig import Rig, Settings, Starter, check_name
 from ts_wire.testing.check.scenarios import SCENARIOS, SkipError
-from ts_wire.testing.check.sequences import KINDS, Kind
+from ts_wire.testing.check.sequences import KINDS, MessageKind
 from ts_wire.text import counted
 from ts_wire.transport import Addresses
 
@@ -128,7 +128,7 @@ class EngineCheck:
         sequences: int,
         *,
         seed: int = 0,
-        kinds: Collection[Kind] = KINDS,
+        kinds: Collection[MessageKind] = KINDS,
         save: str | os.PathLike[str] | None = None,
         keep_going: bool = False,
         shrink_seconds: float = SHRINK_SECONDS,

@@ -45,8 +45,8 @@ class Exchange:
     """One engine's traffic, from when it connects.
 
     Attributes:
-        ranks: How many answer a control request on the internal link, once that is known.
-        takes_tagged, takes_calls: Whether it answers control requests, and calls by name.
+        ranks: How many answer a call on the internal link, once that is known.
+        takes_tagged, takes_calls: Whether it answers tagged calls, and calls by name.
         transcript: The messages, by their numbers.
         breaches: What the engine has broken since they were last taken.
         is_disturbed: The engine may be paused or asleep.

@@ -15,7 +15,7 @@ from ts_wire.testing.check.calls import Call
 from ts_wire.testing.check.exchange import Exchange
 from ts_wire.testing.check.jobs import Job, plain_job
 from ts_wire.testing.check.link import RawLink
-from ts_wire.testing.check.reading import Request, frames_of
+from ts_wire.testing.check.reading import SchedulerInput, frames_of
 from ts_wire.text import counted, quoted
 
 NO_SUCH_METHOD = "ts_wire_check_no_such_method"
@@ -32,7 +32,7 @@ class Frontend(Exchange):
     """Sends well-formed requests. A *rank* is a position, from 0, on either link.
 
     Attributes:
-        engines: Whom a control request goes to: each index, or None for the internal link.
+        engines: Whom a call goes to: each index, or None for the internal link.
         max_model_len: 0 if it is not known.
         is_rank_count_guessed: It was taken from the number of replies.
         step_seconds, first_token_seconds: How fast the engine was found to be.
@@ -78,14 +78,14 @@ class Frontend(Exchange):
         ranks = range(min(self.rank_count, _MOST_RANKS_PROBED))
         return [self.submit(self.new_job(tokens), rank) for rank in ranks]
 
-    def post(self, request: Request, engine: int | None) -> Job | Call | None:
+    def post(self, request: SchedulerInput, engine: int | None) -> Job | Call | None:
         return self.send(frames_of(request, self.link.is_gateway), engine)
 
     def ask(self, request: ControlRequest[Any] | str, *, tagged: bool = False) -> list[Call]:
         """Send an operation, or a bare method name, to every rank. A gateway's go by name."""
         calls = []
         for engine in self.engines:
-            message: Request
+            message: SchedulerInput
             if isinstance(request, str):
                 message = self.new_call(request)
             elif self.takes_calls and not tagged and (method := method_of(request)).is_served:

@@ -15,10 +15,10 @@ from ts_wire.observer.breaches import Breach
 from ts_wire.protocol.errors import CallError
 from ts_wire.testing.check import playback, shrinking
 from ts_wire.testing.check.exchange import HaltError
-from ts_wire.testing.check.playback import Step
+from ts_wire.testing.check.playback import PlayStep
 from ts_wire.testing.check.report import Verdict
 from ts_wire.testing.check.rig import Rig
-from ts_wire.testing.check.sequences import ID_PREFIX, PROBE, Kind, Sequences
+from ts_wire.testing.check.sequences import ID_PREFIX, PROBE, MessageKind, Sequences
 from ts_wire.text import counted
 
 _MOST_REQUESTS_SHOWN = 16
@@ -27,7 +27,7 @@ _MOST_REQUESTS_SHOWN = 16
 class Failure(NamedTuple):
     """A play that went wrong: its steps, its gravest breach, and its messages up to that."""
 
-    steps: Sequence[Step]
+    steps: Sequence[PlayStep]
     breach: Breach
     messages: dict[int, CapturedMessage]
 
@@ -39,7 +39,9 @@ class _OutOfTriesError(Exception):
 class Fuzzer:
     """Each sequence leaves the engine restored, so that most failures need only their own."""
 
-    def __init__(self, rig: Rig, seed: int, kinds: Collection[Kind], shrink_seconds: float) -> None:
+    def __init__(
+        self, rig: Rig, seed: int, kinds: Collection[MessageKind], shrink_seconds: float
+    ) -> None:
         assert rig.frontend is not None
         self._rig, self._seed, self._shrink_seconds = rig, seed, shrink_seconds
         self._sequences = Sequences(rig.frontend, seed, kinds)
@@ -62,10 +64,10 @@ class Fuzzer:
             text = f"{counted(count, 'sequence')} of {counted(sent, 'request')} in all"
             yield Verdict("fuzz", "kept", f"{text}, with the seed {self._seed}.")
 
-    def _steps(self, number: int) -> list[Step]:
+    def _steps(self, number: int) -> list[PlayStep]:
         return [step for step in self._sequences.make(number) if step.label not in self._culprits]
 
-    def _play(self, steps: Sequence[Step]) -> Failure | None:
+    def _play(self, steps: Sequence[PlayStep]) -> Failure | None:
         frontend = self._rig.frontend
         assert frontend is not None
         frontend.transcript.clear()
@@ -106,7 +108,7 @@ class Fuzzer:
     def _shrunk(self, failure: Failure, earlier: range) -> Failure:
         best, deadline = failure, time.monotonic() + self._shrink_seconds
 
-        def fails(steps: Sequence[Step], *, when_fresh: bool = False) -> bool:
+        def fails(steps: Sequence[PlayStep], *, when_fresh: bool = False) -> bool:
             nonlocal best
             if time.monotonic() >= deadline or not self._revive(always=when_fresh):
                 raise _OutOfTriesError

@@ -121,7 +121,7 @@ def _measure_speed(frontend: Frontend) -> None:
 
 
 def _count_ranks(frontend: Frontend, calls: list[Call]) -> None:
-    """Every rank answers every control request, and most requests get the right number."""
+    """Every rank answers every call, and most calls get the right number."""
     frontend.wait(lambda: any(call.replies for call in calls), frontend.timeout, for_tokens=False)
     quiet = max(_STRAGGLER_SECONDS, frontend.quiet_seconds)
     counts: list[int] = []

@@ -20,7 +20,7 @@ class Milestone(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class Step:
+class PlayStep:
     """One request.
 
     Attributes:
@@ -38,7 +38,7 @@ class Step:
     runs_to_end: bool = False
 
 
-def send_steps(frontend: Frontend, steps: Sequence[Step]) -> list[Job]:
+def send_steps(frontend: Frontend, steps: Sequence[PlayStep]) -> list[Job]:
     """Send each step in its time, and return the long jobs that need not end."""
     owed: dict[int, Job | Call | None] = {}
     for step in steps:

@@ -13,11 +13,11 @@ from ts_wire.messages.generate import TokenizedGenerateReqInput
 from ts_wire.messages.internal import AbortReq
 from ts_wire.wire import Message
 
-Request = TokenizedGenerateReqInput | Abort | ControlRequest | ControlCall  # type: ignore[type-arg]
+SchedulerInput = TokenizedGenerateReqInput | Abort | ControlRequest | ControlCall  # type: ignore[type-arg]
 _LARGEST_CALL_ID = (1 << 63) - 1
 
 
-def frames_of(request: Request, is_gateway: bool) -> list[bytes]:
+def frames_of(request: SchedulerInput, is_gateway: bool) -> list[bytes]:
     """Encode a request. On the internal link an `Abort` has exactly one id."""
     if is_gateway:
         return list(map(bytes, encode_request(request)))
@@ -25,7 +25,7 @@ def frames_of(request: Request, is_gateway: bool) -> list[bytes]:
     return list(map(bytes, message.encode_frames()))
 
 
-def request_in(frames: Sequence[bytes], is_gateway: bool) -> Request | None:
+def request_in(frames: Sequence[bytes], is_gateway: bool) -> SchedulerInput | None:
     """Return what the frames ask of a scheduler, or None if they are no such request."""
     try:
         request = decode_request(frames) if is_gateway else Message.decode_frames(frames)
@@ -33,14 +33,14 @@ def request_in(frames: Sequence[bytes], is_gateway: bool) -> Request | None:
         return None
     if isinstance(request, AbortReq):
         return Abort([request.rid]) if isinstance(request.rid, str) else None
-    return request if isinstance(request, Request) else None
+    return request if isinstance(request, SchedulerInput) else None
 
 
 def output_in(frames: Sequence[bytes], is_gateway: bool) -> object:
     return decode_output(frames) if is_gateway else Message.decode_frames(frames)
 
 
-def is_unmistakable(request: Request, frames: Sequence[bytes]) -> bool:
+def is_unmistakable(request: SchedulerInput, frames: Sequence[bytes]) -> bool:
     """Return whether every engine must read a request that ts_wire reads, and so owes an answer."""
     if isinstance(request, TokenizedGenerateReqInput) and not isinstance(request.rid, str):
         return False

@@ -15,12 +15,12 @@ from ts_wire.rules.states import Pause, Release, Resume, Wake
 from ts_wire.testing.check import oddities, reading
 from ts_wire.testing.check.frontend import NO_SUCH_METHOD, Frontend
 from ts_wire.testing.check.jobs import plain_job, prompt_of
-from ts_wire.testing.check.playback import Milestone, Step
+from ts_wire.testing.check.playback import Milestone, PlayStep
 from ts_wire.testing.generation.choices import SeededChoices, rarely
 from ts_wire.testing.generation.damage import damage
 
-Kind: TypeAlias = Literal["sensible", "extreme", "damaged"]
-KINDS: tuple[Kind, ...] = ("sensible", "extreme", "damaged")
+MessageKind: TypeAlias = Literal["sensible", "extreme", "damaged"]
+KINDS: tuple[MessageKind, ...] = ("sensible", "extreme", "damaged")
 # Each id starts with this. Every play swaps it for one, as long, that is new to the engine.
 ID_PREFIX = b"fuzz-00000000"
 PROBE = "probe"
@@ -50,7 +50,7 @@ class Sequences:
     deck, and each sequence plays the next card.
     """
 
-    def __init__(self, frontend: Frontend, seed: int, kinds: Collection[Kind]) -> None:
+    def __init__(self, frontend: Frontend, seed: int, kinds: Collection[MessageKind]) -> None:
         self._frontend, self._seed = frontend, seed
         self._kinds = [kind for kind in KINDS if kind in kinds]
         self._is_gateway = frontend.link.is_gateway
@@ -59,11 +59,11 @@ class Sequences:
         shuffler = SeededChoices(seed)
         self._deck = sorted(cards.values(), key=lambda _: shuffler.integer(0, 999_999))
 
-    def make(self, number: int) -> list[Step]:
+    def make(self, number: int) -> list[PlayStep]:
         self._choices = choices = SeededChoices(self._seed * 1_000_003 + number)
         self._first = self._next = number * _STEPS_OF_A_SEQUENCE
         self._jobs: list[tuple[str, int | None]] = []
-        steps: list[Step] = []
+        steps: list[PlayStep] = []
         waits: list[Milestone] = []
         positions = range(choices.integer(1, _MOST_MESSAGES))
         card_at = choices.pick(positions) if "extreme" in self._kinds else None
@@ -81,13 +81,13 @@ class Sequences:
             first = len(steps)
             for label, copies in messages:
                 for engine, frames in copies.items():
-                    steps.append(Step(self._first + len(steps), frames, engine, waits, label))
+                    steps.append(PlayStep(self._first + len(steps), frames, engine, waits, label))
                     waits = []
             if is_probed:
                 waits = [Milestone(step.number, "begun") for step in reversed(steps[first:])]
         return steps
 
-    def _message(self, kind: Kind) -> _Message:
+    def _message(self, kind: MessageKind) -> _Message:
         choices = self._choices
         is_operation = self._frontend.takes_control and rarely(choices, 2 + (kind != "sensible"))
         if kind == "extreme":
@@ -196,7 +196,7 @@ class Sequences:
             # An engine might skip what it cannot read, and so release everything.
             return Release() if request.method == method_of(Release()).name else None
 
-    def _frames(self, request: reading.Request) -> list[bytes]:
+    def _frames(self, request: reading.SchedulerInput) -> list[bytes]:
         return reading.frames_of(request, self._is_gateway)
 
     def _new_number(self) -> int:

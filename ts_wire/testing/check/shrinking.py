@@ -11,12 +11,14 @@ from ts_wire.messages.generate import TokenizedGenerateReqInput
 from ts_wire.testing.check import reading
 from ts_wire.testing.check.jobs import plain_job
 from ts_wire.testing.check.oddities import Twist
-from ts_wire.testing.check.playback import Step
+from ts_wire.testing.check.playback import PlayStep
 
 _MOST_SINGLE_TRIES = 32
 
 
-def shrink(steps: Sequence[Step], still_fails: Callable[[list[Step]], bool]) -> list[Step]:
+def shrink(
+    steps: Sequence[PlayStep], still_fails: Callable[[list[PlayStep]], bool]
+) -> list[PlayStep]:
     """Return steps of which none can be left out. `still_fails` may end the search by raising."""
     for step in reversed(steps[-_MOST_SINGLE_TRIES:] if len(steps) > 1 else []):
         if still_fails([step]):
@@ -35,7 +37,7 @@ def shrink(steps: Sequence[Step], still_fails: Callable[[list[Step]], bool]) -> 
 
 
 def simplify(
-    steps: Sequence[Step], is_gateway: bool, still_fails: Callable[[list[Step]], bool]
+    steps: Sequence[PlayStep], is_gateway: bool, still_fails: Callable[[list[PlayStep]], bool]
 ) -> None:
     """Try each job with the plainest values: in all fields, or in all but its odd one."""
     kept = list(steps)
@@ -46,7 +48,7 @@ def simplify(
                 break
 
 
-def _plainer(step: Step, is_gateway: bool) -> Iterator[Step]:
+def _plainer(step: PlayStep, is_gateway: bool) -> Iterator[PlayStep]:
     job = reading.request_in(step.frames, is_gateway)
     if not isinstance(job, TokenizedGenerateReqInput):
         return

@@ -13,7 +13,7 @@ _LONG_HOLD = 0.1
 _MOST_GAPS, _MOST_STALLS, _MOST_VERSIONS = 512, 16, 16
 
 
-class Progress:
+class Timings:
     """`index` and `elapsed` are those of the request's latest message.
 
     Attributes:
