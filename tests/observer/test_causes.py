@@ -244,15 +244,25 @@ def test_no_disorder_of_real_messages_raises_or_prints_a_control_character():
     paths += [
         DATA / "conversations" / name for name in ("engine_restart.tswire", "kv_multipart.log")
     ]
+    paths += [
+        DATA / "outages" / f"{name}.tswire" for name in ("routed_around", "frozen_before_attach")
+    ]
     pool = [message for path in paths for message in Capture(path) if len(message.frames[-1]) < 999]
+    alerts = []
     for _ in range(DISORDERS):
         records, start = [], rng.randrange(len(pool))
-        timeline = Timeline(observe=records.append)
+        timeline = Timeline(
+            observe=records.append, patience=0.05, alert=lambda f, _: alerts.append(f)
+        )
         for message in [*rng.sample(pool, 10), *pool[start : start + 30], *rng.sample(pool, 10)]:
             entry = timeline.feed(disturbed(message, rng))
             assert str(entry).isprintable()
+            if message.time and rng.random() < 0.2:
+                timeline.advance(message.time + rng.random())
+                assert timeline.status().text.isprintable()
         assert all(str(finding).isprintable() for finding in timeline.findings())
         assert all(record.frontend for record in records + timeline.unfinished())
+    assert alerts and all(str(finding).isprintable() for finding in alerts)
 
 
 def disturbed(message, rng):
@@ -264,9 +274,11 @@ def disturbed(message, rng):
         rng.choice(["input", "output"]),
     )
     address, engine = rng.choice([None, "h:1", "h:2", "g:1"]), rng.choice([None, 0, 1])
+    peer, process = rng.choice(["p\x1b", "q of process 1"]), rng.choice([None, 1, 2])
     options = {
         "frames": [*message.frames[:-1], bytes(payload)],
-        "changes": [ConnectionChange(kind, message.time, socket, address, "peer", engine)],
+        "changes": [ConnectionChange(kind, message.time, socket, address, peer, engine, process)],
+        "peer": peer,
         "time": None,
         "address": address,
         "engine": engine,

@@ -121,7 +121,9 @@ class Deaths:
             left = (
                 0 if ending.has_hidden_gaps else sum(map(self._is_left, engine.requests.values()))
             )
-            if left or is_missed or (ending.is_stopped and gone_for >= grace):
+            # A packet capture may go on with the traffic of other frontends.
+            outlived = gone_for if ending.is_stopped else self._watchdog.now - death.elapsed
+            if left or is_missed or outlived >= grace:
                 why = f"with {counted(left, 'request')}" if left else "and its frontend lives on"
                 text = f"is gone, {why}: {death.text}"
                 findings.add(_finding(engine, death, text, gone_for))
