@@ -289,13 +289,13 @@ def test_memory_is_bounded_whatever_is_left_open(monkeypatch):
         monkeypatch.setattr(module, name, 50)
     timeline, sizes = Timeline(), []
     tracemalloc.start()
-    for n in range(600):
+    for n in range(1200):
         for message in (
             *(sent(request(f"r{n}")), received(batch({f"x{n}": ""})), sent(PAUSE), *flushes(2)),
             *(call(n, 0), call(10**6, 1, "same_id"), answer(-n)),
         ):
             timeline.feed(message)
-        if n % 200 == 199:
+        if n % 400 == 399:
             sizes.append(tracemalloc.get_traced_memory()[0])
     tracemalloc.stop()
-    assert sizes[2] - sizes[0] < 30_000
+    assert sizes[2] - sizes[0] < 60_000

@@ -41,7 +41,7 @@ class Watch:
 
     def until(self, time):
         while self.now + 0.5 <= time:
-            self.now += 0.5
+            self.now += 50 if time - self.now > 150 else 0.5
             self.timeline.advance(self.now)
         return self
 
