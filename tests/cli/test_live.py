@@ -161,8 +161,7 @@ def test_a_later_process_takes_the_place_of_one_that_has_ended(is_end_told, live
 
 def test_health_is_not_claimed_from_an_old_overview_or_for_an_ended_process(live):
     it = live("--serve", "127.0.0.1:0", "--quiet")
-    served = it.watcher._probe
-    served.overview = served.overview._replace(made=served.overview.made - probe.STALE_SECONDS - 1)
+    it.watcher.advance(START, lag=probe.STALE_SECONDS + 1)
     assert it.get("/health")[0] == 503
     it.watcher.finish("process 7 has ended")
     assert it.get("/health") == (503, "process 7 has ended\n")

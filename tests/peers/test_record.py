@@ -19,6 +19,7 @@ from tests.peers.outages.servers import ask as ask_over_http
 from tests.peers.outages.watching import Watch, until
 from tests.peers.recorder import Recorder, process, stopped, traced_threads
 from tests.transport.support import PATIENCE, Command, eventually
+from ts_wire.capture.tracing.tracer import MOST_BACKLOG
 
 FLUSHED = w.FlushCacheReqOutput(success=True).encode()
 # A frontend and an engine in one process. For each line "COUNT SIZE" it asks COUNT times.
@@ -131,7 +132,7 @@ def test_the_process_goes_on_if_the_recorder_is_stopped_or_killed(tmp_path):
 def test_a_recorder_that_falls_behind_drops_traffic_and_says_so(tmp_path):
     with talking() as (pid, ask), Recorder(pid, tmp_path / "run", "--quiet") as recorder:
         with stopped(recorder.pid):
-            ask(200, 1_000_000)
+            ask(14, MOST_BACKLOG // 12)
         entries, faults = recorder.finish()
     assert (entries[-1].message.frames, faults) == ([FLUSHED], [])
     assert any("fell behind" in line for line in recorder.lines)

@@ -13,12 +13,14 @@ How it works. Each second the processes that were named, and all their descendan
 import contextlib
 import errno
 import json
+import math
 import os
 import signal
 import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
+from time import monotonic
 from typing import BinaryIO, NamedTuple, cast
 
 from ts_wire.capture.coverage import Coverage
@@ -46,11 +48,13 @@ class Tick(NamedTuple):
 
     Attributes:
         missing: Which frontend has ended, if it was named or was the last. Otherwise "".
+        lag: How many seconds ago that was.
     """
 
     time: float
     changes: list[ConnectionChange]
     missing: str
+    lag: float
 
 
 class _Event(NamedTuple):
@@ -126,13 +130,15 @@ class Tracing:
             raise
 
     def __iter__(self) -> Iterator[CapturedMessage | Tick]:
-        next_survey = 0.0
+        next_survey, clocks_apart = 0.0, math.inf
         for event in iter(self._next_event, None):
             if event.kind == tracer.TICK:
                 if event.fd == self._lines_sent and event.time >= next_survey:
                     next_survey = event.time + _SURVEY_SECONDS
                     self._survey(event.time)
-                yield Tick(event.time, self._take_changes(), self._missing)
+                clocks_apart = min(clocks_apart, monotonic() - event.time)
+                lag = monotonic() - event.time - clocks_apart
+                yield Tick(event.time, self._take_changes(), self._missing, lag)
             elif event.kind == tracer.DROPPED:
                 self._dropped()
             elif event.kind == tracer.REFUSED:

@@ -87,7 +87,9 @@ class Probe(Collector):
     def _troubles(overview: Overview) -> list[str]:
         age = time.monotonic() - overview.made
         if age > STALE_SECONDS:
-            return [f"unknown: ts-wire has been held up for {age:.0f} s, such as by a full output"]
+            return [
+                f"unknown: ts-wire is {age:.0f} s behind, as its output is full or it lacks CPU"
+            ]
         return overview.troubles()
 
 

@@ -101,12 +101,17 @@ class Watcher:
         self._show(lambda screen: screen.entry(entry))
 
     def advance(
-        self, now: float, changes: Sequence[ConnectionChange] = (), missing: str = ""
+        self,
+        now: float,
+        changes: Sequence[ConnectionChange] = (),
+        missing: str = "",
+        lag: float = 0,
     ) -> None:
         """Take the time, up to which all messages have been observed. Call it often.
 
         Args:
             missing: Which frontend has ended, if that is trouble.
+            lag: How many seconds ago that time was.
         """
         self._now = self.coverage.end_time = now
         self._timeline.advance(now, changes)
@@ -115,7 +120,7 @@ class Watcher:
             self._record(lambda recorder: recorder.write_moment(now, changes))
         # Whoever reads of a stall may ask /health at once, so the probe learns of it first.
         if news or changes or abs(now - self._overview_time) >= _OVERVIEW_SECONDS:
-            self._overview_time, overview = now, self._overview(missing)
+            self._overview_time, overview = now, self._overview(missing, lag)
             if self._probe is not None:
                 self._probe.overview = overview
             self._show(lambda screen: screen.overview(overview, now))
@@ -126,17 +131,17 @@ class Watcher:
         self._record(lambda recorder: recorder.finish(self.coverage))
         self._close_recording()
         if self._probe is not None:
-            self._probe.overview = self._overview(missing)._replace(made=math.inf)
+            self._probe.overview = self._overview(missing, -math.inf)
         findings = self._timeline.findings(self._capture)
         health = self._timeline.status(self._capture)
         self._show(lambda screen: screen.conclude(findings, health, self._now))
         return status.FAULTS if any(each.is_fault for each in findings) else status.FINE
 
-    def _overview(self, missing: str = "") -> Overview:
+    def _overview(self, missing: str = "", lag: float = 0) -> Overview:
         health = self._timeline.status()
         rows = self._rates.rows_of(health, self._now)
         counts = dict(self._raised), dict(self._cleared)
-        return Overview(time.monotonic(), health, rows, self.count, *counts, missing)
+        return Overview(time.monotonic() - lag, health, rows, self.count, *counts, missing)
 
     def _alert(self, finding: Finding, is_cleared: bool) -> None:
         (self._cleared if is_cleared else self._raised)[finding.rule, finding.is_fault] += 1
