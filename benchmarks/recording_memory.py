@@ -72,6 +72,8 @@ def main() -> int:
         folder = stack.enter_context(tempfile.TemporaryDirectory())
         addresses, context = Addresses(f"ipc://{folder}/in", f"ipc://{folder}/out"), zmq.Context()
         input, output = context.socket(zmq.PUSH), context.socket(zmq.PULL)
+        # When an ipc:// peer hangs up, libzmq drops what a full queue has left unread.
+        output.set(zmq.RCVHWM, 0)
         input.bind(addresses.input)
         output.bind(addresses.output)
         spawning = multiprocessing.get_context("spawn")

@@ -1,6 +1,6 @@
 """Stages outages on a stock engine with two ranks, and checks what `ts-wire record` says of them.
 
-    python -m tests.peers.outages {tokenspeed,vllm} [--healthy SECONDS] [--keep FOLDER]
+    python -m tests.peers.outages {tokenspeed,vllm} [--healthy SECONDS] [--only SCENE...]
 
 It prints a table. The status is 1 if an outage was named late or wrongly, or if healthy load gave
 a fault. SIGSTOP stands for a hang.
@@ -25,6 +25,8 @@ def main():
     parser.add_argument("engine", choices=SERVERS)
     parser.add_argument("--patience", type=float, default=10)
     parser.add_argument("--healthy", type=float, default=600, metavar="SECONDS")
+    names = [scene.__name__ for scene in scenes.ALL]
+    parser.add_argument("--only", nargs="+", choices=names, default=names)
     parser.add_argument("--keep", type=Path, metavar="FOLDER", help="for the recordings")
     arguments, has_failed = parser.parse_args(), False
     with tempfile.TemporaryDirectory() as folder, SERVERS[arguments.engine]() as server:
@@ -43,7 +45,7 @@ def main():
         print(
             "| Staged | Named after, s | The finding | `/health` |\n|---|---|---|---|", flush=True
         )
-        for scene in scenes.ALL:
+        for scene in (each for each in scenes.ALL if each.__name__ in arguments.only):
             server.wait_until_serving()
             try:
                 row, is_wrong = row_of(scene)

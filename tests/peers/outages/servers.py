@@ -119,17 +119,20 @@ class Vllm(Server):
 
 
 @contextlib.contextmanager
-def callers(server, count, timeout, rest=0.0, hang_ups=0.0):
+def callers(server, count, timeout, rest=0.0, hang_ups=0.0, gate=None):
     """Each sends one request after another, and gives up on it after `timeout` seconds.
 
     Args:
         rest: The seconds between two requests, at most.
         hang_ups: The share of requests whose caller leaves in the middle of a long answer.
+        gate: An event. While it is clear, none sends a new request.
     """
     done, outcomes = threading.Event(), []
 
     def call(rng):
         while not done.is_set():
+            if gate is not None and not gate.wait(0.1):
+                continue
             if rng.random() < hang_ups:
                 outcomes.append(server.generate(3 * server.TOKENS + 50, rng.uniform(0.05, 1)))
             else:
