@@ -317,6 +317,13 @@ def test_an_idle_engine_that_dies_is_a_fault_once_its_frontend_lives_on():
     assert (watch.states, rules(watch.timeline.findings())) == (["idle"] * 2, ["engine-gone"])
 
 
+def test_a_dead_ranks_last_report_is_no_comeback_but_its_successors_is():
+    watch = Watch().at(0, snapshot(0), snapshot(1))
+    watch.timeline.advance(0.2, closed(0.2, 1))
+    assert watch.at(0.4, snapshot(1)).states == ["idle", "gone"]
+    assert watch.at(3, snapshot(1)).states == ["idle", "idle"]
+
+
 def test_an_engine_that_dies_with_a_request_is_a_fault_at_once():
     watch = Watch().at(0, job("a"), row("a"))
     watch.timeline.advance(0.5, closed(0.5))

@@ -15,6 +15,7 @@ from ts_wire.text import counted
 _SHUTDOWN_SECONDS = 5.0
 # Last words may come this long after another of the engine's connections has closed.
 _LAST_WORDS_SECONDS = 1.0
+_EXITED = "it exited (ENGINE_CORE_DEAD)"
 
 
 class Deaths:
@@ -39,13 +40,9 @@ class Deaths:
             return
         if engine is None and change.socket != "output":
             return
-        is_named = engine is not None and engine is not engines.pool
-        name = (
-            engine.name
-            if engine is not None and (is_named or change.engine is not None)
-            else "an engine"
-        )
-        key = engine.key if engine is not None else None
+        key = None if engine is None else engine.key
+        is_named = engine is not engines.pool or change.engine is not None
+        name = engine.name if engine is not None and is_named else "an engine"
         trouble = Trouble(index, elapsed, key, f"{name} died or hung up")
         if engine is None and not any(each.death for each in engines.all()):
             engine = engines.get(change.peer)
@@ -57,16 +54,16 @@ class Deaths:
         (engine or engines.pool).state.forget()
 
     def exit(self, event: Event) -> None:
-        name = "an engine" if event.engine is None else f"engine {event.engine}"
-        self._reporter.findings.about(event, "engine-exit", f"{name} exited (ENGINE_CORE_DEAD)")
+        text = f"{_name_in(event)} exited (ENGINE_CORE_DEAD)"
+        self._reporter.findings.about(event, "engine-exit", text)
         if (engine := self.bury(event, f"#{event.index}")) is not None:
             engine.death = Trouble(event.index, event.elapsed, engine.key, _EXITED)
 
     def bury(self, event: Event, sign: str) -> ObservedEngine | None:
         """End what was with an engine that has exited or been replaced, if it is known which."""
         engines, requests = self._engines, self._requests
-        name = "an engine" if event.engine is None else f"engine {event.engine}"
-        trouble = Trouble(event.index, event.elapsed, event.engine, f"{name} died ({sign})")
+        text = f"{_name_in(event)} died ({sign})"
+        trouble = Trouble(event.index, event.elapsed, event.engine, text)
         is_known = event.engine is not None or engines.so_far() == 1
         engine = engines.get(event.engine)
         if event.engine is None and len(engines.present) == 1:
@@ -88,13 +85,13 @@ class Deaths:
         return engine
 
     def revive(self, event: Event, engine: ObservedEngine, is_sure: bool = False) -> None:
-        """Take a message from an engine, or from its successor."""
+        """Take a message from an engine that was gone. A registration `is_sure` to be new."""
         for each in {engine, *(e for e in self._engines.all() if e.number is None and is_sure)}:
             death = each.death
             if death is None:
                 continue
             gone_for = (event.elapsed or 0) - (death.elapsed or 0)
-            if is_sure or gone_for > _LAST_WORDS_SECONDS or event.message.peer != each.peer:
+            if is_sure or gone_for > _LAST_WORDS_SECONDS:
                 record = self.record(each, event.elapsed)
                 record.last_index, each.death = event.index, None
                 self._reporter.record(record)
@@ -133,7 +130,8 @@ class Deaths:
         return not request.may_be_aborted and not (trouble and trouble.is_gap)
 
 
-_EXITED = "it exited (ENGINE_CORE_DEAD)"
+def _name_in(event: Event) -> str:
+    return "an engine" if event.engine is None else f"engine {event.engine}"
 
 
 def _finding(engine: ObservedEngine, death: Trouble, text: str, seconds: float) -> Finding:

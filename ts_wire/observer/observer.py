@@ -177,6 +177,8 @@ class Observer:
     def _load_report(self, event: Event, report: meanings.LoadReport) -> None:
         if event.message.socket == "output":
             engine = self.engines.meet(report.rank) if report.is_periodic else self._speaker(event)
+            if engine.death is not None:
+                self._deaths.revive(event, engine)
             self.watchdog.report(event, engine, report)
 
     def _fleet_report(self, event: Event, fleet: meanings.FleetReport) -> None:
