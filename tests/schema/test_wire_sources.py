@@ -1,6 +1,7 @@
 """`Wire` classes in a source tree, and what cannot be read in one."""
 
 import dataclasses
+import itertools
 import json
 
 import pytest
@@ -106,3 +107,20 @@ def test_ordinary_classes_get_no_remark(tmp_path):
         "import enum, torch\nclass Net(torch.nn.Module):\n  a: int\nclass Runner(other.Base): pass"
     )
     assert schema.export(write_tree(tmp_path, {"m.py": KNOWN + text})).remarks == ()
+
+
+OPTIONS = ["", "layout='array'", "layout='tagged'", "layout='map'", "layout='map', tag='t'"]
+OPTIONS += ["layout='map', family=True", "layout='map', tag_field='op', omit_defaults=True"]
+
+
+def test_options_are_inherited_as_wire_does_it(tmp_path):
+    text, children = "import ts_wire\n", []
+    for number, (first, second) in enumerate(itertools.product(OPTIONS, OPTIONS[:5])):
+        text += f"class Base{number}(ts_wire.Wire, {first}): pass\n"
+        second = second.replace("'t'", "'u'")
+        text += f"class Child{number}(Base{number}, {second}): pass\n"
+        children.append(f"Child{number}")
+    exec(text, declared := {"__name__": __name__})
+    exported = schema.export(write_tree(tmp_path, {"m.py": text}))
+    for name in children:
+        assert exported.messages[name] == schema.from_classes(declared[name]).messages[name]

@@ -1,5 +1,6 @@
 """Hypothesis strategies for messages and their bytes. They need `pip install hypothesis`."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn, TypeVar, overload
 
@@ -23,6 +24,13 @@ __all__ = ["damaged", "encodings", "messages"]
 
 _Message = TypeVar("_Message")
 _Item = TypeVar("_Item")
+# Making a strategy costs as much as drawing from it, so these are kept.
+_integers = functools.lru_cache(maxsize=1024)(st.integers)
+_NUMBERS, _TEXTS, _BINARIES = (
+    st.floats(allow_nan=False),
+    st.text(max_size=12),
+    st.binary(max_size=12),
+)
 
 
 @overload
@@ -89,19 +97,19 @@ class _DrawnChoices:
         self.draw = draw
 
     def integer(self, lowest: int, highest: int) -> int:
-        return self.draw(st.integers(lowest, highest))
+        return self.draw(_integers(lowest, highest))
 
     def pick(self, options: Sequence[_Item]) -> _Item:
         return options[self.integer(0, len(options) - 1)]
 
     def number(self) -> float:
-        return self.draw(st.floats(allow_nan=False))
+        return self.draw(_NUMBERS)
 
     def text(self) -> str:
-        return self.draw(st.text(max_size=12))
+        return self.draw(_TEXTS)
 
     def binary(self) -> bytes:
-        return self.draw(st.binary(max_size=12))
+        return self.draw(_BINARIES)
 
     def several(self, make: Callable[[Choices], _Item], most: int) -> list[_Item]:
         # Drawn as a list, so that the shrinker can delete any one item.

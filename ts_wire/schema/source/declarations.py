@@ -85,10 +85,12 @@ class Declared:
         """Apply the options of a `Wire` class, and say them as msgspec would."""
         options = self.options | {key: own[key] for key in _INHERITED if key in own}
         layout = options.get("layout", "array")
-        if layout == "tagged" or (layout == "map" and ("tag" in own or "tag_field" in options)):
-            options.setdefault("tag_field", "type")
-        else:
-            options.pop("tag_field", None)
+        inherited = None if self.options.get("array_like") else self.options.get("tag_field")
+        # Here a class has a `tag_field` exactly if it is tagged.
+        options["tag_field"] = own.get("tag_field") or inherited or "type"
+        is_tagged_map = inherited or any(own.get(key) for key in ("tag", "tag_field", "family"))
+        if layout == "array" or (layout == "map" and not is_tagged_map):
+            del options["tag_field"]
         self.options = options | {"array_like": layout != "map", "tag": own.get("tag")}
         self.is_family = bool(own.get("family"))
 
