@@ -46,6 +46,21 @@ def test_it_shows_and_records_a_conversation(link, tmp_path):
     assert payloads.count(load("7").encode()) == (1 if link == "internal" else 2)
 
 
+def test_a_frontend_that_leaves_is_no_engine_s_death():
+    with contextlib.ExitStack() as stack:
+        with t.Client.gateway() as client:
+            tap = Command("tap", *link_flags(client.addresses), "--patience", 0.001, "--messages")
+            stack.enter_context(
+                simulate(t.Addresses("", "", *stack.enter_context(tap).announced()))
+            )
+            assert client.submit(w.FlushCacheReqInput()).wait().success
+        # Once the tap has dropped it, the engine greets again.
+        hellos = (line for line in tap.stdout if "HELLO" in line)
+        next(hellos), next(hellos)
+        tap.terminate()
+        assert "gone" not in tap.stdout.read()
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="it sets the size of a pipe")
 def test_sigterm_ends_it_while_its_output_is_blocked():
     with contextlib.ExitStack() as stack:

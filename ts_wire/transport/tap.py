@@ -181,6 +181,7 @@ class _Guest:
     sockets: list[Socket]
     monitors: list[Monitor]
     routes: list[_Route]
+    has_lost_frontend: bool = False
 
 
 class GatewayTap(Tap):
@@ -213,9 +214,10 @@ class GatewayTap(Tap):
             self._show(frames, "handshake", "frontend", guest.index)
             self._send(self._door, [identity, *self._redirected(identity, guest, frames)])
 
-    def _check_departure(self, identity: bytes, monitor: Monitor) -> None:
-        if monitor.saw_departure():
-            self._leaving.setdefault(identity, time.monotonic() + _LAST_WORDS_SECONDS)
+    def _check_departure(self, identity: bytes, monitor: Monitor, is_frontend: bool) -> None:
+        if monitor.saw_departure() and identity not in self._leaving:
+            self._guests[identity].has_lost_frontend = is_frontend
+            self._leaving[identity] = time.monotonic() + _LAST_WORDS_SECONDS
 
     def _answer_door(self) -> None:
         while (frames := receive(self._door)) is not None:
@@ -247,9 +249,8 @@ class GatewayTap(Tap):
             guest.sockets += [input, output, twin_output, twin_input]
             for watched in input, twin_input:
                 guest.monitors.append(monitor := Monitor(sockets, watched))
-                self._poller.watch(
-                    monitor.socket, partial(self._check_departure, identity, monitor)
-                )
+                check = partial(self._check_departure, identity, monitor, watched is twin_input)
+                self._poller.watch(monitor.socket, check)
             invitation.addresses.inputs[0] = sockets.bind(input, beside(self._listen))
             invitation.addresses.outputs[0] = sockets.bind(output, beside(self._listen))
             sockets.connect(twin_input, real_input)
@@ -273,7 +274,11 @@ class GatewayTap(Tap):
         for route in guest.routes:
             self._forward(route, _MOST_LAST_WORDS)
             self._remove_route(route)
-        self._note_departure(guest.index)
+        if guest.has_lost_frontend:
+            # The engine is not to blame, and whatever it still says is lost.
+            self._changes.append(ConnectionChange("gap", time.time(), engine=guest.index))
+        else:
+            self._note_departure(guest.index)
         for monitor in guest.monitors:
             self._poller.forget(monitor.socket)
             monitor.close()

@@ -43,10 +43,14 @@ def describe(pid: int, fd: int, inode: int) -> StreamSocket | None:
         copy = _copy(pid, fd)
     except OSError:
         return unnamed
-    if os.fstat(copy).st_ino != inode:
+    try:
+        if os.fstat(copy).st_ino != inode:
+            raise OSError
+        borrowed = socket.socket(fileno=copy)
+    except OSError:
         os.close(copy)
         return unnamed
-    with socket.socket(fileno=copy) as it:
+    with borrowed as it:
         is_tcp = it.family in (socket.AF_INET, socket.AF_INET6)
         if it.type != socket.SOCK_STREAM or not (is_tcp or it.family == socket.AF_UNIX):
             return None

@@ -3,6 +3,7 @@
 import json
 import sys
 import time
+from collections import Counter
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Literal, TypeAlias
 
@@ -104,8 +105,9 @@ def table_of(overview: Overview) -> "RenderableType":
             "-" if row.silent_for is None else f"{duration_text(row.silent_for)} ago",
             f"{row.calls:,}",
         )
-    faults = sum(count for (_, is_fault), count in overview.raised.items() if is_fault)
-    totals = f"{counted(overview.messages, 'message')}, {counted(faults, 'fault')} so far"
+    standing = Counter(overview.raised) - Counter(overview.cleared)
+    faults = sum(count for (_, is_fault), count in standing.items() if is_fault)
+    totals = f"{counted(overview.messages, 'message')}, {counted(faults, 'fault')}"
     # In a grid the heading is cut to the terminal's width, so that a redraw erases all of it.
     whole = Table.grid()
     whole.add_column(no_wrap=True)

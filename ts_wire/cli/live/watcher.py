@@ -64,7 +64,7 @@ class Watcher:
         # The timeline takes a coverage only as part of a capture.
         self._capture = Capture(b"")
         self.coverage, self.count = self._capture._coverage, 0
-        self.coverage.findings.on_add = self._alert_of_source
+        self.coverage.findings.on_add = self._alert
         self._screen: Screen | None = Screen(_mode_of(arguments))
         self._recorder: FlightRecorder | None = None
         self._reassurance, self._rates = reassurance, TokenRates()
@@ -132,7 +132,7 @@ class Watcher:
         self._close_recording()
         if self._probe is not None:
             self._probe.overview = self._overview(missing, -math.inf)
-        findings = self._timeline.findings(self._capture)
+        findings = list(filter(_is_news, self._timeline.findings(self._capture)))
         health = self._timeline.status(self._capture)
         self._show(lambda screen: screen.conclude(findings, health, self._now))
         return status.FAULTS if any(each.is_fault for each in findings) else status.FINE
@@ -143,14 +143,10 @@ class Watcher:
         counts = dict(self._raised), dict(self._cleared)
         return Overview(time.monotonic() - lag, health, rows, self.count, *counts, missing)
 
-    def _alert(self, finding: Finding, is_cleared: bool) -> None:
-        (self._cleared if is_cleared else self._raised)[finding.rule, finding.is_fault] += 1
-        self._news.append((finding, is_cleared))
-
-    def _alert_of_source(self, finding: Finding) -> None:
-        # Attaching to running connections is what `record` is for.
-        if finding.rule != "joined-late":
-            self._alert(finding, False)
+    def _alert(self, finding: Finding, is_cleared: bool = False) -> None:
+        if _is_news(finding):
+            (self._cleared if is_cleared else self._raised)[finding.rule, finding.is_fault] += 1
+            self._news.append((finding, is_cleared))
 
     def _show(self, show: Callable[[Screen], None]) -> None:
         try:
@@ -178,6 +174,11 @@ class Watcher:
     def _give_up(self, what: str, error: OSError) -> None:
         with contextlib.suppress(OSError):
             note(f"stopped {what}, {self._reassurance}: {error}")
+
+
+def _is_news(finding: Finding) -> bool:
+    """Joining connections that are running is what `record` is for. Only its file says so."""
+    return finding.rule != "joined-late"
 
 
 def _mode_of(arguments: argparse.Namespace) -> Mode:
