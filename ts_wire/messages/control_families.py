@@ -5,7 +5,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, Protocol, TypeVar, get_args, overload
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Protocol, TypeVar, overload
 
 from ts_wire.errors import DeclarationError
 from ts_wire.messages.bases import GatewayOutput, Routed, TaggedControlRequest
@@ -134,7 +134,7 @@ class ControlRequest(TaggedControlRequest, Generic[Reply_co], family=True):
         """Return the class of the reply that each engine sends."""
         for each in cls.__mro__:
             for base in vars(each).get("__orig_bases__", ()):
-                for argument in get_args(base):
+                for argument in getattr(base, "__args__", ()):
                     if isinstance(argument, type) and issubclass(argument, ControlOutput):
                         reply: Any = argument
                         return reply  # type: ignore[no-any-return]

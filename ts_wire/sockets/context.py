@@ -23,7 +23,7 @@ NOBLOCK, POLLIN, POLLOUT = int(zmq.NOBLOCK), int(zmq.POLLIN), int(zmq.POLLOUT)
 _MORE = NOBLOCK | int(zmq.SNDMORE)
 # What `Socket.send` wraps, for options that we do not use.
 _send_frame = zmq.backend.Socket.send
-_EVENTS, _SOURCE = int(zmq.EVENTS), int(zmq.SRCFD)
+_SOURCE = int(zmq.SRCFD)
 LINGER_SECONDS = 0.5
 _GREETING_MS = 5000
 # The kernel's own probes notice a host that has vanished, and no peer sees a message.
@@ -160,7 +160,7 @@ def send(socket: Socket, frames: Sequence[bytes]) -> bool:
 
 
 def events(socket: Socket) -> int:
-    return int(socket.get(_EVENTS))
+    return int(socket.get(zmq.EVENTS))
 
 
 def _check_vacant(path: str) -> None:

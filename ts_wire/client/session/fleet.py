@@ -1,5 +1,6 @@
 """The engines of the gateway link: who has registered, and who can take a request."""
 
+import math
 from collections import Counter
 from collections.abc import Collection, Sequence
 
@@ -8,7 +9,7 @@ from ts_wire.messages.control import InitWeightsUpdateGroupReqInput
 from ts_wire.messages.handshake import EngineCoreReadyResponse
 from ts_wire.protocol.errors import InvalidJobError, UnexpectedMessageError, UnsupportedError
 from ts_wire.protocol.registrations import foreign_engine, request_types, takes_control
-from ts_wire.rules.requests import STOP_STRINGS_REFUSED, objection_to_length
+from ts_wire.rules.requests import RESERVED_POSITIONS, STOP_STRINGS_REFUSED, objection_to_length
 
 SHARED_OFFSET = (
     "are separate workers, and the group would hang if they had one rank_offset: "
@@ -35,6 +36,8 @@ class Fleet:
         # How often each index has said HELLO since it was last present.
         self._greetings: Counter[int] = Counter()
         self._registered_twice: set[int] = set()
+        # While all engines are present: the longest prompt that they all take in a plain job.
+        self._longest_prompt: float = -1
 
     def on_hello(self, index: int) -> None:
         self._check_room_for(index)
@@ -60,6 +63,8 @@ class Fleet:
         self._dead -= arrived.keys()
         while len(self.present) + len(self._dead) > self.size:
             self._dead.remove(min(self._dead))
+        if arrived and len(self.present) == self.size:
+            self._longest_prompt = min(map(_longest_prompt_of, self.present.values()))
         return sorted(arrived)
 
     def remove(self, index: int) -> bool:
@@ -68,6 +73,7 @@ class Fleet:
         self._foreign.pop(index, None)
         if index not in self.present:
             return False
+        self._longest_prompt = -1
         self._dead.add(index)
         self.present = {each: known for each, known in self.present.items() if each != index}
         return True
@@ -89,6 +95,8 @@ class Fleet:
 
     def for_job(self, stream: Stream, newcomers: Collection[int]) -> list[int]:
         """Return the engines that may run the job now."""
+        if not newcomers and self._suits_all(stream):
+            return list(self.present)
         self.check(stream)
         present = self.present
         if len(present) + len(self._dead) < self.size:
@@ -103,6 +111,8 @@ class Fleet:
 
     def check(self, stream: Stream) -> None:
         """Raise if no engine would take the job. Any thread may call this."""
+        if self._suits_all(stream):
+            return
         if stream.wanted or self._foreign:
             self._check_wanted(stream, InvalidJobError)
         present, first = self.present, None
@@ -139,6 +149,11 @@ class Fleet:
                 "loading, or be unable to reach the input address"
             )
         return notes
+
+    def _suits_all(self, stream: Stream) -> bool:
+        """Say yes to the usual job without a look at each engine."""
+        is_plain = not (stream.wanted or stream.has_stop_strings)
+        return is_plain and stream.prompt_tokens <= self._longest_prompt
 
     def _check_room_for(self, index: int) -> None:
         others = (self.present.keys() | self.arriving.keys()) - {index}
@@ -179,6 +194,13 @@ def _check_group(
                 f"{group.tag()}: the worker of engine {index} takes {each.world_size} ranks from "
                 f"rank_offset {group.rank_offset}, but world_size is {group.world_size}"
             )
+
+
+def _longest_prompt_of(registration: EngineCoreReadyResponse) -> float:
+    declared, length = request_types(registration), registration.max_model_len
+    if declared is not None and "add" not in declared:
+        return -1
+    return length - RESERVED_POSITIONS if length > 0 else math.inf
 
 
 def objection_of(registration: EngineCoreReadyResponse, stream: Stream) -> str | None:

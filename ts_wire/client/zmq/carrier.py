@@ -245,8 +245,9 @@ class ZmqCarrier:
         self._driver.close(reason)
 
     def _check_usable(self) -> None:
-        self.check_alive()
-        self._driver.check_open()
+        if self._driver.end is not None or (self._loop is not None and self._loop.is_closed()):
+            self.check_alive()
+            self._driver.check_open()
         if self._link.warnings:
             self.warn()
 

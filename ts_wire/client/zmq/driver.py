@@ -7,7 +7,6 @@ halves. No signal handler runs in the I/O thread.
 """
 
 import atexit
-import contextlib
 import math
 import os
 import select
@@ -109,8 +108,10 @@ class Driver:
 
     def _ring(self) -> None:
         if not self.is_forked:
-            with contextlib.suppress(OSError):
+            try:  # noqa: SIM105 (`suppress` would cost as much as the rest of a post)
                 self._bell.send(b"!")
+            except OSError:
+                pass
 
     def _stop(self, reason: str) -> None:
         self.end = self.end or reason
@@ -154,12 +155,14 @@ class Driver:
             now = monotonic()
             # A posted job counts as sent. But what has happened comes before what callers ask
             # for, so that no old reply looks like the answer to a new call.
-            self._run_tasks(now, with_questions=False)
+            if inbox:
+                self._run_tasks(now, with_questions=False)
             for each, descriptor, read in readers:
                 if descriptor in signalled or each in unread:
                     unread.discard(each)
                     read(now)
-            self._run_tasks(now, with_questions=True)
+            if inbox:
+                self._run_tasks(now, with_questions=True)
             if ear in signalled:
                 self._ear.recv(4096)
             session.advance(now)
@@ -170,7 +173,7 @@ class Driver:
     def _run_tasks(self, now: float, *, with_questions: bool) -> None:
         inbox = self.inbox
         for _ in range(min(len(inbox), _TASKS_AT_ONCE)):
-            if type(inbox[0]) is _Question and not with_questions:
+            if not with_questions and type(inbox[0]) is _Question:
                 return
             # It stays in the inbox while it runs, so that it still counts, and is never lost.
             inbox[0](now)

@@ -54,7 +54,7 @@ class GatewayLink(Link):
         return found
 
     def follow_up(self, now: float) -> float:
-        if self._outbox:
+        if self._outbox.queues:
             self.unread.add(self._input)
         return super().follow_up(now)
 

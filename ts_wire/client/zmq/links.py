@@ -93,7 +93,7 @@ class Link(Problems, ABC):
 
     def follow_up(self, now: float) -> float:
         """Do what is due after a turn's work, and return when to come back at the latest."""
-        if self._outbox:
+        if self._outbox.queues:
             self._outbox.flush()
         if self._input in self.unread and not events(self._input) & POLLIN:
             self.unread.remove(self._input)
@@ -101,11 +101,11 @@ class Link(Problems, ABC):
             self._inspect_at = now + _INSPECTION_SECONDS
             self._inspect()
         # Sending to one engine can swallow the signal that another has room again.
-        return now + _FLUSH_SECONDS if self._outbox else self._inspect_at
+        return now + _FLUSH_SECONDS if self._outbox.queues else self._inspect_at
 
     def close(self) -> None:
         deadline = time.monotonic() + LINGER_SECONDS
-        while self._outbox and time.monotonic() < deadline:
+        while self._outbox.queues and time.monotonic() < deadline:
             zmq.zmq_poll([(self._input.fileno(), POLLIN)], 1)
             self._outbox.flush()
         self.sockets.close()

@@ -21,37 +21,34 @@ class _Queue:
 
 
 class Outbox:
-    """A queue for each engine that is behind. It is true while there is one."""
+    """Has one of `queues` for each engine that is behind."""
 
     def __init__(self, socket: Socket, most_messages: int) -> None:
         self._socket, self._most_messages = socket, most_messages
-        self._queues: dict[int, _Queue] = {}
-
-    def __bool__(self) -> bool:
-        return bool(self._queues)
+        self.queues: dict[int, _Queue] = {}
 
     def has_room(self, engine: int, size: int) -> bool:
-        queue = self._queues.get(engine)
+        queue = self.queues.get(engine)
         if queue is None:
             return True
         return len(queue.messages) < self._most_messages and fits(queue.size, size)
 
     def put(self, engine: int, frames: Frames) -> None:
-        queue = self._queues.get(engine)
+        queue = self.queues.get(engine)
         if queue is None:
             if send(self._socket, frames):
                 return
-            queue = self._queues[engine] = _Queue()
+            queue = self.queues[engine] = _Queue()
         queue.messages.append(frames)
         queue.size += size_of(frames)
 
     def flush(self) -> None:
-        for engine, queue in list(self._queues.items()):
+        for engine, queue in list(self.queues.items()):
             while queue.messages and send(self._socket, queue.messages[0]):
                 queue.size -= size_of(queue.messages.popleft())
             if not queue.messages:
-                del self._queues[engine]
+                del self.queues[engine]
 
     def discard(self, engine: int) -> None:
         """Forget what was meant for an engine that left, so that its successor gets none of it."""
-        self._queues.pop(engine, None)
+        self.queues.pop(engine, None)
