@@ -7,9 +7,12 @@ import argparse
 import asyncio
 import contextlib
 import multiprocessing
+import queue
+import threading
 import time
 from collections.abc import Awaitable, Callable, Iterator
 from functools import partial
+from typing import Any
 
 import msgspec
 import zmq
@@ -17,7 +20,8 @@ import zmq.asyncio
 
 from benchmarks.scripted_engine import IDENTITY, connect
 from benchmarks.timing import duration, print_table, take_turns
-from ts_wire import FlushCacheReqInput
+from ts_wire import FlushCacheReqInput, FlushCacheReqOutput
+from ts_wire.sockets.context import send
 from ts_wire.testing import SimulatedEngine
 from ts_wire.transport import Addresses, AsyncClient
 
@@ -57,24 +61,56 @@ def engine_process(addresses: Addresses, is_gateway: bool) -> Iterator[None]:
         process.join()
 
 
-async def bare_call(stack: contextlib.AsyncExitStack, is_gateway: bool) -> Call:
-    """Send, then receive: no timeout, no matching and no notice of a dead engine."""
-    context = zmq.asyncio.Context()
+def bare_sockets(
+    stack: contextlib.AsyncExitStack, is_gateway: bool
+) -> tuple[Any, Any, list[bytes]]:
+    """Return the input and the output of an engine, and the frames that go before a request."""
+    context = zmq.Context()
     stack.callback(context.destroy, 0)
     input, output = context.socket(zmq.ROUTER if is_gateway else zmq.PUSH), context.socket(zmq.PULL)
     input.bind(_LOOPBACK)
     output.bind(_LOOPBACK)
     addresses = Addresses(*(each.get_string(zmq.LAST_ENDPOINT) for each in (input, output)))
     stack.enter_context(engine_process(addresses, is_gateway))
-    envelope = [IDENTITY, b"\x02"] if is_gateway else []
     if is_gateway:
-        await input.recv_multipart()
+        input.recv_multipart()
+    return input, output, [IDENTITY, b"\x02"] if is_gateway else []
+
+
+async def bare_call(stack: contextlib.AsyncExitStack, is_gateway: bool) -> Call:
+    """Send, then receive: no timeout, no matching and no notice of a dead engine."""
+    *sockets, envelope = bare_sockets(stack, is_gateway)
+    input, output = map(zmq.asyncio.Socket.from_socket, sockets)
     encode, decode = msgspec.msgpack.Encoder().encode, msgspec.msgpack.Decoder(BareReply).decode
 
     async def call() -> bool:
         await input.send_multipart([*envelope, encode(BareRequest())])
         return decode((await output.recv_multipart())[0]).success
 
+    return call
+
+
+async def floor_call(stack: contextlib.AsyncExitStack, is_gateway: bool) -> Call:
+    """The same through an I/O thread, which has sent the request when the caller goes on."""
+    input, output, envelope = bare_sockets(stack, is_gateway)
+    loop = asyncio.get_running_loop()
+    calls: queue.SimpleQueue[Any] = queue.SimpleQueue()
+    sent: queue.SimpleQueue[None] = queue.SimpleQueue()
+
+    def serve() -> None:
+        for frames, reply in iter(calls.get, None):
+            send(input, frames)
+            sent.put(None)
+            loop.call_soon_threadsafe(reply.set_result, FlushCacheReqOutput.decode(output.recv()))
+
+    async def call() -> bool:
+        reply: asyncio.Future[FlushCacheReqOutput] = loop.create_future()
+        calls.put(([*envelope, FlushCacheReqInput().encode()], reply))
+        sent.get()
+        return (await reply).success
+
+    threading.Thread(target=serve, daemon=True).start()
+    stack.callback(calls.put, None)
     return call
 
 
@@ -102,7 +138,7 @@ async def round_trip(
     is_gateway: bool, rounds: int, clock: Callable[[], float] = time.process_time
 ) -> list[str]:
     async with contextlib.AsyncExitStack() as stack:
-        calls = [await make(stack, is_gateway) for make in (bare_call, client_call)]
+        calls = [await make(stack, is_gateway) for make in (bare_call, floor_call, client_call)]
         rivals = [partial(mean_seconds, call, 100, clock) for call in calls]
         return await take_turns(*rivals, rounds=rounds)
 
@@ -125,7 +161,9 @@ async def main(is_quick: bool) -> None:
         for link in ("internal", "gateway")
     ]
     print_table(
-        "Round trip, by the clock", ["Link", "pyzmq and msgspec", "AsyncClient", "Ratio"], rows
+        "Round trip, by the clock",
+        ["Link", "pyzmq and msgspec", "AsyncClient", "Ratio", "Floor"],
+        rows,
     )
     rows = [await fleet(64, 20 if is_quick else 500)]
     print_table("One client, calls by name", ["Engines", "Calls", "Time for each"], rows)

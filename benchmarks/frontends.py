@@ -184,14 +184,14 @@ class Ours:
     async def steps_by_task(self, pace: Pace) -> int:
         counts, steps = self._steps(pace)
         async for step in steps:
-            _count_rows(step, counts)
+            count_rows(step, counts)
             pace.step_read()
         return sum(counts.values())
 
     async def steps_by_thread(self, pace: Pace) -> int:
         counts, steps = self._steps(pace)
         for step in steps:
-            _count_rows(step, counts)
+            count_rows(step, counts)
             pace.step_read()
         return sum(counts.values())
 
@@ -243,7 +243,7 @@ def _count_columns(batch: Any, counts: dict[str, int]) -> int:
     return ended
 
 
-def _count_rows(rows: list[w.OutputRow], counts: dict[str, int]) -> int:
+def count_rows(rows: list[w.OutputRow], counts: dict[str, int]) -> int:
     ended = 0
     for row in rows:
         counts[row.rid] += len(row.output_ids)

@@ -3,7 +3,7 @@
 python -m benchmarks.serving [--quick] [--more] [WORDS OF A WORKLOAD'S NAME]
 
 The time is the CPU time of the whole frontend process, ZMQ's threads and ours included. The rivals
-take turns, and the ratio is the median of those of each round.
+take turns, and the ratio is the median of those of each round. `floors` explains the last column.
 """
 
 import argparse
@@ -21,6 +21,7 @@ from typing import TypeAlias
 import uvloop
 
 from benchmarks.calls import round_trip
+from benchmarks.floors import READINGS, Floor
 from benchmarks.frontends import Bare, Ours, Pace, new_rids
 from benchmarks.scripted_engine import VOCABULARY, Script, ScriptedEngine, scripted_engine
 from benchmarks.timing import print_table, take_turns
@@ -102,9 +103,10 @@ async def one_round(frontend: Frontend, engine: ScriptedEngine, workload: Worklo
 
 
 async def race(workload: Workload, rounds: int) -> list[str]:
+    has_floor = workload.is_gateway and workload.reading in READINGS
     async with contextlib.AsyncExitStack() as stack:
         rivals = []
-        for make in Bare, Ours:
+        for make in (Bare, Floor, Ours) if has_floor else (Bare, Ours):
             frontend: Frontend = make(workload.is_gateway, not workload.reading.endswith("task"))
             stack.push_async_callback(frontend.close)
             engine = stack.enter_context(scripted_engine(frontend.addresses, workload.is_gateway))
@@ -119,7 +121,7 @@ def main() -> None:
     parser.add_argument("--quick", action="store_true", help="few rounds, for a smoke test")
     parser.add_argument("--more", action="store_true", help="run variants of the workloads instead")
     arguments = parser.parse_args()
-    rounds, rows = 3 if arguments.quick else 9, []
+    rounds, rows = 3 if arguments.quick else 7, []
 
     def is_wanted(name: str) -> bool:
         return all(word in name for word in arguments.words)
@@ -132,7 +134,7 @@ def main() -> None:
     name = "A control round trip" + (", on the internal link" if arguments.more else "")
     if is_wanted(name):
         rows.append([name, *asyncio.run(round_trip(not arguments.more, 7 * rounds))])
-    print_table("CPU time", ["Workload", "pyzmq and msgspec", "ts_wire", "Ratio"], rows)
+    print_table("CPU time", ["Workload", "pyzmq and msgspec", "ts_wire", "Ratio", "Floor"], rows)
 
 
 if __name__ == "__main__":

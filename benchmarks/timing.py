@@ -4,6 +4,7 @@ import statistics
 import time
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
+from operator import truediv
 
 
 def _nothing() -> None:
@@ -45,14 +46,19 @@ def race(rivals: Mapping[str, Rival], rounds: int) -> dict[str, Timing]:
 
 
 async def take_turns(*rivals: Callable[[], Awaitable[float]], rounds: int) -> list[str]:
-    """Race rivals that time themselves. Return their times, and the last's ratio to the first."""
+    """Race a baseline, perhaps a floor, and ts_wire, each of which times itself.
+
+    Return the times of the first and the last, the last's ratio to the first, and the floor's.
+    """
     times: list[list[float]] = [[] for _ in rivals]
     for number in range(-1, rounds):  # the first round only warms up
         for rival, taken in list(zip(rivals, times, strict=True))[:: 1 if number % 2 else -1]:
             seconds = await rival()
             taken += [seconds] if number >= 0 else []
-    ratio = statistics.median(ours / theirs for theirs, *_, ours in zip(*times, strict=True))
-    return [*(duration(statistics.median(taken)) for taken in times), f"{ratio:.2f}"]
+    baseline, *floors, ours = times
+    ratios = [statistics.median(map(truediv, taken, baseline)) for taken in (ours, *floors)]
+    seconds = [duration(statistics.median(taken)) for taken in (baseline, ours)]
+    return [*seconds, *(f"{ratio:.2f}" for ratio in ratios), *([] if floors else [""])]
 
 
 def print_table(title: str, header: list[str], rows: list[list[str]]) -> None:
