@@ -57,8 +57,8 @@ async def take_turns(*rivals: Callable[[], Awaitable[float]], rounds: int) -> li
             taken += [seconds] if number >= 0 else []
     baseline, *floors, ours = times
     ratios = [statistics.median(map(truediv, taken, baseline)) for taken in (ours, *floors)]
-    seconds = [duration(statistics.median(taken)) for taken in (baseline, ours)]
-    return [*seconds, *(f"{ratio:.2f}" for ratio in ratios), *([] if floors else [""])]
+    medians = [duration(statistics.median(taken)) for taken in (baseline, ours)]
+    return [*medians, *(f"{ratio:.2f}" for ratio in ratios), *([] if floors else [""])]
 
 
 def print_table(title: str, header: list[str], rows: list[list[str]]) -> None:
