@@ -33,10 +33,15 @@ from ts_wire.protocol import methods
 from ts_wire.protocol.handshake import declared
 from ts_wire.protocol.rows import full_batch
 
-# Two engines on the gateway link: with tagged calls, with calls by name, and in a capture that
-# began late and so knows inputs only by their connections. Then the internal link, with two ranks
-# and with one.
-LINKS = {"g": "gateway", "n": "by name", "l": "joined late", "i": "internal", "s": "single"}
+LINKS = {
+    "g": "two engines on the gateway link, with tagged calls",
+    "n": "the same with calls by name, whose ids each engine counts for itself",
+    "l": "the same in a capture that began late, and knows inputs only by their connections",
+    "i": "two ranks on the internal link",
+    "s": "one rank on it",
+    "u": "two ranks in a log that shows no connections",
+    "t": "the gateway link in a log without times",
+}
 TENSORS = {"names": ["w"], "dtype_names": ["int8"], "shapes": [[1]], "weight_version": None}
 CALLS = {
     "keep": lambda: w.PauseSchedulerReqInput(mode="keep"),
@@ -72,7 +77,8 @@ class Play:
         self._owed, self._tokens, self._changes = defaultdict(list), Counter(), []
         alert = self._alert if is_watched else None
         self.timeline = Timeline(observe=self.records.append, alert=alert)
-        for engine in self.engines:
+        self._is_internal, self._call_ids = link in "isu", Counter()
+        for engine in self.engines if link != "u" else ():
             self._change("joined" if link == "l" else "opened", engine)
         for word in script.split():
             self.word += 1
@@ -90,6 +96,10 @@ class Play:
         self.capture._coverage.last_changes = self._changes
         self.capture._coverage.end_time = self.now if is_watched else None
 
+    @property
+    def _time(self):
+        return None if self.link == "t" else self.now
+
     def report(self):
         """Return the lines, with those of the end."""
         findings = self.timeline.findings(self.capture)
@@ -98,7 +108,7 @@ class Play:
             fields = {f.name: getattr(record, f.name) for f in dataclasses.fields(record)}
             lines.append(self._text(**fields | {"frontend": record.frontend != 1}))
         pairs = (
-            f"#{self.words[each.index]}<#{self.words[each.reply_to]} {each.latency:g}s"
+            f"#{self.words[each.index]}<#{self.words[each.reply_to]} {each.latency or 0:g}s"
             for each in self.entries
             if each.reply_to
         )
@@ -143,7 +153,7 @@ class Play:
 
     def _do(self, word):
         verb, *args = word.lstrip("*").split(":")
-        is_broadcast, own = verb in CALLS and self.link in "is", self.engine
+        is_broadcast, own = verb in CALLS and self._is_internal, self.engine
         for engine in self.engines if word[0] == "*" and not is_broadcast else [own]:
             self.engine = engine
             if verb in CALLS:
@@ -165,7 +175,7 @@ class Play:
         self._job(rid, stream=False)
 
     def _abort(self, rid):
-        self._input(w.AbortReq(rid=rid) if self.link in "is" else w.Abort([rid]))
+        self._input(w.AbortReq(rid=rid) if self._is_internal else w.Abort([rid]))
 
     def _rows(self, verb, rids, changes):
         reason, count = {"end": "stop", "kill": "abort"}.get(verb, ""), 50 if verb == "burst" else 1
@@ -176,14 +186,15 @@ class Play:
         columns |= {name: [value] * len(rids) for name, value in row.items()}
         reasons = dict.fromkeys(rids, columns.pop("reason", [reason])[0])
         rows = batch(reasons, engine_index=self.engine, **columns)
-        self._output(full_batch(rows.rows()) if self.link in "is" else rows)
+        self._output(full_batch(rows.rows()) if self._is_internal else rows)
 
     def _call(self, operation):
         method, call = methods.method_of(operation), operation
         if self.link == "n" and method.is_served:
-            body, call_id = methods.body_of(operation), len(self.entries)
+            self._call_ids[self.engine] += 1
+            body, call_id = methods.body_of(operation), self._call_ids[self.engine]
             call = w.ControlCall(call_id=call_id, method=method.name, args=[body] if body else [])
-        for engine in self.engines if self.link in "is" else [self.engine]:
+        for engine in self.engines if self._is_internal else [self.engine]:
             self._owed[engine].append(call)
         self._input(call)
 
@@ -232,17 +243,17 @@ class Play:
         self._change("closed", self.engine)
 
     def _gap(self):
-        self._changes.append(ConnectionChange("gap", self.now))
+        self._changes.append(ConnectionChange("gap", self._time))
 
     def _lossy(self):
         self.capture._coverage.has_gaps = True
 
     def _change(self, kind, engine):
-        change = ConnectionChange(kind, self.now, "output", None, f"output{engine}", engine)
+        change = ConnectionChange(kind, self._time, "output", None, f"output{engine}", engine)
         self._changes.append(change)
 
     def _input(self, value):
-        if self.link in "is":
+        if self._is_internal:
             self._feed([value.encode()], "input", "frontend", None, peer=False)
         else:
             engine = None if self.link == "l" else self.engine
@@ -253,7 +264,8 @@ class Play:
 
     def _feed(self, frames, socket, sender, engine, peer=True):
         peer = f"{socket}{self.engine}" if peer else None
-        message = CapturedMessage(frames, self.now, socket, sender, engine, peer)
+        engine, peer = (None, None) if self.link == "u" else (engine, peer)
+        message = CapturedMessage(frames, self._time, socket, sender, engine, peer)
         message.changes, self._changes = self._changes, []
         self.words[len(self.entries) + 1] = self.word
         self.entries.append(self.timeline.feed(message))
