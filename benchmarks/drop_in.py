@@ -1,7 +1,7 @@
 """Measures ts_wire.msgpack beside msgspec.msgpack on the same Structs: python -m benchmarks.drop_in
 
 Every figure is a share of msgspec's time. Each rival encodes what it has decoded, as a relay does.
-With `--built`, both encode the same messages, as a program built them.
+With `--built`, each encodes messages as a program built them.
 """
 
 import argparse
@@ -32,13 +32,17 @@ def measure(workload: Workload, kind: Any, options: argparse.Namespace) -> dict[
         "ours": msgpack.Decoder(kind, dec_hook=dec_hook, ext_hook=ext_hook),
     }
     payloads = [encoders["msgspec"].encode(message) for message in built]
-    decoded = {name: list(map(decoder.decode, payloads)) for name, decoder in decoders.items()}
-    expected = list(map(encoders["msgspec"].encode, decoded["msgspec"]))
+    expected = [encoders["msgspec"].encode(decoders["msgspec"].decode(each)) for each in payloads]
     rivals = {}
     for name, encoder in encoders.items():
-        messages = decoded.get(name, decoded["ours"])
+        # Each has messages of its own, or one rival would load them into the cache for another.
+        messages = list(map(decoders.get(name, decoders["ours"]).decode, payloads))
         assert list(map(encoder.encode, messages)) == expected
-        rivals[name] = Rival(partial(encode_msgspec, built if options.built else messages, encoder))
+        rivals[name] = Rival(
+            partial(
+                encode_msgspec, workload.pool(options.seed) if options.built else messages, encoder
+            )
+        )
     encoding = race(rivals, options.rounds)
     rivals = {name: Rival(partial(decode_msgspec, payloads, its)) for name, its in decoders.items()}
     decoding = race(rivals, options.rounds)

@@ -66,6 +66,7 @@ cdef extern from "Python.h":
     object PyCFunction_NewEx(PyMethodDef*, PyObject*, PyObject*)
     object PyObject_GenericGetAttr(object, object)
     int PyObject_GenericSetAttr(object, PyObject*, PyObject*) except -1
+    object PyMemoryView_FromObject(object)
     object PySequence_GetSlice(object, Py_ssize_t, Py_ssize_t)
     object PyMethod_New(object, object)
     Py_ssize_t PyVectorcall_NARGS(size_t)
@@ -92,6 +93,7 @@ cdef extern from "internals.h":
     Py_ssize_t small_set_items(PyObject*, PyObject**)
     enum:
         SMALL_SET
+    void retain_none(Py_ssize_t)
     PyObject* new_dict(Py_ssize_t) except NULL
     Py_ssize_t slot_offset(object, object)
     unsigned int type_version(PyObject*)

@@ -45,7 +45,9 @@ cdef PyObject* encoder_encode(PyObject* method, PyObject** arguments, size_t fla
     if coder.check:
         shape = <PyObject*>(<KnownClass>known).checked_shape
     if shape != Py_None and (<Shape>shape).flat_head_size and coder.limits is default_limits:
-        payload = write_flat(<Shape>shape, arguments[1])
+        if not (<KnownClass>known).was_not_flat:
+            payload = write_flat(<Shape>shape, arguments[1])
+            (<KnownClass>known).was_not_flat = payload == NULL
     return payload if payload != NULL else write_for(coder, arguments[1], NULL, 0)
 
 

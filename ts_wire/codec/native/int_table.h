@@ -24,7 +24,7 @@
 #define HUGE_PAGE ((uintptr_t)2 << 20)
 
 static PyLongObject *int_table;
-static PyObject *small_ints[LARGEST_SMALL_INT + 1], *minus_one;
+static PyObject *small_ints[LARGEST_SMALL_INT + 1];
 /* How far CPython's small ints reach from the one for 0, if they lie in one array too, or else 0. */
 static uint64_t small_span;
 
@@ -40,7 +40,6 @@ static int start_int_table(void) {
     /* Ids come in no order, so with small pages nearly each one would miss the TLB. */
     madvise(int_table, size, MADV_HUGEPAGE);
 #endif
-    if ((minus_one = PyLong_FromLong(-1)) == NULL) return -1;
     small_span = (LARGEST_SMALL_INT + 1) * sizeof(PyLongObject);
     for (long value = 0; value <= LARGEST_SMALL_INT; value++) {
         if ((small_ints[value] = PyLong_FromLong(value)) == NULL) return -1;
@@ -71,8 +70,6 @@ ALWAYS_INLINE PyObject *natural_object(uint64_t value) {
     return Py_TYPE(entry) == NULL ? fill_int_table_entry(entry) : Py_NewRef(entry);
 }
 
-static inline int is_minus_one(PyObject *object) { return object == minus_one; }
-
 static inline void prefetch_int(uint64_t value) { prefetch_to_l2(&int_table[value % INT_TABLE_SIZE]); }
 
 /* For any object: its value if its address says that it is a shared int, else -1. No branch. */
@@ -87,7 +84,6 @@ ALWAYS_INLINE int64_t shared_value(PyObject *object) {
 #else
 static int start_int_table(void) { return 0; }
 static inline PyObject *natural_object(uint64_t value) { return PyLong_FromLongLong((long long)value); }
-static inline int is_minus_one(PyObject *object) { return 0; }
 static inline void prefetch_int(uint64_t value) {}
 static inline int64_t shared_value(PyObject *object) { return -1; }
 #endif

@@ -18,6 +18,7 @@
  *   7. One of our types gets the flags of a built-in method after it was made, so that calling it
  *      makes no bound method (make_fast_method_type).
  *   8. A small set's items are read from its table, in the order of its iterator (small_set_items).
+ *   9. Several references to None are counted at once, and from 3.12 on not at all (retain_none).
  *
  * The code that Cython generates around ours has version checks of its own.
  */
@@ -104,6 +105,11 @@ static inline Py_ssize_t small_set_items(PyObject *object, PyObject **items) {
     return count;
 }
 
+/* Before 3.12 each reference to None is counted, and a chain of increments is slow. */
+static inline void retain_none(Py_ssize_t count) {
+    if (PY_VERSION_HEX < 0x030C0000) Py_SET_REFCNT(Py_None, Py_REFCNT(Py_None) + count);
+}
+
 /* The offset of the slot that `descriptor` reads in instances of `cls`, or -1 if it is no slot. */
 static inline Py_ssize_t slot_offset(PyObject *descriptor, PyObject *cls) {
     if (!Py_IS_TYPE(descriptor, &PyMemberDescr_Type)) return -1;
@@ -154,6 +160,7 @@ static inline PyObject *new_row(Py_ssize_t capacity) { return PyList_New(capacit
 static inline void close_row(PyObject *row, Py_ssize_t filled) {}
 static inline PyObject *new_dict(Py_ssize_t size) { return PyDict_New(); }
 static inline Py_ssize_t small_set_items(PyObject *set, PyObject **items) { return -1; }
+static inline void retain_none(Py_ssize_t count) { while (count--) Py_INCREF(Py_None); }
 static inline Py_ssize_t slot_offset(PyObject *descriptor, PyObject *cls) { return -1; }
 static inline unsigned int type_version(PyObject *cls) { return 0; }
 static inline void set_constructor(PyObject *cls, void *function) {}

@@ -16,7 +16,7 @@ cdef object view_since(Reader* r, const uint8_t* at):
     """Return the input from `at` to where the reader is."""
     source = <object>r.walk.source
     leave_c(r)
-    whole = memoryview(source) if type(source) is bytes else byte_view(source)
+    whole = PyMemoryView_FromObject(source) if type(source) is bytes else byte_view(source)
     return PySequence_GetSlice(whole, at - r.start, r.at - r.start)
 
 

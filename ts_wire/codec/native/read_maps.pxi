@@ -37,6 +37,7 @@ cdef object watch_key(Reader* r, watch, entries, key, const uint8_t* key_at, Py_
 cdef PyObject* read_dict(Reader* r, Op* op) except NULL:
     cdef Py_ssize_t count = enter(r, True), _index
     cdef const uint8_t* key_at
+    cdef PyObject* value
     entries, watch = adopt(new_dict(count if count <= LARGEST_PRESIZED else 0)), None
     cdef bint must_show = hide_dict(entries)
     for _index in range(count):
@@ -45,7 +46,8 @@ cdef PyObject* read_dict(Reader* r, Op* op) except NULL:
         if unlikely(type(key) is not str or watch is not None):
             watch = watch_key(r, watch, entries, key, key_at, count)
         current_step(r)[0] = Step(KEY_STEP, <PyObject*>key)
-        must_show |= store_entry(entries, key, adopt(read_value(r, op.items[1])))
+        value = load_short(r, &r.at, op.items[1].takes) if likely(r.end - r.at >= SHORT_VALUE) else NULL
+        must_show |= store_entry(entries, key, adopt(value if value != NULL else read_value(r, op.items[1])))
     if must_show:
         show(<PyObject*>entries)
     r.walk.depth -= 1

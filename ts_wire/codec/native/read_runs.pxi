@@ -141,3 +141,35 @@ cdef Py_ssize_t read_rows(Reader* r, int run, PyObject** rows, Py_ssize_t count)
         index += 1
     r.at, r.walk.values = at, values
     return index
+
+
+cdef enum:
+    SHORT_VALUE = 9
+
+
+cdef inline PyObject* load_short(Reader* r, const uint8_t** cursor, int takes) except? NULL:
+    """Read a number, or a list of one natural or none, from the next SHORT_VALUE bytes. Else give NULL."""
+    cdef const uint8_t* at = cursor[0]
+    cdef Py_ssize_t size = at[0] - 0x90
+    cdef PyObject* row
+    if natural_sizes[at[0]] and takes & TAKES_INT:
+        cursor[0] = at + natural_sizes[at[0]]
+        return natural_object(natural_at(at))
+    if at[0] == 0xCB and takes & TAKES_FLOAT:
+        cursor[0] = at + 9
+        return PyFloat_FromDouble(double_of_bits(load_big_endian(at + 1)))
+    if size == 0 and takes & TAKES_EMPTY_LIST and has_room_for(&r.walk, 0):
+        cursor[0] = at + 1
+        return PyList_New(0)
+    if size != 1 or not takes & TAKES_INT_LIST or not natural_sizes[at[1]]:
+        return NULL
+    if unlikely(r.walk.values >= r.size or not has_room_for(&r.walk, 1)):
+        return NULL
+    # A lone id's place in the shared table is seldom in the CPU's cache, so a new int is quicker.
+    token = adopt(PyLong_FromLongLong(natural_at(at + 1)))
+    row = new_row(1)
+    list_items(row)[0] = owned(token)
+    close_row(row, 1)
+    r.walk.values += 1
+    cursor[0] = at + 1 + natural_sizes[at[1]]
+    return row

@@ -124,9 +124,19 @@ cdef inline object read_positional_fields(Reader* r, Shape shape, void* base, Py
     cdef Slot* last = slot + min(count, shape.count)
     cdef const uint8_t* at = r.at
     cdef const uint8_t* end = r.end
+    cdef const uint8_t* nils
     cdef PyObject* value
     step.index = FIELD_STEP
     while slot < last:
+        # Most fields of a large struct are unused, so nils come in runs.
+        nils = at
+        while slot < last and likely(at < end) and at[0] == 0xC0 and likely(slot.takes & TAKES_NIL):
+            slot_at(base, slot.offset)[0] = Py_None
+            at += 1
+            slot += 1
+        retain_none(at - nils)
+        if slot == last:
+            break
         if likely(at < end) and slot.takes & constant_kinds[at[0]]:
             value = new_reference(constants[at[0] - 0xC0])
             at += 1
@@ -142,34 +152,6 @@ cdef inline object read_positional_fields(Reader* r, Shape shape, void* base, Py
     if likely(count <= shape.count):
         return None
     return read_trailing(r, shape, shape.is_tagged + shape.count, shape.is_tagged + count)
-
-
-cdef enum:
-    SHORT_VALUE = 9
-
-
-cdef inline PyObject* load_short(Reader* r, const uint8_t** cursor, int takes) except? NULL:
-    """Read a natural, or a list of one or none, from the next SHORT_VALUE bytes. Else return NULL."""
-    cdef const uint8_t* at = cursor[0]
-    cdef Py_ssize_t size = at[0] - 0x90
-    cdef PyObject* row
-    if natural_sizes[at[0]] and takes & TAKES_INT:
-        cursor[0] = at + natural_sizes[at[0]]
-        return natural_object(natural_at(at))
-    if size == 0 and takes & TAKES_EMPTY_LIST and has_room_for(&r.walk, 0):
-        cursor[0] = at + 1
-        return PyList_New(0)
-    if size != 1 or not takes & TAKES_INT_LIST or not natural_sizes[at[1]]:
-        return NULL
-    if unlikely(r.walk.values >= r.size or not has_room_for(&r.walk, 1)):
-        return NULL
-    token = adopt(natural_object(natural_at(at + 1)))
-    row = new_row(1)
-    list_items(row)[0] = owned(token)
-    close_row(row, 1)
-    r.walk.values += 1
-    cursor[0] = at + 1 + natural_sizes[at[1]]
-    return row
 
 
 cdef object read_trailing(Reader* r, Shape shape, Py_ssize_t first, Py_ssize_t stop):

@@ -34,6 +34,15 @@ ALWAYS_INLINE uint8_t *store_ascii(uint8_t *at, PyObject *value) {
     return store_short_str(at, text, ascii_length(value));
 }
 
+/* Writes an exact int if it is from -32 to 2**32 - 1, or returns NULL. */
+NEVER_INLINE uint8_t *store_other_int(uint8_t *at, PyObject *number) {
+    int overflow;
+    long long value = PyLong_AsLongLongAndOverflow(number, &overflow);
+    if (overflow || value < -32 || value > UINT32_MAX) return NULL;
+    at[0] = (uint8_t)value;
+    return value < 0 ? at + 1 : store_natural(at, (uint64_t)value);
+}
+
 /* Writes a scalar that needs no more thought, or returns NULL. Needs PLAIN_ROOM. */
 ALWAYS_INLINE uint8_t *store_plain(uint8_t *at, int takes, PyObject *value) {
     PyTypeObject *type = Py_TYPE(value);
@@ -47,9 +56,7 @@ ALWAYS_INLINE uint8_t *store_plain(uint8_t *at, int takes, PyObject *value) {
     if (type == &PyLong_Type) {
         int64_t natural = small_natural(value);
         if (!(takes & TAKES_INT)) return NULL;
-        if (natural >= 0) return store_natural(at, natural);
-        at[0] = 0xFF; /* -1 often stands for "none" */
-        return is_minus_one(value) ? at + 1 : NULL;
+        return natural >= 0 ? store_natural(at, natural) : store_other_int(at, value);
     }
     if (type == &PyFloat_Type && takes & TAKES_FLOAT) {
         return store_wide(at, 0xCB, bits_of_double(PyFloat_AS_DOUBLE(value)));

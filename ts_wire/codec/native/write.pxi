@@ -135,15 +135,25 @@ cdef int refuse_change(Writer* w, Step* step) except -1:
     return fail(&w.walk, faults.changed(), 0)
 
 
+cdef enum:
+    STRUCTS_AHEAD = 4  # how far ahead the structs of a list are prefetched
+
+
 cdef int write_sequence(Writer* w, Op* op, PyObject* sequence) except -1:
     op, _held = op.by_format[F_ARRAY], <object>sequence
     cdef Py_ssize_t count = size_of(sequence), index = 0
     cdef Step* step = open_container(w, count, False)
+    cdef char* ahead
     while index < count:
-        if op.run != NO_RUN:
+        if op.run != NO_RUN and not type_of(items_of(sequence)[index]).tp_flags & Py_TPFLAGS_HEAPTYPE:
             index += write_run(w, op, items_of(sequence) + index, count - index)
             if index == count:
                 break
+        elif index + STRUCTS_AHEAD < count:
+            ahead = <char*>items_of(sequence)[index + STRUCTS_AHEAD]
+            prefetch(ahead)
+            prefetch(ahead + 64)
+            prefetch(ahead + 128)
         step.index = index
         write_value(w, op.items[index if op.kind == K_TUPLE else 0], items_of(sequence)[index])
         if unlikely(size_of(sequence) != count):
@@ -205,13 +215,17 @@ cdef int write_dict(Writer* w, Op* op, PyObject* entries) except -1:
 
 
 cdef bint write_plain_entries(Writer* w, Op* op, PyObject* entries, Entry* entry) noexcept:
-    """Write entries of plain scalars. Return whether that was all, or else leave the next in `entry`."""
+    """Write entries of plain values. Return whether that was all, or else leave the next in `entry`."""
     cdef uint8_t* after
     while entry.left and PyDict_Next(entries, &entry.position, &entry.key, &entry.value):
         entry.left -= 1
         after = try_plain(w.at, w.end, op.item, entry.key)
-        if likely(after != NULL):
-            after = try_plain(after, w.end, op.items[1], entry.value)
+        if unlikely(after == NULL or w.end - after < PLAIN_ROOM):
+            return False
+        if type_of(entry.value) == &PyList_Type:
+            after = store_short_list(&w.walk, after, op.items[1].takes, entry.value)
+        else:
+            after = store_plain(after, op.items[1].takes, entry.value)
         if after == NULL:
             return False
         w.at = after

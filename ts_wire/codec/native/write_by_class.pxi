@@ -23,6 +23,7 @@ cdef inline bint is_ordered(Writer* w) noexcept:
 cdef class KnownClass:
     cdef object cls
     cdef int handling
+    cdef bint was_not_flat  # once, so the short cut of flat.pxi is not tried again
     cdef Shape shape, checked_shape  # of a H_STRUCT, once they are needed
 
 

@@ -152,3 +152,18 @@ cdef inline Py_ssize_t write_rows(Writer* w, int run, PyObject** rows, Py_ssize_
     w.at = at
     w.walk.values = w.walk.bounds.max_values - values_left
     return index
+
+
+cdef inline uint8_t* store_short_list(Walk* walk, uint8_t* at, int takes, PyObject* items) noexcept:
+    """Write an unused column or a step's few tokens, or return NULL. Needs PLAIN_ROOM."""
+    cdef Py_ssize_t size = size_of(items)
+    if size > 15 or not takes & (TAKES_INT_LIST if size else TAKES_EMPTY_LIST):
+        return NULL
+    if unlikely(not has_room_for(walk, size)):
+        return NULL
+    at[0] = 0x90 | size
+    at += 1
+    if store_ints(&at, list_items(items), size) < size:
+        return NULL
+    walk.values += size
+    return at

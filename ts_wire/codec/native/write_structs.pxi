@@ -66,16 +66,24 @@ cdef inline Step* write_fields(Writer* w, Shape shape, void* base, Py_ssize_t ex
 cdef Slot* write_plain_fields(Writer* w, Slot* slot, Slot* last, void* base) noexcept:
     """Write fields that hold plain scalars or short lists, and return the first that does not."""
     cdef uint8_t* at = w.at
-    cdef uint8_t* end = w.end
     cdef uint8_t* after
     cdef PyObject* value
-    while slot < last and likely(end - at >= PLAIN_ROOM):
+    cdef PyObject* none = Py_None
+    # A nil takes one byte, so with this much to spare none of them needs a check for room.
+    cdef Py_ssize_t room = PLAIN_ROOM + (last - slot)
+    if unlikely(w.end - at < room):
+        return slot
+    cdef uint8_t* end = w.end - room
+    while slot < last:
         value = slot_at(base, slot.offset)[0]
-        if value == Py_None and likely(slot.takes & TAKES_NIL):
-            at[0], after = 0xC0, at + 1
-        elif unlikely(value == NULL):
+        if value == none and likely(slot.takes & TAKES_NIL):
+            at[0] = 0xC0
+            at += 1
+            slot += 1
+            continue
+        if unlikely(value == NULL or at > end):
             break
-        elif type_of(value) == &PyList_Type:
+        if type_of(value) == &PyList_Type:
             after = store_short_list(&w.walk, at, slot.takes, value)
         else:
             after = store_plain(at, slot.takes, value)
@@ -85,21 +93,6 @@ cdef Slot* write_plain_fields(Writer* w, Slot* slot, Slot* last, void* base) noe
         slot += 1
     w.at = at
     return slot
-
-
-cdef inline uint8_t* store_short_list(Walk* walk, uint8_t* at, int takes, PyObject* items) noexcept:
-    """Write an unused column or a step's few tokens, or return NULL. Needs PLAIN_ROOM."""
-    cdef Py_ssize_t size = size_of(items)
-    if size > 15 or not takes & (TAKES_INT_LIST if size else TAKES_EMPTY_LIST):
-        return NULL
-    if unlikely(not has_room_for(walk, size)):
-        return NULL
-    at[0] = 0x90 | size
-    at += 1
-    if store_ints(&at, list_items(items), size) < size:
-        return NULL
-    walk.values += size
-    return at
 
 
 cdef inline bint is_left_out(Shape shape, Slot* slot, PyObject* value) noexcept:
