@@ -162,6 +162,14 @@ def drop_in(data: bytes) -> None:
             assert msgpack.encode(value, enc_hook=enc_hook, check=True) == written
 
 
+def relay(data: bytes) -> None:
+    """Read a target's input and write it again, through ts_wire alone."""
+    with contextlib.suppress(DecodeError, EncodeError):
+        value = _readers(data[0], data[1] % 4).ours.decode(data[2:])
+        for check in False, True:
+            msgpack.encode(value, enc_hook=enc_hook, check=check)
+
+
 def drop_in_backends(data: bytes) -> None:
     """The native core against the reference: the same values, bytes and errors, at limits too."""
     number, options = data[:2].ljust(2, b"\0")

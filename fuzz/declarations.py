@@ -232,14 +232,15 @@ class Declarer:
 
     def _tagged_union(self, depth: int, is_hashed: bool) -> Declared:
         tags: list[Any] = self._rng.choice([["a", "b", True], [0, -1, 70_000]])
-        common = {"array_like": self._coin(), "tag_field": self._rng.choice(["type", "_tag"])}
+        common: Any = {"array_like": self._coin(), "tag_field": self._rng.choice(["type", "_tag"])}
         return _either([self.struct(depth, tag=tag, **common) for tag in tags])
 
     def _generic(self, depth: int, is_hashed: bool) -> Declared:
         item = self.any_type(depth)
         listed: Any = [("one", _Item), ("many", types.GenericAlias(list, _Item))]
-        bases: Any = types.resolve_bases([msgspec.Struct, Generic[_Item]])
-        namespace = {"__orig_bases__": (msgspec.Struct, Generic[_Item])}
+        generic: Any = Generic
+        written = msgspec.Struct, generic[_Item]
+        bases, namespace = types.resolve_bases(written), {"__orig_bases__": written}
         cls: Any = msgspec.defstruct(self._name(), listed, bases=bases, namespace=namespace)
         fields = {"one": item, "many": Declared(list, lambda rng: [self._value(item, rng)])}
         return Declared(cls[item.annotation], self._instances(cls, fields, []).make)
@@ -279,5 +280,6 @@ def _without_raw(fields: dict[str, Declared]) -> dict[str, Declared]:
 
 
 def _either(members: list[Declared]) -> Declared:
-    annotation = typing.Union[tuple(member.annotation for member in members)]  # type: ignore[misc]  # noqa: UP007
+    union: Any = typing.Union
+    annotation = union[tuple(member.annotation for member in members)]
     return Declared(annotation, lambda rng: rng.choice(members).make(rng))

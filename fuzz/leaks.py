@@ -7,9 +7,11 @@ import itertools
 import resource
 import sys
 from collections.abc import Iterator
+from random import Random
 from typing import Any
 
 import ts_wire
+from fuzz import against_msgspec
 from ts_wire.codec.annotations import struct_of
 from ts_wire.messages.catalog import STRUCTS
 from ts_wire.testing.generation.choices import SeededChoices
@@ -33,7 +35,8 @@ class _Case:
 
 def _cases(count: int) -> Iterator[_Case]:
     choices = SeededChoices(0)
-    for cls in itertools.islice(itertools.cycle(reversed(STRUCTS.values())), count):
+    classes = [cls for cls in reversed(STRUCTS.values()) if struct_of(cls.__wire__).fields]
+    for cls in itertools.islice(itertools.cycle(classes), count):
         struct = struct_of(cls.__wire__)
         message = SensibleValues().instance(choices, struct, {})
         wrong: Any = {choices.pick(struct.fields).attribute: [{"key": [1, 2**64]}]}
@@ -45,8 +48,16 @@ def _cases(count: int) -> Iterator[_Case]:
         yield _Case(message, frames, dataclasses.replace(message, **wrong), wrong_frames)
 
 
-def _run(cases: list[_Case], count: int) -> None:
-    for case in itertools.islice(itertools.cycle(cases), count):
+def _drop_in_inputs(count: int) -> Iterator[bytes]:
+    rng = Random(0)
+    for data in itertools.islice(against_msgspec.drop_in_seeds(), count):
+        yield from (data, data[:2] + against_msgspec.damaged(rng, data[2:]))
+
+
+def _run(cases: list[_Case], inputs: list[bytes], count: int) -> None:
+    pairs = zip(itertools.cycle(cases), itertools.cycle(inputs))
+    for case, data in itertools.islice(pairs, count):
+        against_msgspec.relay(data)
         cls = type(case.message)
         dataclasses.replace(cls.decode_frames(case.frames)).encode_frames()
         case.message.encode()
@@ -69,7 +80,8 @@ def _reachable(roots: list[Any]) -> list[Any]:
 def growth(count: int) -> dict[str, int]:
     """Return what grew, or shrank, over `count` good and `count` bad messages in each direction."""
     cases = list(_cases(min(count // 20, 10 * len(STRUCTS))))
-    watched = _reachable([None, True, False, ts_wire.Limits, dataclasses.MISSING, *cases])
+    inputs = list(_drop_in_inputs(len(cases) // 2))
+    watched = _reachable([None, True, False, ts_wire.Limits, dataclasses.MISSING, *cases, *inputs])
     before, after = [0] * len(watched), [0] * len(watched)
 
     def measure(counts: list[int]) -> tuple[int, int]:
@@ -80,10 +92,10 @@ def growth(count: int) -> dict[str, int]:
         return blocks, resident
 
     for counts in after, before:  # fills the caches, and both lists
-        _run(cases, 3 * len(cases))
+        _run(cases, inputs, 3 * len(cases))
         measure(counts)
     blocks, resident = measure(before)
-    _run(cases, count)
+    _run(cases, inputs, count)
     later_blocks, later_resident = measure(after)
     changes = {
         f"references to {each!r:.60}": int(new - old)

@@ -67,7 +67,6 @@ cdef extern from "Python.h":
     object PyObject_GenericGetAttr(object, object)
     int PyObject_GenericSetAttr(object, PyObject*, PyObject*) except -1
     object PyMemoryView_FromObject(object)
-    object PySequence_GetSlice(object, Py_ssize_t, Py_ssize_t)
     object PyMethod_New(object, object)
     Py_ssize_t PyVectorcall_NARGS(size_t)
 
@@ -94,6 +93,7 @@ cdef extern from "internals.h":
     enum:
         SMALL_SET
     void retain_none(Py_ssize_t)
+    object narrowed_view(object, Py_ssize_t, Py_ssize_t)
     PyObject* new_dict(Py_ssize_t) except NULL
     Py_ssize_t slot_offset(object, object)
     unsigned int type_version(PyObject*)
@@ -107,6 +107,7 @@ cdef extern from "objects.h":
     PyObject* allocate_hidden(object) except NULL
     bint may_be_in_cycle(PyObject*)
     bint is_contiguous_view(object)
+    bint is_flat_view(object, Py_ssize_t)
     PyObject* call_type(PyObject*, object, object) except NULL
     bint pause_collector()
     bint get_plain_bytes(object, Py_buffer*)

@@ -19,6 +19,7 @@
  *      makes no bound method (make_fast_method_type).
  *   8. A small set's items are read from its table, in the order of its iterator (small_set_items).
  *   9. Several references to None are counted at once, and from 3.12 on not at all (retain_none).
+ *  10. A new memoryview is cut down in place, where slicing would make a second (narrowed_view).
  *
  * The code that Cython generates around ours has version checks of its own.
  */
@@ -110,6 +111,14 @@ static inline void retain_none(Py_ssize_t count) {
     if (PY_VERSION_HEX < 0x030C0000) Py_SET_REFCNT(Py_None, Py_REFCNT(Py_None) + count);
 }
 
+/* Returns part of a flat memoryview of bytes that nothing else refers to yet, in its place. */
+static inline PyObject *narrowed_view(PyObject *view, Py_ssize_t start, Py_ssize_t stop) {
+    Py_buffer *bytes = PyMemoryView_GET_BUFFER(view);
+    bytes->buf = (char *)bytes->buf + start;
+    bytes->len = bytes->shape[0] = stop - start;
+    return Py_NewRef(view);
+}
+
 /* The offset of the slot that `descriptor` reads in instances of `cls`, or -1 if it is no slot. */
 static inline Py_ssize_t slot_offset(PyObject *descriptor, PyObject *cls) {
     if (!Py_IS_TYPE(descriptor, &PyMemberDescr_Type)) return -1;
@@ -161,6 +170,9 @@ static inline void close_row(PyObject *row, Py_ssize_t filled) {}
 static inline PyObject *new_dict(Py_ssize_t size) { return PyDict_New(); }
 static inline Py_ssize_t small_set_items(PyObject *set, PyObject **items) { return -1; }
 static inline void retain_none(Py_ssize_t count) { while (count--) Py_INCREF(Py_None); }
+static inline PyObject *narrowed_view(PyObject *view, Py_ssize_t start, Py_ssize_t stop) {
+    return PySequence_GetSlice(view, start, stop);
+}
 static inline Py_ssize_t slot_offset(PyObject *descriptor, PyObject *cls) { return -1; }
 static inline unsigned int type_version(PyObject *cls) { return 0; }
 static inline void set_constructor(PyObject *cls, void *function) {}

@@ -40,6 +40,13 @@ static inline int is_contiguous_view(PyObject *data) {
     return PyMemoryView_Check(data) && PyBuffer_IsContiguous(PyMemoryView_GET_BUFFER(data), 'C');
 }
 
+/* For a memoryview: whether it is one row of `size` unsigned bytes. */
+static inline int is_flat_view(PyObject *view, Py_ssize_t size) {
+    Py_buffer *bytes = PyMemoryView_GET_BUFFER(view);
+    return bytes->ndim == 1 && bytes->len == size && bytes->strides[0] == 1 && !bytes->suboffsets &&
+           strcmp(bytes->format, "B") == 0;
+}
+
 static inline PyObject *call_type(PyObject *cls, PyObject *arguments, PyObject *keywords) {
     return PyType_Type.tp_call(cls, arguments, keywords);
 }

@@ -16,8 +16,10 @@ cdef object view_since(Reader* r, const uint8_t* at):
     """Return the input from `at` to where the reader is."""
     source = <object>r.walk.source
     leave_c(r)
-    whole = PyMemoryView_FromObject(source) if type(source) is bytes else byte_view(source)
-    return PySequence_GetSlice(whole, at - r.start, r.at - r.start)
+    whole = PyMemoryView_FromObject(source)
+    if likely(is_flat_view(whole, r.end - r.start)):
+        return narrowed_view(whole, at - r.start, r.at - r.start)
+    return byte_view(source)[at - r.start : r.at - r.start]
 
 
 cdef PyObject* read_refined(Reader* r, Op* op) except NULL:

@@ -137,6 +137,7 @@ cdef int refuse_change(Writer* w, Step* step) except -1:
 
 cdef enum:
     STRUCTS_AHEAD = 4  # how far ahead the structs of a list are prefetched
+    FEWEST_IN_RUN = 5  # with fewer untyped items, choosing a loop takes longer than it saves
 
 
 cdef int write_sequence(Writer* w, Op* op, PyObject* sequence) except -1:
@@ -144,8 +145,15 @@ cdef int write_sequence(Writer* w, Op* op, PyObject* sequence) except -1:
     cdef Py_ssize_t count = size_of(sequence), index = 0
     cdef Step* step = open_container(w, count, False)
     cdef char* ahead
+    cdef uint8_t* after
     while index < count:
-        if op.run != NO_RUN and not type_of(items_of(sequence)[index]).tp_flags & Py_TPFLAGS_HEAPTYPE:
+        if count < FEWEST_IN_RUN and op.run == ANY_RUN:
+            after = try_plain(w.at, w.end, op.item, items_of(sequence)[index])
+            if after != NULL:
+                w.at = after
+                index += 1
+                continue
+        elif op.run != NO_RUN and not type_of(items_of(sequence)[index]).tp_flags & Py_TPFLAGS_HEAPTYPE:
             index += write_run(w, op, items_of(sequence) + index, count - index)
             if index == count:
                 break
