@@ -89,6 +89,13 @@ def check_no_old_reply_is_taken_for_a_new_one(client, engine):
     assert tokens(client.submit(job(max_new_tokens=1))) == [before + 2]
 
 
+def check_a_swap_is_verified(client):
+    """The scheduler reports no version, so the client answers from what it has loaded."""
+    load = w.UpdateWeightsFromMooncakeReqInput(version=9, flush_cache=True, weight_version=None)
+    assert not client.swap_weights(load).unverified
+    assert [each.message for each in client.call("get_weight_version").wait().replies] == ["9"] * 2
+
+
 def test_the_internal_link_with_two_ranks():
     with engines.tokenspeed("schedulers", ranks=2) as engine:
         options = {"engines": 2, "max_model_len": engines.MAX_MODEL_LEN}
@@ -106,6 +113,7 @@ def test_the_internal_link_with_two_ranks():
             assert client.submit(RESUME).wait()
             assert client.problems == []
             check_no_old_reply_is_taken_for_a_new_one(client, engine)
+            check_a_swap_is_verified(client)
 
 
 def test_the_gateway_link():

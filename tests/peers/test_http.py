@@ -67,6 +67,7 @@ def test_the_stock_engine(shared, tmp_path):
         check_swaps(client, engine, url)
         check_flush_and_abort(client, engine, url, tmp_path / "recording")
         check_refusing_ranks(client, engine)
+        check_abort_while_asleep(client, engine)
         check_killed_worker(shared, engine, url)
 
 
@@ -107,7 +108,7 @@ def check_swaps(client, engine, url):
     assert [ending(engine), ending(engine)] == [("length", "default"), ("length", "1")]
     start(engine, url, 4000)
     mooncake = w.UpdateWeightsFromMooncakeReqInput(version=2, flush_cache=True, weight_version=None)
-    assert client.swap_weights(mooncake, pause="abort")
+    assert not client.swap_weights(mooncake, pause="abort").unverified
     assert ending(engine) == ("abort", "1")
     assert client.call("get_weight_version").wait().message == "2"
 
@@ -142,6 +143,14 @@ def check_refusing_ranks(client, engine):
     assert client.swap_weights(load("4")) and ending(engine) == ("length", "4")
 
 
+def check_abort_while_asleep(client, engine):
+    assert client.submit(w.ReleaseMemoryOccupationReqInput()).wait()
+    assert "continue_generation" in client.abort_all().wait().message
+    assert client.submit(w.ResumeMemoryOccupationReqInput()).wait()
+    engine.generate(3, "hello")
+    assert ending(engine) == ("length", "4")
+
+
 def check_killed_worker(shared, engine, url):
     def kill(load):
         for pid in engine.pids():
@@ -150,7 +159,9 @@ def check_killed_worker(shared, engine, url):
 
     with behind_a_gateway(shared) as (gateway, ranks):
         with Client.http(gateway.url, url, token=TOKEN) as client:
-            assert client.submit(GROUP).wait()
+            with pytest.raises(t.InvalidJobError, match="separate workers"):
+                client.submit(GROUP).wait()
+            assert client.submit(GROUP, engines=[f"{gateway.worker_url} via {gateway.url}"]).wait()
             error = failure(client, load("5"), kill)
         assert isinstance(error.failures[url], t.EngineDeadError)
         assert [(each.engine, each.weights, each.is_paused) for each in error.fleet] == [
@@ -174,7 +185,7 @@ def test_the_gateway(shared, selector):
             ranks.send_delayed()
 
         ranks.delay(LOAD, math.inf)
-        assert client.swap_weights(load("1"), broadcast)
+        assert "reports no weight version" in client.swap_weights(load("1"), broadcast).unverified
         assert gateway.complete("hello world", 6)["text"] != before
 
         ranks.refuse(LOAD, "out of memory", rank=1)
