@@ -165,6 +165,19 @@ def test_no_swap_is_verified_while_an_old_load_may_land(servers):
         assert client.reset() == 1 and not client.swap_weights(load("5")).unverified
 
 
+def test_a_worker_that_registers_anew_with_its_gateway(servers):
+    gateway = servers.serve(Gateway(a=Frontend()))
+    gateway.facts["b"] = {"url": "http://a.invalid"}
+    gateway.workers["a"].script["get_weight_version"] = 404, {}
+
+    def loads():
+        yield load("2")
+        gateway.workers["b"] = gateway.workers.pop("a")
+
+    with Client.http(gateway.url) as client, pytest.raises(SwapError, match="came or went"):
+        client.swap_weights(loads())
+
+
 def test_a_url_that_a_gateway_lists_twice(servers):
     gateway = servers.serve(Gateway(a=Frontend(), b=Frontend()))
     gateway.facts["b"]["url"] = "http://a.invalid"

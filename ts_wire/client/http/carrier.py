@@ -12,11 +12,11 @@ from collections import Counter
 from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
 from typing import Any, NoReturn, TypeAlias, final
 
-from ts_wire.client.http import errands
-from ts_wire.client.http.calls import HttpCall
+from ts_wire.client.http import actions
 from ts_wire.client.http.exchange import Exchanger, base_url
-from ts_wire.client.http.fleet import Errand, HttpFleet
+from ts_wire.client.http.http_call import HttpCall
 from ts_wire.client.http.secret import Secret
+from ts_wire.client.http.workers import Action, HttpFleet
 from ts_wire.client.session.fleet import SHARED_OFFSET
 from ts_wire.client.session.pending import Pending
 from ts_wire.client.session.roster import EngineChange
@@ -72,7 +72,8 @@ class HttpCarrier:
             raise MisuseError(f"a selector looks like 'role=policy', not {quoted(selector)}")
         needs_tls = any(url.lower().startswith("https") for url in bases)
         self._exchanger = Exchanger(secret, needs_tls=needs_tls)
-        self._fleet, self._errands = HttpFleet(bases, selector, self._exchanger), errands.Errands()
+        self._fleet, self._actions = HttpFleet(bases, selector, self._exchanger), actions.Actions()
+        self._switchboard = self._actions.switchboard
         self._max_pending, self._process = max_pending, os.getpid()
         self._home_thread = None if home is None else threading.get_ident()
         self._tasks: dict[HttpCall, asyncio.Task[None] | None] = {}
@@ -91,23 +92,23 @@ class HttpCarrier:
     ) -> Pending:
         if isinstance(request, ControlCall):
             return self.start_call(request.method, request.args, timeout, engines)
-        errand, limit = self._errands.operation(request), request.default_timeout()
+        action, limit = self._actions.operation(request), request.default_timeout()
         name = methods.method_of(request).name
         call = HttpCall(name, seconds(timeout, limit), [], reply_type=request.reply_type())
-        return self._ask(call, errand, engines)
+        return self._ask(call, action, engines)
 
     def start_call(
         self, method: str, args: list[Any], timeout: float | None, engines: Iterable[Any] | None
     ) -> Pending:
-        errand, limit = self._errands.named(method, args)
-        return self._ask(HttpCall(method, seconds(timeout, limit), []), errand, engines)
+        action, limit = self._actions.named(method, args)
+        return self._ask(HttpCall(method, seconds(timeout, limit), []), action, engines)
 
     def start_abort(self, rids: Sequence[str] | None) -> Pending:
-        errand = self._errands.switchboard.abort_all if rids is None else errands.aborting(rids)
-        return self._ask(HttpCall("abort", SHORT_TIMEOUT, []), errand, None)
+        action = self._switchboard.abort_all if rids is None else actions.aborting(rids)
+        return self._ask(HttpCall("abort", SHORT_TIMEOUT, []), action, None)
 
     def start_flush_if_idle(self, timeout: float) -> Pending:
-        return self._ask(HttpCall("flush_cache", timeout, []), errands.flush_if_idle, None)
+        return self._ask(HttpCall("flush_cache", timeout, []), actions.flush_if_idle, None)
 
     def start_waiting(self, timeout: float) -> Pending:
         call = HttpCall("waiting for workers", timeout, [])
@@ -149,10 +150,10 @@ class HttpCarrier:
 
     def unanswered(self) -> list[tuple[str, type]]:
         """Return each worker that may yet carry out a load or a switch, with the operation."""
-        return self._errands.switchboard.unanswered()
+        return self._switchboard.unanswered()
 
     def reset(self, reply_type: type[ControlOutput] | None) -> int:
-        return self._errands.switchboard.forget(reply_type)
+        return self._switchboard.forget(reply_type)
 
     # What only the ZMQ links have.
 
@@ -188,13 +189,13 @@ class HttpCarrier:
     def warn(self) -> None:
         pass
 
-    def _ask(self, call: HttpCall, errand: Errand, engines: Iterable[Any] | None) -> Pending:
+    def _ask(self, call: HttpCall, action: Action, engines: Iterable[Any] | None) -> Pending:
         names = None if engines is None else _names(engines)
 
         async def work() -> None:
             if call.name in _JOIN_GROUP and len(workers := names or await self._fleet.census()) > 1:
                 raise InvalidJobError(f"{workers[0]} and {workers[1]} {SHARED_OFFSET}")
-            await self._fleet.ask(errand, names, call.progress)
+            await self._fleet.ask(action, names, call.progress)
 
         return self._start(call, work)
 
@@ -245,7 +246,7 @@ class HttpCarrier:
             call.end(kind, reason)
         if task is None or kind is None:
             return
-        if not self._errands.switchboard.listens_to(call.visits()):
+        if not self._switchboard.listens_to(call.visits()):
             task.cancel()
             return
         # Only the answer can show that a load will not land later, so the connection stays open.

@@ -17,7 +17,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple, final
 
-from ts_wire.client.http.fleet import Errand, Visit
+from ts_wire.client.http.workers import Action, Visit
 from ts_wire.messages.control_families import ControlOutput, ControlRequest
 from ts_wire.messages.conventions import Outcome
 from ts_wire.rules.states import Pause, Resume, Switch, Wake, WeightLoad
@@ -35,9 +35,9 @@ class _Sending(NamedTuple):
 
 @final
 class Switchboard:
-    """Errands run on the link's thread. Any thread may call `unanswered` and `forget`."""
+    """Actions run on the link's thread. Any thread may call `unanswered` and `forget`."""
 
-    def __init__(self, *, abort_route: Errand, abort_pause: Errand, resume: Errand) -> None:
+    def __init__(self, *, abort_route: Action, abort_pause: Action, resume: Action) -> None:
         self._abort_route, self._abort_pause, self._resume = abort_route, abort_pause, resume
         self._paused: set[str] = set()
         self._admitting_nothing: set[str] = set()
@@ -45,11 +45,11 @@ class Switchboard:
         # What was sent on a connection that ended without the answer.
         self._lost: set[tuple[str, type[ControlRequest[Any]]]] = set()
 
-    def following(self, request: ControlRequest[Any], post: Errand) -> Errand:
-        """Return the errand that posts the request, and keeps the records that it concerns."""
+    def following(self, request: ControlRequest[Any], post: Action) -> Action:
+        """Return the action that posts the request, and keeps the records that it concerns."""
         operation = type(request)
 
-        async def errand(visit: Visit) -> Outcome:
+        async def action(visit: Visit) -> Outcome:
             name = visit.worker.name
             if issubclass(operation, Switch):
                 await self._take_turn(name)
@@ -68,7 +68,7 @@ class Switchboard:
                 await self.following(Resume(), self._resume)(visit)
             return outcome
 
-        return errand if isinstance(request, Switch | WeightLoad) else post
+        return action if isinstance(request, Switch | WeightLoad) else post
 
     async def abort_all(self, visit: Visit) -> Outcome:
         name = visit.worker.name

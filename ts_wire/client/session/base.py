@@ -131,7 +131,7 @@ class Session(ABC):
         """Say who is connected."""
 
     def on_rows_of_aborted(self, wire_ids: list[str]) -> None:  # noqa: B027
-        """Such rows were usually on their way when the abort was sent, and mean nothing."""
+        """Rows have come for aborted requests. Usually they were sent before the abort arrived."""
 
     def submit(self, item: Pending, now: float) -> None:
         """Send the item as soon as that is safe. A refusal that is certain now is raised."""
@@ -146,7 +146,7 @@ class Session(ABC):
         return True
 
     def abort(self, rids: Iterable[str] | None) -> None:
-        """Cancel these streams, or all. An id that is not ours may be a former frontend's."""
+        """Cancel these streams, or all. Other ids are aborted too: an earlier client's, say."""
         for rid in list(self.ids.by_rid) if rids is None else rids:
             if rid in self.ids.by_rid:
                 self.cancel(self.ids.by_rid[rid])
@@ -179,7 +179,7 @@ class Session(ABC):
             for item in items:
                 self.fail(item, error_type(f"{item.name}: {reason}"))
         finally:
-            # Whatever has killed the I/O thread may strike again, and nobody may be left waiting.
+            # What has ended the I/O thread may recur above. No caller may be left waiting.
             for item in [item for item in items if not item.is_done]:
                 item.error, item.is_done = error_type(f"{item.name}: {reason}"), True
                 self.changed.append(item)
@@ -355,6 +355,7 @@ class Session(ABC):
         return [call.sent_to[0] if len(call.sent_to) == 1 else None for _ in call.replies]
 
     def _ask(self, query: ControlRequest[Any], engines: list[int]) -> TaggedCall | None:
+        """Send one of the fence's queries now, or return None."""
         frames = self.frames_of(query)
         call = TaggedCall(query.tag(), math.inf, frames, engines, reply_type=query.reply_type())
         try:
@@ -385,6 +386,7 @@ class Session(ABC):
         self._has_news = True
 
     def _suspect(self, items: Iterable[Pending], now: float) -> None:
+        """Outputs of these items may be lost. They fail unless more is heard of them soon."""
         self._doubt_lanes()
         for item in items:
             if isinstance(item, Stream) and not item.is_counted:
@@ -399,6 +401,7 @@ class Session(ABC):
         return EngineDeadError(f"{item.name}: {reason}")
 
     def _expect_relief(self, item: Pending) -> None:
+        """An item that is held by a fault, such as a dead engine, waits only a moment."""
         if self._hindrance(item) is not None:
             self._agenda.give_up_by(item, self._now + RETURN_SECONDS)
 

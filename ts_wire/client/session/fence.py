@@ -5,17 +5,18 @@ has reconnected. Nothing on the wire tells these apart, so when a new call needs
 client first asks a series of harmless queries, one after another.
 
 A scheduler works in rounds. In each it answers the queries that have arrived, and then carries out
-one of the slow operations that it has queued. So one query shows that every rank has read the old
-requests, and each further one that another of them is over. Only a pause or a release can take
-longer, and while one drains the engine says that it is paused.
+one of the slow calls that it has queued. So the first answer shows that every rank has read the old
+calls, and each further answer that one more of them is over. Only a pause or a release can take
+longer than its round, and while one drains the engine says that it is paused.
 
 That says nothing about an engine that was replaced. Its last replies can come for as long as its
-output connection is open. The answers to the first query show which connections are in use, and the
-series waits there while any other is open.
+output connection is open. The answers to the first query show which connections are in use, so the
+series goes on only when no other is open.
 
-The queries have lanes too, and all of those may be in doubt. Then the series borrows one. If that
-is owed k replies, any k that come may be old, so it asks k + 1 times. By then every rank has
-answered a new query, and so has answered or lost the old ones of the other kinds.
+The queries have lanes too, and all three of those may be in doubt. Then the series *borrows* the
+one that is owed the fewest replies, say k. The first k that come may be old ones, so it asks k + 1
+times. By then every rank has answered a new query, and so has answered or lost the old queries of
+the other two kinds. That opens their lanes, and a usual series can follow.
 """
 
 from collections.abc import Callable, Mapping

@@ -41,13 +41,14 @@ class GatewaySession(Session):
         self._leaving: set[int] = set()
         self._calls: dict[int, NamedCall] = {}
         self._call_ids = itertools.count(1)
-        # Outputs name no engine, but what they answer shows whose connection it is.
+        # For each output connection, its engines. They show from whose calls and jobs it answers.
         self._heard_on: dict[int, set[int]] = {}
         self._outputs_open = 0
         # Open connections that were last heard from an engine which has left.
         self._outlived: set[int] = set()
         self._left_at = -math.inf
-        # Suspects of a broken connection that may have been that of an engine which is leaving.
+        # A connection of an unknown engine has broken, and these items are suspects. If an engine
+        # leaves next, the connection was its own, and they are cleared.
         self._maybe_spared: list[Pending] = []
 
     def frames_of(self, request: Any) -> Frames:
@@ -134,7 +135,7 @@ class GatewaySession(Session):
         return not all(self._heard_on[connection] for connection in self._outlived)
 
     def _on_exit(self, now: float) -> None:
-        """The sentinel names no engine; the disconnection that goes with it does."""
+        """`EngineDead` does not say who is exiting. The connection that closes next does."""
         if self.settle_at < math.inf or not self.fleet.present:
             return
         if self.engines == 1:

@@ -44,10 +44,12 @@ class InternalSession(Session):
         self._ranks = range(engines)
         self._max_model_len = max_model_len
         self._open: dict[Side, int] = {"input": 0, "output": 0}
+        # The sides on which no connection was left during the latest loss.
         self._emptied: set[Side] = set()
+        # After a rank has left: how many output connections show that it is back.
         self._outputs_needed = 0
         self._has_lost = False
-        # The connections that have brought replies or tokens, and so are ranks'.
+        # The connections that have brought replies or tokens, and so belong to ranks.
         self._heard: set[int] = set()
         # Those of them that have answered no call since the last loss, and may be a dead engine's.
         self._outlived: set[int] = set()
@@ -167,7 +169,7 @@ class InternalSession(Session):
     def _send_abort(self, wire_id: str, engines: Sequence[int]) -> bool:
         if not self.port.has_room(0, 0):
             return False
-        # One for each connection in turn.
+        # ZMQ deals messages out in turn, so this reaches each connected engine once.
         for _ in range(self._open["input"]):
             self.port.send(0, [AbortReq(rid=wire_id).encode()])
         return True

@@ -1,10 +1,10 @@
-"""Matches replies that carry no id: one call of a type at a time, and every reply counted.
+"""Matches replies that carry no id: one call of an operation at a time, and every reply counted.
 
-A lane holds the calls that share one reply type. It is shut while replies are owed, even if their
-caller has left. Skipping the next few replies would not do, because a refusal can overtake a
-deferred answer.
+A *lane* is the queue of the calls that share one reply type. It is shut while replies are owed,
+even if their caller has left. Sending the next call and skipping that many replies would not do,
+because an engine may refuse the new call before it answers the old one.
 
-After a lost connection, a lane that is owed replies is in doubt: they may be lost, or the engine
+After a lost connection, a lane that is owed replies is *in doubt*: they may be lost, or the engine
 may still be at work and send them. `fence` finds out which, when a new call needs the lane.
 """
 
@@ -25,10 +25,12 @@ class Lane:
         queue: The calls that wait for their turn.
         call: The call in flight, while its caller waits.
         owed: The most replies that can still come.
-        owed_by_each: The most that can come from one engine. Only a fence makes it more than 1.
+        owed_by_each: The most that can come from one engine. That is 1, unless the fence has sent
+            its own queries on this lane while it was shut.
         asked: The engines that they can come from.
-        departed: Those of them that have left, until their debt is written off.
-        doubt: Set when a connection is lost while replies are owed. Each loss sets a new object.
+        departed: Those of them that have left, until their replies are given up.
+        doubt: Set when a connection is lost while replies are owed. Each loss sets a new object,
+            so that the fence can tell if another has happened since it began.
     """
 
     reply_type: type[ControlOutput]
@@ -64,7 +66,10 @@ class Lane:
             self.doubt = object()
 
     def write_off(self) -> None:
-        """Whether the dead had answered is unknowable, so what the survivors owe is in doubt."""
+        """Give up the replies of the engines that have left.
+
+        Nobody knows if the replies that did come were theirs, so the rest is in doubt.
+        """
         survivors = [engine for engine in self.asked if engine not in self.departed]
         self.departed.clear()
         if len(survivors) < len(self.asked):

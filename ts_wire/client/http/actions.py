@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from typing import Any, final
 
 from ts_wire.client.http import ABORT_ROUTE
-from ts_wire.client.http.fleet import Errand, Visit
 from ts_wire.client.http.switches import Switchboard
+from ts_wire.client.http.workers import Action, Visit
 from ts_wire.client.session.results import NO_VERSION, VERSION_METHOD
 from ts_wire.client.session.submissions import vetted
 from ts_wire.errors import EncodeError
@@ -20,8 +20,8 @@ from ts_wire.text import counted, quoted
 
 
 @final
-class Errands:
-    """Makes errands. Those that change what a worker is or holds go through `switchboard`."""
+class Actions:
+    """Makes actions. Those that change what a worker is or holds go through `switchboard`."""
 
     def __init__(self) -> None:
         self.switchboard = Switchboard(
@@ -30,7 +30,7 @@ class Errands:
             resume=_posting("continue_generation", {}),
         )
 
-    def operation(self, request: ControlRequest[Any], more: dict[str, Any] | None = None) -> Errand:
+    def operation(self, request: ControlRequest[Any], more: dict[str, Any] | None = None) -> Action:
         method = methods.method_of(request)
         if not method.is_served:
             raise UnsupportedError(f"{request.tag()} has no HTTP route: it needs a ZMQ link")
@@ -38,8 +38,8 @@ class Errands:
         post = _posting(method.name, (more or {}) | methods.body_of(request))
         return self.switchboard.following(request, post)
 
-    def named(self, name: str, args: list[Any]) -> tuple[Errand, float]:
-        """Return the errand for a call by name, and its default timeout."""
+    def named(self, name: str, args: list[Any]) -> tuple[Action, float]:
+        """Return the action for a call by name, and its default timeout."""
         ControlCall(call_id=0, method=name, args=args).encode()
         body = args[0] if args else {}
         if name == VERSION_METHOD:
@@ -53,7 +53,7 @@ class Errands:
             return _posting(name, body), SHORT_TIMEOUT
         return self.operation(request, _strays(name, body)), request.default_timeout()
 
-    def _abort_by_body(self, body: object) -> Errand:
+    def _abort_by_body(self, body: object) -> Action:
         match body:
             case {"abort_all": True}:
                 return self.switchboard.abort_all
@@ -63,17 +63,17 @@ class Errands:
         raise EncodeError(f"{ABORT_ROUTE} needs a rid, or abort_all set to true")
 
 
-def aborting(rids: Sequence[str]) -> Errand:
+def aborting(rids: Sequence[str]) -> Action:
     posts = [_posting(ABORT_ROUTE, {"rid": rid}) for rid in rids]
 
-    async def errand(visit: Visit) -> Outcome:
+    async def action(visit: Visit) -> Outcome:
         if not visit.worker.has_frontend:
             raise UnsupportedError(
                 "the gateway cannot abort by id here: close the request's own connection"
             )
         return min([await post(visit) for post in posts], default=Outcome(True, ""))
 
-    return errand
+    return action
 
 
 def _strays(name: str, body: object) -> dict[str, Any]:
@@ -83,7 +83,7 @@ def _strays(name: str, body: object) -> dict[str, Any]:
     return {key: value for key, value in items if key not in fields}
 
 
-def _posting(route: str, body: object) -> Errand:
+def _posting(route: str, body: object) -> Action:
     if not re.fullmatch(r"\w+", route, re.ASCII):
         raise UnsupportedError(f"{quoted(route)} is not a method's name")
     if not isinstance(body, dict):
@@ -104,15 +104,15 @@ async def _weight_version(visit: Visit) -> Outcome:
 
 async def flush_if_idle(visit: Visit) -> Outcome:
     """A stock frontend reports a refused flush as done, so ask for its load before and after."""
-    if busy := await _business(visit):
+    if busy := await _why_busy(visit):
         return Outcome(False, busy)
     outcome = await visit.post("flush_cache", b"{}")
-    if outcome.success and (busy := await _business(visit)):
+    if outcome.success and (busy := await _why_busy(visit)):
         return Outcome(False, busy)
     return outcome
 
 
-async def _business(visit: Visit) -> str:
+async def _why_busy(visit: Visit) -> str:
     """Return why the worker is not known to be idle, or "" if it is, or has no way to say."""
     if not visit.worker.has_frontend:
         return ""

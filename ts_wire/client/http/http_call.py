@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import final
 
 from ts_wire.client.http import WORKERS_NAMED
-from ts_wire.client.http.fleet import LEFT_OUT, Progress, Visit
+from ts_wire.client.http.workers import LEFT_OUT, Progress, Visit
 from ts_wire.client.session.pending import Pending
 from ts_wire.client.session.results import VERSION_METHOD, as_tagged_reply, note_versions, result_of
 from ts_wire.messages.calls import ControlReplySlim

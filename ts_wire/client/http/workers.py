@@ -112,7 +112,8 @@ class Visit:
         return answers.unwrapped(response, self.worker.id)
 
 
-Errand: TypeAlias = Callable[[Visit], Awaitable[Outcome]]
+# What a call does at one worker: one HTTP request, or a few.
+Action: TypeAlias = Callable[[Visit], Awaitable[Outcome]]
 # For each URL, or each worker that the caller named, its visits. It shows how far a call has come.
 Progress: TypeAlias = list[list[Visit]]
 
@@ -127,12 +128,12 @@ class HttpFleet:
         self.known: dict[str, Worker] = {}
         self._visits_running = 0
 
-    async def ask(self, errand: Errand, names: Sequence[str] | None, progress: Progress) -> None:
-        """Run the errand for every worker, or for those named, whatever the selector says."""
+    async def ask(self, action: Action, names: Sequence[str] | None, progress: Progress) -> None:
+        """Run the action for every worker, or for those named, whatever the selector says."""
         self._make_room(max(len(self._urls), len(self.known)) if names is None else len(names))
         if names is None:
             progress[:] = [[self._visit(Worker(url, url))] for url in self._urls]
-            await asyncio.gather(*(self._ask_behind(visits, errand) for visits in progress))
+            await asyncio.gather(*(self._ask_behind(visits, action) for visits in progress))
             return
         progress[:] = [[self._visit(Worker(name, name))] for name in names]
         if not self.known.keys() >= set(names):
@@ -146,7 +147,7 @@ class HttpFleet:
                     progress.append([visit])
                 return
         progress[:] = [[self._visit(self.known[name])] for name in names]
-        await asyncio.gather(*(self._run(visit, errand) for [visit] in progress))
+        await asyncio.gather(*(self._run(visit, action) for [visit] in progress))
 
     async def census(self) -> list[str]:
         """Return the names of the workers that a call to all would reach."""
@@ -180,7 +181,7 @@ class HttpFleet:
     def _visit(self, worker: Worker) -> Visit:
         return Visit(worker, self._exchanger)
 
-    async def _ask_behind(self, visits: list[Visit], errand: Errand) -> None:
+    async def _ask_behind(self, visits: list[Visit], action: Action) -> None:
         [whole] = visits
         try:
             workers = await self._workers_at(whole.worker.url)
@@ -193,16 +194,16 @@ class HttpFleet:
             return
         self.known.update((worker.name, worker) for worker in workers)
         visits[:] = [self._visit(replace(each, selector=self._selector)) for each in workers]
-        await asyncio.gather(*(self._run(visit, errand) for visit in visits))
+        await asyncio.gather(*(self._run(visit, action) for visit in visits))
         if all(visit.ending is LEFT_OUT for visit in visits):
             which = "no workers" if self._selector is None else "no worker that the selector names"
             whole.ending = Outcome(False, f"the gateway {whole.worker.url} has {which}")
             visits[:] = [whole]
 
-    async def _run(self, visit: Visit, errand: Errand) -> None:
+    async def _run(self, visit: Visit, action: Action) -> None:
         self._visits_running += 1
         try:
-            visit.ending = await errand(visit)
+            visit.ending = await action(visit)
         except _NotSelectedError:
             visit.ending = LEFT_OUT
         except CallError as error:
