@@ -27,7 +27,7 @@ class Rank:
     Attributes:
         inbox: Requests, each with the function that takes its outputs.
         weights: For each parameter, the stamp of the load that wrote it.
-        refuses: Whether it says no to the next call that can be refused.
+        refuses: Unless 0, it says no to the call with this number, counted from now.
         refused: The numbers of the swaps of which it has refused a load.
     """
 
@@ -36,7 +36,7 @@ class Rank:
         self.state = EngineState(groups=frozenset([GROUP] if has_group else []))
         self.weights = dict.fromkeys(PARAMETERS, (0, 0))
         self.inbox, self.loads, self.jobs, self.held = deque(), deque(), {}, {}
-        self.refuses, self.refused, self.is_frozen, self.on_drained = False, set(), False, None
+        self.refuses, self.refused, self.is_frozen, self.on_drained = 0, set(), False, None
 
     @property
     def is_paused(self):
@@ -76,8 +76,7 @@ class Rank:
 
     def _switch(self, request, emit):
         decision, reply_type = states.decide(REVISION_1, self.state, request), request.reply_type()
-        if decision.refusal or self.refuses:
-            self.refuses = False
+        if decision.refusal or self._is_told_to_refuse():
             return emit(reply_type.refusal("no"))
         self.state = decision.state
         if decision.aborts:
@@ -92,6 +91,10 @@ class Rank:
         else:
             emit(reply_type(success=True))
 
+    def _is_told_to_refuse(self):
+        self.refuses, is_due = max(0, self.refuses - 1), self.refuses == 1
+        return is_due
+
     def _end_drain(self, *, success):
         on_drained, self.on_drained = self.on_drained, None
         on_drained(success)
@@ -105,8 +108,7 @@ class Rank:
                 return False
             refusal, self.weights[load.names[0]] = "the broadcast broke off", (-1, -1)
         self.loads.popleft()
-        if refusal or self.refuses:
-            self.refuses = False
+        if refusal or self._is_told_to_refuse():
             self.refused.add(stamp[0])
             emit(load.reply_type().refusal("no"))
             return True

@@ -163,7 +163,7 @@ class ZmqLink:
 class HttpLink:
     """Stock frontends, or a gateway's ZMQ workers if the world `reports` no versions.
 
-    A request to a worker that is `delayed` waits in the network, where later ones overtake it.
+    The first request to a worker that is `delayed` waits in the network. Later ones overtake it.
     """
 
     def __init__(self, world, size):
@@ -256,7 +256,9 @@ class HttpLink:
         on_sending()
         answer = self._loop.create_future()
         self._awaited[index].add(answer)
-        is_late = index in self.delayed
+        is_late = index in self.delayed and (index, True) not in [
+            each[:2] for each in self._in_network
+        ]
         self._in_network.append((index, is_late, route, json.loads(body or "{}"), answer))
         if (response := await answer) is None:
             raise EngineDeadError("the connection broke")

@@ -20,7 +20,7 @@ from ts_wire.transport import CallError, SwapError
 
 LINKS = ["internal", "gateway", "http"]
 FAULTS = ["refuse", "freeze", "delay", "catch_up", "kill", "replace", "revive", "regroup"]
-FAULTS += ["interrupt", "restart_frontend", "abort_all", "submit_job"]
+FAULTS += ["interrupt", "restart_frontend", "abort_all", "submit_job", "leave_a_load_behind"]
 ENDINGS = Counter()
 
 plans = st.fixed_dictionaries(
@@ -33,10 +33,9 @@ plans = st.fixed_dictionaries(
         "raises": st.sampled_from([None] * 6 + ["broadcast", "generator"]),
     }
 )
+# Each waits for so many of the swap's calls and then so many turns, and has a kind and a target.
 strikes = st.lists(
-    st.tuples(st.sampled_from(range(50)), st.sampled_from(range(12)), st.integers(0, 2)),
-    min_size=1,
-    max_size=5,
+    st.tuples(*[st.sampled_from(range(most)) for most in (4, 8, 24, 3)]), min_size=1, max_size=5
 )
 REPAIR = {"count": 3, "source": "broadcast", "labels": "each", "given_as": "generator"}
 REPAIR |= {"pause": "wait", "raises": None}
@@ -70,10 +69,12 @@ class Turns:
     is_busy = False
 
     def __init__(self):
+        self.calls = 0
         self._slept = itertools.count(1)
 
     @types.coroutine
     def result(self, handle):
+        self.calls += 1
         try:
             while not handle.done():
                 yield
@@ -118,12 +119,13 @@ class World(RuleBasedStateMachine):
     def swap_under_faults(self, plan, strikes, heals, finishes):
         if heals:
             self._heal()
-        if self.swap is None:
-            self._begin(plan)
-        for turns, kind, pick in strikes:
+        self.plan = plan
+        for calls, turns, kind, pick in strikes:
+            if calls:
+                self._run_for(calls)
             for _ in range(turns):
                 self._turn()
-            self._strike(self.faults[kind % len(self.faults)], pick % self.link.size)
+            self._strike(self.faults[kind % len(self.faults)], pick)
         while finishes and self.swap is not None:
             self._turn()
 
@@ -165,7 +167,7 @@ class World(RuleBasedStateMachine):
         while self.swap is not None or self._idle_turns < 30:
             self._turn()
         for rank in self.link.ranks:
-            rank.refuses = False
+            rank.refuses = 0
             rank.join_group()
         self.has_stray_calls = False
 
@@ -186,9 +188,19 @@ class World(RuleBasedStateMachine):
                 raise OSError("the group broke")
             self.broadcasts.add(stamp_of(load))
 
+        self.waits = Turns()
         given = loads if plan["given_as"] == "list" else generated()
-        self.swap = self.link.client._swap(given, send, plan["pause"], TIMEOUT, Turns())
+        self.swap = self.link.client._swap(given, send, plan["pause"], TIMEOUT, self.waits)
         self._run_swap()
+
+    def _run_for(self, calls):
+        """Let the swap, or else a new one, go on until it waits for so many more calls."""
+        if self.swap is None:
+            self._begin(self.plan)
+            calls -= 1
+        calls += self.waits.calls
+        while self.swap is not None and self.waits.calls < calls:
+            self._turn()
 
     def _turn(self):
         actor = next(self._actors)
@@ -214,7 +226,8 @@ class World(RuleBasedStateMachine):
         self.swap = None
         return True
 
-    def _strike(self, fault, index):
+    def _strike(self, fault, pick):
+        index = pick % self.link.size
         link, rank = self.link, self.link.ranks[index]
         if fault in ("freeze", "delay", "interrupt", "restart_frontend"):
             self.has_stray_calls |= self.link_name == "http" or fault == "restart_frontend"
@@ -225,7 +238,7 @@ class World(RuleBasedStateMachine):
             ENDINGS["interrupted"] += 1
         match fault:
             case "refuse" if rank:
-                rank.refuses = True
+                rank.refuses = 1 + pick
             case "freeze" if rank:
                 rank.is_frozen = True
             case "regroup" if rank and self.swap is None:
@@ -244,7 +257,21 @@ class World(RuleBasedStateMachine):
             case "restart_frontend" | "abort_all":
                 getattr(link, fault)()
             case "submit_job":
-                link.submit_job(3 + 4 * index)
+                link.submit_job(3 + 4 * pick)
+            case "leave_a_load_behind" if self.swap is None:
+                self._leave_a_load_behind(index, pick)
+
+    def _leave_a_load_behind(self, index, pick):
+        """A swap ends while its load is on the way. That arrives during the next swap."""
+        is_http = self.link_name == "http"
+        self._begin({**self.plan, "source": "disk", "labels": "none"})
+        self._run_for(2 if is_http else 1)
+        self._strike("delay" if is_http else "freeze", index)
+        for _ in range(8):
+            self._turn()
+        self._strike("interrupt" if is_http else "restart_frontend", index)
+        self._run_for(2 + pick if is_http else 1)
+        self._strike("catch_up", index)
 
     # The checks.
 
