@@ -113,10 +113,10 @@ def test_inspect_holds_a_message_to_its_types(message, fault):
     assert fault in result.out
 
 
-@pytest.mark.parametrize("name", ["TokenizedGenerateReqInput"])
+@pytest.mark.parametrize("name", ["ts_wire:TokenizedGenerateReqInput", f"{MODULE}:Request"])
 def test_messages_that_were_not_named_are_read_as_usual(name):
     words = "inspect", "--json", CAPTURES / "gateway.pcap"
-    assert run(*words, "--schema", f"ts_wire:{name}") == run(*words)
+    assert run(*words, "--schema", name) == run(*words)
 
 
 @pytest.mark.parametrize("kind", MESSAGE)

@@ -78,9 +78,13 @@ KNOWN = "import msgspec, ts_wire, other\nclass Known(msgspec.Struct): pass\n"
     ],
 )
 def test_what_cannot_be_read_is_reported(tmp_path, text, remark):
-    path = write_tree(tmp_path, {"m.py": KNOWN + text}) / "m.py"
-    (only,) = schema.export(path).remarks
+    (only,) = schema.export(write_tree(tmp_path, {"m.py": KNOWN + text}) / "m.py").remarks
     assert remark in only
+
+
+def test_check_says_what_it_could_not_read(tmp_path):
+    path = write_tree(tmp_path, {"m.py": KNOWN + "M = msgspec.defstruct('M', [])"}) / "m.py"
+    (only,) = schema.export(path).remarks
     result = run("schema", "check", path, "--against", "release-0.1.1")
     assert "; 1 part of the sources was not read for certain" in result.out.splitlines()[-1]
     assert only in result.err

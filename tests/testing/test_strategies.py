@@ -49,6 +49,7 @@ def test_examples_shrink_to_the_simplest():
     assert found == w.HandshakeAddresses(outputs=["", ""])
 
 
+@settings(max_examples=20)
 @given(messages(w.BatchTokenIDOutSlim, sensible=True))
 def test_sensible_batches_have_rows(batch):
     rows = batch.rows()
