@@ -11,6 +11,7 @@ from ts_wire.capture.dialects.dialect import Dialect, Translator, handshake_name
 from ts_wire.capture.dialects.fields import structs_in
 from ts_wire.capture.message import CapturedMessage
 from ts_wire.codec.annotations import struct_of
+from ts_wire.codec.formats import read_head
 from ts_wire.codec.plan import Node
 from ts_wire.errors import DecodeError
 from ts_wire.wire import Wire
@@ -72,7 +73,10 @@ class OwnProtocol(Dialect):
             try:
                 unknown = cls.decode_frames(frames).unknown_fields
                 surplus = len(unknown.trailing) + len(unknown.named) if unknown else 0
-                trial = _Trial(True, -surplus)
+                # A map whose fields all have defaults would otherwise fit any other map.
+                head = read_head(frames[0], 0)
+                shares_no_key = unknown and unknown.named and head and head.length == surplus
+                trial = _Trial(False, 0) if shares_no_key else _Trial(True, -surplus)
             except DecodeError as error:
                 trial = _Trial(False, (error.offset or 0) + len(error.path) - 1)
             if trial == (True, 0):
