@@ -60,13 +60,17 @@ def is_reply(name: str) -> bool:
 def outcome_of(reply: object) -> Outcome:
     """Return what any reply says: by its own `outcome()` if it has one, or else by its fields."""
     own = getattr(reply, "outcome", None)
-    return Outcome(*own()) if callable(own) else outcome_in_fields(reply)
+    outcome = own() if callable(own) else outcome_in_fields(reply)
+    return outcome if type(outcome) is Outcome else Outcome(*outcome)
 
 
 def outcome_in_fields(reply: object) -> Outcome:
-    flags = (getattr(reply, name) for name in _OUTCOME_FIELDS if hasattr(reply, name))
-    message = getattr(reply, "message", None)
-    return Outcome(next(flags, True) is not False, message if isinstance(message, str) else "")
+    success, message = True, getattr(reply, "message", None)
+    for name in _OUTCOME_FIELDS:
+        if hasattr(reply, name):
+            success = getattr(reply, name) is not False
+            break
+    return Outcome(success, message if isinstance(message, str) else "")
 
 
 def refusal_of(reply_type: type, message: str) -> Any:

@@ -16,7 +16,7 @@ from ts_wire.observer.meanings import CallAnswered, CallSent
 from ts_wire.observer.records import CallRecord, Record, StateRecord
 from ts_wire.observer.reporter import Reporter
 from ts_wire.observer.requests import Requests
-from ts_wire.observer.state import Delivery, ObservedState
+from ts_wire.observer.state import INERT, Delivery, ObservedState
 from ts_wire.observer.timings import LONG_WAIT, hold_text, overlap
 from ts_wire.observer.watchdog import Watchdog
 from ts_wire.rules import states
@@ -86,7 +86,9 @@ class Control:
             self._note_load(event, call, delivery, engine, reply.success)
         elif reply.success and (call.sent.is_translated or asked.weights.unflushed):
             _note_weights(call, reply, asked.weights)
-        if delivery.operation is not None:
+        if type(delivery.operation) in INERT:
+            delivery.state.reply(delivery, event.index, reply)
+        elif delivery.operation is not None:
             self._change_state(event, delivery, reply)
         if self._reporter.policy.observe is not None:
             record = CallRecord(

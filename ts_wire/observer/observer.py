@@ -153,8 +153,9 @@ class Observer:
             known = filter(None, map(self.requests.running.get, rows.batch.rids or ()))
             if not engine.is_tied and (request := next((e for e in known if e.is_whole), None)):
                 engine = self.engines.tie(engine, request.engine)
-        self.watchdog.tokens(event, engine)
-        engine.silence.last_token = self.watchdog.now
+        watchdog = self.watchdog
+        watchdog.tokens(event, engine)
+        engine.silence.last_token = watchdog.now
         if (version := rows.weight_version) is not None:
             engine.weights.hear_of(event, version)
         if rows.is_translated and engine.state.likely.hold is not None:

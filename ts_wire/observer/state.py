@@ -30,7 +30,7 @@ _Possibility: TypeAlias = tuple[str, EngineState]
 _SWITCHES = frozenset(get_args(states.Switch))
 _MOST_SWITCHES = 64
 # These come often, and neither change the state nor tell of it.
-_INERT = frozenset([control.FlushCacheReqInput, control.GetInternalStateReq])
+INERT = frozenset([control.FlushCacheReqInput, control.GetInternalStateReq])
 _QUERIES = {
     control.IsSchedulerPausedReqInput: "is_paused",
     control.IsSleepingReqInput: "is_sleeping",
@@ -118,7 +118,7 @@ class ObservedState:
             self.likely.enter("unknown")
         if len(call.answers) >= ranks:
             return False
-        call.answers += (kind not in _INERT and self._read(call, index, reply),)
+        call.answers += (kind not in INERT and self._read(call, index, reply),)
         if len(call.answers) < ranks:
             return False
         if call.ranks is not None and call.index > self.read_up_to:

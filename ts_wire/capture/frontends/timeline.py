@@ -144,7 +144,7 @@ class Timeline:
             for flaw in check(value, message):
                 self._findings.about(entry, *flaw)
         if self._detokenize is not None:
-            entry.texts = {rid: self._detokenize(ids) for rid, ids in meanings.tokens_of(meaning)}
+            entry.texts = _texts_of(meaning, self._detokenize)
         # Nearly every message is an output, or has a type byte, at an address that is known.
         observer, socket = self._frontends.settled.get(message.address), message.socket
         is_plain = socket == "output" or (socket == "input" and len(message.frames[0]) == 1)
@@ -339,3 +339,9 @@ class Timeline:
             if entry._meaning is None and not is_unknown and entry.frontend is not None:
                 for link in self._frontends.links(entry.frontend):
                     link.doubt()
+
+
+def _texts_of(
+    meaning: meanings.Meaning | None, detokenize: Callable[[Sequence[int]], str]
+) -> dict[str, str]:
+    return {rid: detokenize(ids) for rid, ids in meanings.tokens_of(meaning)}
