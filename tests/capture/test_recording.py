@@ -111,7 +111,7 @@ def test_any_flipped_bit_leaves_the_later_records_and_tells_of_the_gap():
 
 
 def test_addresses_changes_and_findings_are_kept():
-    opened = ConnectionChange("opened", 1.0, "output", "ipc:///out", "socket:7", 0)
+    opened = ConnectionChange("opened", 1.0, "output", "ipc:///out", "socket:7", 0, 42)
     message = CapturedMessage([FLUSHED], type_name="X", address="ipc:///out", changes=[opened])
     closed = opened._replace(kind="closed")
     coverage = Coverage(joined_late=True, engines=2, last_changes=[closed], end_time=9.5)
@@ -140,7 +140,7 @@ def test_only_the_owner_can_read_a_recording(tmp_path):
 def test_a_size_limit_keeps_the_latest_messages(tmp_path):
     path, sent = tmp_path / "flight", []
     recorder = FlightRecorder(str(path), SMALLEST_LIMIT)
-    opened = ConnectionChange("opened", 0.0, "output", "ipc:///out", "socket:7")
+    opened = ConnectionChange("opened", 0.0, "output", "ipc:///out", "socket:7", process=42)
     for number in range(600):
         changes = [] if sent else [opened]
         sent.append(CapturedMessage([bytes(number % 200)], float(number), changes=changes))

@@ -129,6 +129,11 @@ def test_what_has_passed_is_a_remark(name, words):
     assert result.out.endswith("no faults found; at the end, engine 0 is idle\n")
 
 
+def test_a_recording_of_a_gateway_that_names_no_process_is_one_frontend():
+    out = run("inspect", OUTAGES / "two_workers.tswire").out
+    assert ("<- 1 " in out, "frontend" in out) == (True, False)
+
+
 def test_the_patience_is_the_users():
     assert run("inspect", "--patience", 5, OUTAGES / "never_received_10s.tswire").status == 1
     assert run("inspect", "--patience", 40, OUTAGES / "hung_callers_give_up.tswire").status == 0

@@ -113,7 +113,7 @@ class Deaths:
             death = engine.death
             if death is None or death.text == _EXITED or death.elapsed is None:
                 continue
-            gone_for = ending.since(death.elapsed) or 0
+            gone_for = max(0.0, ending.since(death.elapsed) or 0)
             is_missed = self.last_use is not None and self.last_use > death.elapsed
             left = (
                 0 if ending.has_hidden_gaps else sum(map(self._is_left, engine.requests.values()))

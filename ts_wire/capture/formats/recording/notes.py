@@ -128,7 +128,11 @@ def _change(note: object) -> ConnectionChange:
         raise ValueError("an unknown kind or socket")
     address, peer = _given(note, "address", str), _given(note, "peer", str)
     time, engine = _given(note, "time", float), _given(note, "engine", int)
-    return ConnectionChange(kind, time, socket, address, peer, engine, _given(note, "process", int))
+    process = _given(note, "process", int)
+    if process is None and (peer or "").startswith("socket:"):
+        # Only a tracer names a peer so. Where it gave no PID, it traced a single process.
+        process = 0
+    return ConnectionChange(kind, time, socket, address, peer, engine, process)
 
 
 def _add_finding(note: object, coverage: Coverage) -> None:
