@@ -9,6 +9,7 @@ import pickle
 import subprocess
 import sys
 from collections import OrderedDict
+from random import Random
 from typing import Annotated, Any, Generic, Literal, NamedTuple, TypedDict, TypeVar
 
 import msgspec
@@ -26,9 +27,9 @@ checked = msgpack.Encoder(check=True).encode
 
 
 @settings(max_examples=int(os.environ.get("TS_WIRE_EXAMPLES", 120)))
-@given(strategies.randoms(use_true_random=True))
-def test_no_difference_from_msgspec_on_any_type_value_or_damage(rng):
-    compare_everything(rng)
+@given(strategies.integers(0, 1 << 32))
+def test_no_difference_from_msgspec_on_any_type_value_or_damage(seed):
+    compare_everything(Random(seed))
 
 
 class Level(enum.IntEnum):
@@ -154,6 +155,18 @@ def test_containers_are_written_from_their_storage_as_msgspec_does():
     worn -= set(range(3, 18))
     for value in Lying([1]), moved, worn, [[], [1], [0.5], [], "a", -1, {-1}]:
         assert msgpack.encode(value) == msgspec.msgpack.encode(value)
+
+
+@pytest.mark.parametrize("slots", [False, True])
+def test_a_dataclass_is_written_from_what_its_instance_stores(slots):
+    @dataclasses.dataclass(slots=slots)
+    class Config:
+        size: int = 1
+        seed: dataclasses.InitVar[int] = 2
+        derived: int = dataclasses.field(default=3, init=False)
+
+    for encode in msgpack.encode, checked:
+        assert encode(Config()) == msgspec.msgpack.encode(Config())
 
 
 def test_enums_and_literals_with_far_apart_values():

@@ -1,5 +1,6 @@
 """Taking struct instances apart and building them: the steps that both back ends share."""
 
+import inspect
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import MISSING, fields
 from typing import Any
@@ -90,8 +91,9 @@ def field_values(struct: Struct, instance: Any) -> list[Any]:
         return [*instance, None]
     if maker is Maker.TYPED_DICT:
         return [*(instance.get(field.name, field.default) for field in struct.fields), None]
+    read = _stored if skips_missing(struct.declaration) else getattr
     try:
-        values = [getattr(instance, field.attribute, MISSING) for field in struct.fields]
+        values = [read(instance, field.attribute, MISSING) for field in struct.fields]
         return [*values, getattr(instance, UNKNOWN_FIELDS, None) if maker is Maker.WIRE else None]
     except RecursionError:
         raise
@@ -99,6 +101,21 @@ def field_values(struct: Struct, instance: Any) -> list[Any]:
         if struct.declaration.style.as_msgspec:
             raise
         raise raised("reading its fields", error) from error
+
+
+def lies_in_dict(cls: type, name: str) -> bool:
+    """Return whether an instance has this attribute of its own only if its `__dict__` has it."""
+    is_computed = hasattr(cls, "__getattr__") or "__getattribute__" in {
+        each for base in cls.__mro__[:-1] for each in vars(base)
+    }
+    return not is_computed and not inspect.isdatadescriptor(inspect.getattr_static(cls, name, None))
+
+
+def _stored(instance: object, name: str, otherwise: object) -> object:
+    """msgspec does not write a default that a dataclass's instance only inherits from its class."""
+    if lies_in_dict(type(instance), name):
+        return getattr(instance, "__dict__", {}).get(name, otherwise)
+    return getattr(instance, name, otherwise)
 
 
 def typed_entries(struct: Struct, entries: Mapping[Any, Any]) -> list[tuple[int, Any]]:

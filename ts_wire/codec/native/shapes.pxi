@@ -32,6 +32,7 @@ cdef class Shape:
     cdef bint is_direct, is_map, is_tagged, is_tracked, as_msgspec
     cdef bint is_wire, is_msgspec_struct, is_dataclass, is_typed_dict
     cdef bint omits_defaults, skips_missing, forbids_unknown
+    cdef bint reads_dict  # a dataclass whose fields are taken from its `__dict__`
     cdef Slot* slots
     cdef uint8_t flat_head[FLAT_HEAD_CAPACITY]  # the array's header and the tag
     cdef Py_ssize_t flat_head_size  # 0 unless every field can hold a plain scalar
@@ -62,6 +63,9 @@ cdef Shape compile_struct(struct):
     shape.tag_bytes = structs.packed(tag) if type(tag) is int else struct.tag.encode()
     shape.tag_field = (tag_field or "").encode()
     shape.count = len(shape.fields)
+    shape.reads_dict = shape.skips_missing and cls.__dictoffset__ != 0 and all(
+        [structs.lies_in_dict(cls, field.attribute) for field in shape.fields]
+    )
     shape.required_count = sum([field.required for field in shape.fields])
     offsets = slot_offsets(shape)
     shape.is_direct = min(offsets, default=0) >= 0 and structs.can_build_in_place(struct)

@@ -148,8 +148,9 @@ cdef int write_irregular_struct(Writer* w, Shape shape, instance) except -1:
     cdef Py_ssize_t index
     if shape.is_typed_dict:
         return write_typed_dict(w, shape, instance)
-    if shape.skips_missing:
-        found = [getattr(instance, <object>shape.slots[index].attribute, missing) for index in range(shape.count)]
+    if shape.reads_dict:
+        stored = <dict?>instance.__dict__
+        found = [stored.get(<object>shape.slots[index].attribute, missing) for index in range(shape.count)]
         found.append(None)
         values = tuple(found)
     else:
