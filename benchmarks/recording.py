@@ -90,7 +90,8 @@ def main() -> None:
             start_up = _recorded(socket, b"", 0, path).all_tools
             for size in SIZES:
                 payload = ts_wire.AbortReq(rid="r" * size).encode()
-                count = max(1, min(2000, 5_000_000 // size))
+                count = max(2, min(2000, 50_000_000 // size))
+                _exchange(socket, payload, 2)
                 runs = [
                     (_exchange(socket, payload, count), _recorded(socket, payload, count, path))
                     for _ in rounds
