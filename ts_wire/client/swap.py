@@ -225,7 +225,9 @@ class Swap:
             # A reply that we counted may have been a former frontend's. Then ours comes as a
             # surplus, within two of the scheduler's rounds.
             for _ in range(2):
-                await self._ask_versions(None, limit)
+                if isinstance(await self._ask_versions(None, limit), CallError):
+                    self.evidence.lost[None] = "it did not answer a check after the failure"
+                    break
 
     def _may_have_restarted(self, ending: Ending, fleet: list[EngineStatus]) -> list[Engine]:
         """Return the engines that answer, but may not be paused although they once said so."""

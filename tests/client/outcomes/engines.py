@@ -51,11 +51,11 @@ class Rank:
         has_work = bool(self.inbox or self.loads or self.on_drained)
         while self.inbox:
             self._take(*self.inbox.popleft())
+        has_work |= self._step()
         if self.loads:
             # From now on it is inside the load, and reads nothing until that is over.
             self.loads[0][2] = True
-            return True
-        return self._step() or has_work
+        return has_work
 
     def _take(self, request, emit):
         match request:

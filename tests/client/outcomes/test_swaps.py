@@ -133,6 +133,10 @@ class World(RuleBasedStateMachine):
     def repair(self):
         """Once the engines are there and have caught up, the next swap succeeds."""
         self._heal()
+        # An abort that is still under way must not get in the swap's way.
+        self.link.abort_all()
+        for _ in range(self.number * 3 % 8):
+            self._turn()
         self._begin(REPAIR)
         while self.swap is not None:
             self._turn()
@@ -326,8 +330,11 @@ class World(RuleBasedStateMachine):
         self.link.streams[:] = [each for each in self.link.streams if not each.is_done]
 
 
+def machine_for(link):
+    return type(f"World_{link}", (World,), {"link_name": link})
+
+
 def run(link, **options):
-    machine = type(f"World_{link}", (World,), {"link_name": link})
     # Shrinking such a history takes minutes.
     limits = settings(
         phases=[Phase.generate],
@@ -337,12 +344,24 @@ def run(link, **options):
         database=None,
         **options,
     )
-    run_state_machine_as_test(machine, settings=limits)
+    run_state_machine_as_test(machine_for(link), settings=limits)
 
 
 @pytest.mark.parametrize("link", LINKS)
 def test_a_swap_says_only_what_is_true_and_the_next_repairs_the_fleet(link):
     run(link, max_examples=20)
+
+
+@pytest.mark.parametrize("raises", [None, "broadcast"])
+@pytest.mark.parametrize("refused", [1, 2], ids=["the old load", "the new load"])
+def test_a_former_frontends_reply_is_not_taken_for_the_swaps_own(raises, refused):
+    """Few random histories get here."""
+    world = machine_for("internal")()
+    world.start(1, False, ["leave_a_load_behind", "refuse"], 2)
+    plan = {**REPAIR, "count": 1, "raises": raises, "source": raises or "disk"}
+    world.swap_under_faults(plan, [(0, 0, 0, 0), (0, 0, 1, refused)], False, True)
+    assert [each.weights for each in world.ending.fleet] == ["unknown"]
+    world.repair()
 
 
 if __name__ == "__main__":
