@@ -5,12 +5,14 @@ import time
 from dataclasses import dataclass
 
 import ts_wire as w
+from fuzz.faults.checker import GRACE_SECONDS
 from fuzz.faults.history import BUCKETS, Attempt, Journal, label_of
 from fuzz.faults.waits import Awaiting, Blocking
 from fuzz.faults.workload import TIMEOUT_SECONDS, Conditions
 from ts_wire import transport as t
 
-# The most calls that one swap waits for, with those that it makes after a failure.
+# The most calls that one swap waits for, with those that it makes after a failure. On a busy
+# machine each of them can return late.
 _STEPS = 10
 
 
@@ -28,7 +30,7 @@ class Swapper:
 
     async def run(self) -> None:
         while not self.conditions.is_over:
-            swap = self.journal.begin("swap", _STEPS * TIMEOUT_SECONDS)
+            swap = self.journal.begin("swap", _STEPS * (TIMEOUT_SECONDS + GRACE_SECONDS))
             outcome = await self._swap(swap)
             swap.longest_wait = time.monotonic() - swap.started
             self.journal.end(swap, outcome)
