@@ -18,6 +18,9 @@ async def use(client: t.Client, builder: t.InferenceJobBuilder) -> None:
     job = builder.with_devices([0]).with_state(w.SamplingParams()).with_devices(1).build()
     async for row in client.submit(job):
         assert_type(row, w.OutputRow)
+    assert_type(await client.submit(job), w.OutputRow)
+    for step in client.steps([client.submit(job)]):
+        assert_type(step, list[w.OutputRow])
     builder.build()  # rejected
     builder.with_devices([0]).build()  # rejected
     client.submit(builder)  # rejected
