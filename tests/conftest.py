@@ -1,4 +1,3 @@
-import gc
 import os
 
 import pytest
@@ -25,16 +24,6 @@ os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 def pytest_xdist_auto_num_workers():
     """A test waits for a socket or a child for a quarter of its time."""
     return min(os.cpu_count() or 1, 8) + 1
-
-
-@pytest.hookimpl(hookwrapper=True)
-def pytest_collection():
-    """What collecting makes lives to the end, so the garbage collector need not look at it."""
-    gc.disable()
-    yield
-    gc.collect()
-    gc.freeze()
-    gc.enable()
 
 
 @pytest.fixture(scope="module", params=["native", "python"])
