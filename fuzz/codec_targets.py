@@ -64,7 +64,7 @@ def backends(data: bytes) -> None:
     """Both back ends: on the input, under a tight limit, and with two of its fields swapped."""
     cls, limits, frames = _parts(data)
     message = differential.check_round_trip(cls, frames, limits)
-    if not isinstance(message, differential.Refusal):
+    if not isinstance(message, differential.Refusal) and struct_of(message.__wire__).fields:
         # Coverage cannot steer towards a limit, which changes no path until it is hit.
         tight = _LIMITS[2 + sum(data) % (len(_LIMITS) - 2)]
         differential.check_decode(cls, frames, tight, token_arrays=True)
