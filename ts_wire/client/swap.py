@@ -107,6 +107,7 @@ class Swap:
     # The steps.
 
     async def _pause_all(self) -> None:
+        self.evidence.note_late_resumes()
         call = self._start(self._pause, None)
         ending = await self._finish(call)
         answers = self._answers(ending, self._everyone())
@@ -253,6 +254,7 @@ class Swap:
         present = [each for each in engines if self._http is not None or each in before]
         if not present:
             return set()
+        self.evidence.note_late_resumes()
         answers = self._answers(await self._finish(self._start(self._pause, present)), present)
         self.evidence.note_deaths(answers)
         now = self._carrier.incarnations

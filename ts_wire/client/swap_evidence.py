@@ -50,6 +50,7 @@ class Evidence:
         self._expected: dict[Engine, str] = {}
         self._last_load_has_version = False
         self._versionless: set[Engine] = set()
+        self._may_have_resumed: set[Engine] = set()
 
     def note_pause(
         self, answers: Sequence[Answer], incarnations: Mapping[Engine, object] | None
@@ -58,6 +59,10 @@ class Evidence:
         self._incarnations = incarnations or self._carrier.incarnations
         self.note_deaths(answers)
         self._note_late_loads()
+
+    def note_late_resumes(self) -> None:
+        """Call this before each pause. A resume that is still on its way may arrive after it."""
+        self._may_have_resumed |= {name for name, each in self._unanswered() if each is Resume}
 
     def note_load(self, answers: Sequence[Answer], version: str | None) -> None:
         self.note_deaths(answers)
@@ -129,7 +134,7 @@ class Evidence:
     ) -> list[EngineStatus]:
         """Return the statuses without what is not known to be true."""
         replaced = self.find_replaced()
-        resuming = {name for name, operation in self._unanswered() if operation is Resume}
+        self.note_late_resumes()
         statuses = []
         for each in fleet:
             engine = each.engine
@@ -137,7 +142,7 @@ class Evidence:
             why = self.lost.get(engine, doubt)
             is_paused = paused_anew.get(engine, each.is_paused and engine not in replaced)
             weights: Weights = each.weights if why is None else "unknown"
-            is_paused = is_paused and engine not in resuming
+            is_paused = is_paused and engine not in self._may_have_resumed
             statuses.append(EngineStatus(engine, weights, is_paused, why or each.message))
         return statuses
 

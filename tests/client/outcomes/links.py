@@ -73,6 +73,7 @@ class ZmqLink:
     def submit_job(self, length):
         request = job(rid=f"job{next(self._numbers)}", max_new_tokens=length)
         self.streams.append(self._start(submissions.stream(self.session, request, TIMEOUT)))
+        self.streams[-1].wants_rows = True
 
     def abort_all(self):
         self.session.abort(None)

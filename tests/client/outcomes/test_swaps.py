@@ -144,6 +144,11 @@ class World(RuleBasedStateMachine):
         assert all(rank.weights == self.wanted and not rank.is_paused for rank in self.link.ranks)
         if self.link_name != "http" or (self.reports and not self.link.client.reset()):
             assert not self.ending.unverified
+        labelled = ENDINGS["rows with a version"]
+        self.link.submit_job(2)
+        while self.link.streams:
+            self._turn()
+        assert self.link_name == "http" or ENDINGS["rows with a version"] == labelled + 2
 
     def teardown(self):
         if self.link is not None:
@@ -362,6 +367,15 @@ def test_a_former_frontends_reply_is_not_taken_for_the_swaps_own(raises, refused
     world.swap_under_faults(plan, [(0, 0, 0, 0), (0, 0, 1, refused)], False, True)
     assert [each.weights for each in world.ending.fleet] == ["unknown"]
     world.repair()
+
+
+@pytest.mark.parametrize("calls", [1, 2, 3])
+def test_a_resume_that_lands_after_the_pause_that_was_to_undo_it(calls):
+    world = machine_for("http")()
+    world.start(1, False, ["delay", "catch_up"], 2)
+    world.swap_under_faults({**REPAIR, "count": 1}, [(4, 0, 0, 0), (calls, 2, 1, 0)], False, True)
+    assert (world.ending.step, world.ending.fleet[0].is_paused) == ("resume", False)
+    world.teardown()
 
 
 if __name__ == "__main__":
