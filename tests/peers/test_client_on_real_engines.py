@@ -33,8 +33,10 @@ def check_streams_are_exact(client):
     cases.append((raw(stream=True, max_new_tokens=9, stop_token_ids=[100]), 1))
     cases.append((raw(stream=True, prompt=[4] * (engines.MAX_MODEL_LEN - 2)), 1))
     streams = [client.submit(request, timeout=engines.STARTUP_SECONDS) for request, _ in cases]
-    for stream, (request, count) in zip(streams, cases, strict=True):
-        rows = list(stream)
+    steps = [row for step in client.steps(streams[2::5]) for row in step]
+    for number, (stream, (request, count)) in enumerate(zip(streams, cases, strict=True)):
+        rows = [row for row in steps if row.rid == stream.rid]
+        rows = rows or ([stream.wait()] if number % 2 else list(stream))
         assert len(tokens(rows)) == rows[-1].completion_tokens == count
         if request.sampling_params.logprobs == 0:
             assert sum(len(row.output_token_logprobs_val) for row in rows) == count
@@ -70,21 +72,48 @@ def cut_the_outputs(client):
             connection.shutdown(socket.SHUT_RDWR)
 
 
-def check_no_old_reply_is_taken_for_a_new_one(client, engine):
-    def load(version, *, flush):
-        tensors = {"names": ["a"], "dtype_names": ["float16"], "shapes": [[1]]}
-        return w.UpdateWeightsFromDistributedReqInput(
-            **tensors, weight_version=version, flush_cache=flush
-        )
+def load(version):
+    tensors = {"names": ["a"], "dtype_names": ["float16"], "shapes": [[1]]}
+    return w.UpdateWeightsFromDistributedReqInput(
+        **tensors, weight_version=version, flush_cache=False
+    )
 
+
+def check_versions_are_true(client):
+    """The stand-in device gives a token that is one higher after each load."""
+    [first] = client.submit(job(max_new_tokens=1)).wait().output_ids
+    requests = [raw(stream=True), raw(stream=False), raw(stream=True, stream_interval=3)]
+    streams = [client.submit(each, engines=[rank]) for each in requests for rank in (0, 1)]
+    clocks = [client.submit(job(devices=[rank])) for rank in (0, 1)]
+    for number in 1, 2, 3:
+        if number == 2:
+            assert client.submit(load("2")).wait()
+        else:
+            client.swap_weights(load(str(number)), pause="keep")
+        for clock in clocks:
+            while (row := next(clock)).weight_version != str(number):
+                pass
+            assert set(row.output_ids) == {first + number}
+    assert client.submit(w.PauseSchedulerReqInput(mode="abort")).wait()
+    assert client.submit(RESUME).wait()
+    for stream in streams:
+        whole = stream.wait()
+        assert whole.aborted_by_pause and whole.weight_spans[-1].stop == whole.completion_tokens
+        for version, start, stop in whole.weight_spans:
+            assert version is None or set(whole.output_ids[start:stop]) == {first + int(version)}
+    for stream in streams[:2]:
+        assert {span.version for span in stream.wait().weight_spans} == {None, "1", "2", "3"}
+
+
+def check_no_old_reply_is_taken_for_a_new_one(client, engine):
     [before] = tokens(client.submit(job(max_new_tokens=1)))
     with frozen(engine):
-        old = client.submit(load("OLD", flush=False))
+        old = client.submit(load("OLD"))
         cut_the_outputs(client)
         with pytest.raises(t.EngineDeadError):
             old.wait()
     client.wait_ready(PATIENCE)
-    assert client.submit(load("NEW", flush=False), timeout=PATIENCE).wait()
+    assert client.submit(load("NEW"), timeout=PATIENCE).wait()
     # The stand-in device gives a higher token after each load.
     assert tokens(client.submit(job(max_new_tokens=1))) == [before + 2]
 
@@ -106,11 +135,7 @@ def test_the_internal_link_with_two_ranks():
             for sampling in {"logit_bias": {"the": 1.0}}, {"top_k": 128}, {"logprobs": 5}:
                 with pytest.raises(t.InvalidJobError):
                     client.submit(job(**sampling))
-            running = client.submit(job())
-            next(running)
-            assert client.submit(w.PauseSchedulerReqInput(mode="abort")).wait()
-            assert list(running)[-1].finished_reason == "abort"
-            assert client.submit(RESUME).wait()
+            check_versions_are_true(client)
             assert client.problems == []
             check_no_old_reply_is_taken_for_a_new_one(client, engine)
             check_a_swap_is_verified(client)
@@ -126,7 +151,7 @@ def test_the_gateway_link():
         check_streams_are_exact(client)
         check_an_id_works_after_its_abort(client)
         [refused] = client.submit(job(top_k=128))
-        assert refused.finished_reason == "abort"
+        assert (refused.finished_reason, refused.aborted_by_pause) == ("abort", None)
         assert client.problems == []
 
 
