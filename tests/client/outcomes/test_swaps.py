@@ -369,12 +369,12 @@ def test_a_former_frontends_reply_is_not_taken_for_the_swaps_own(raises, refused
     world.repair()
 
 
-@pytest.mark.parametrize("calls", [1, 2, 3])
-def test_a_resume_that_lands_after_the_pause_that_was_to_undo_it(calls):
+def test_a_resume_that_lands_after_the_pause_that_was_to_undo_it():
     world = machine_for("http")()
-    world.start(1, False, ["delay", "catch_up"], 2)
-    world.swap_under_faults({**REPAIR, "count": 1}, [(4, 0, 0, 0), (calls, 2, 1, 0)], False, True)
-    assert (world.ending.step, world.ending.fleet[0].is_paused) == ("resume", False)
+    world.start(2, False, ["delay", "catch_up"], 2)
+    world.swap_under_faults({**REPAIR, "count": 1}, [(4, 0, 0, 0), (2, 4, 1, 0)], False, True)
+    assert world.ending.step == "resume"
+    assert sorted(each.is_paused for each in world.ending.fleet) == [False, True]
     world.teardown()
 
 
