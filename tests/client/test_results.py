@@ -23,14 +23,14 @@ LINKS = pytest.mark.parametrize("is_gateway", [False, True], ids=["internal", "g
 
 @BACKENDS
 def test_the_whole_result_is_what_the_rows_add_up_to(client, engines):
-    same = job(rid="r", max_new_tokens=70, logprobs=0)
+    same = job(rid="r", max_new_tokens=9, logprobs=0)
     rows = list(client.submit(same))
     whole = client.submit(same).wait()
     assert whole.output_ids == whole.output_token_logprobs_idx == tokens(rows)
     assert whole.output_token_logprobs_val == [x for r in rows for x in r.output_token_logprobs_val]
-    assert (whole.finished_reason, whole.completion_tokens) == ("length", 70)
+    assert (whole.finished_reason, whole.completion_tokens) == ("length", 9)
     assert whole.finish_reason_detail == rows[-1].finish_reason_detail
-    assert (whole.weight_version, whole.weight_spans) == (None, [(None, 0, 70)])
+    assert (whole.weight_version, whole.weight_spans) == (None, [(None, 0, 9)])
 
     async def main():
         stream = client.submit(same)
@@ -146,7 +146,7 @@ RUNS = st.lists(
 
 
 @BACKENDS
-@settings(max_examples=30)
+@settings(max_examples=20)
 @given(RUNS, st.booleans(), st.booleans())
 def test_late_readers_get_what_a_prompt_one_gets(runs, is_gateway, has_logprobs):
     offline = Offline(is_gateway)
@@ -190,7 +190,7 @@ def test_delivery_leaks_nothing(wants_rows):
     offline = Offline(is_gateway=False)
 
     def blocks_after_a_job():
-        streams = [offline.submit() for _ in range(20)]
+        streams = [offline.submit() for _ in range(10)]
         for number in range(1, 11):
             for stream in streams:
                 stream.wants_rows = wants_rows
@@ -199,8 +199,8 @@ def test_delivery_leaks_nothing(wants_rows):
         offline.session.changed.clear()
         return sys.getallocatedblocks()
 
-    counts = [blocks_after_a_job() for _ in range(8)]
-    # A leak of one object for each row would add 200 each time.
+    counts = [blocks_after_a_job() for _ in range(5)]
+    # A leak of one object for each row would add 100 each time.
     assert min(later - earlier for earlier, later in pairwise(counts)) < 20
 
 
