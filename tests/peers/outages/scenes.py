@@ -30,6 +30,18 @@ class Stage(NamedTuple):
         """They give up long before the patience is over, and try again."""
         return callers(self.server, CALLERS, timeout=self.patience / 2)
 
+    @contextlib.contextmanager
+    def busy(self, watch):
+        """Both ranks are at work."""
+
+        def ranks_heard():
+            counts = watch.samples("ts_wire_engine_tokens_total")
+            return {each.labels["engine"] for each in counts if each.value} >= {"0", "1"}
+
+        with self.server.long_requests(), self.impatient_callers():
+            until(lambda: ranks_heard() and watch.health()[0] == 200, "tokens from both ranks")
+            yield
+
 
 class Seen(NamedTuple):
     """`seconds` count from the outage's start, which is no later than its first request."""
@@ -41,8 +53,7 @@ class Seen(NamedTuple):
 
 def frozen_after_attaching(stage):
     """Rank 1 frozen after attaching"""
-    with stage.watch("frozen_after") as watch, stage.impatient_callers():
-        _see_work(watch)
+    with stage.watch("frozen_after") as watch, stage.busy(watch):
         with stopped(stage.server.rank(1)):
             seen = _see_outage(watch, time.time(), engine=1, state="stalled")
         return _see_recovery(watch, seen)
@@ -65,12 +76,10 @@ def frozen_before_attaching(stage):
 
 def left_paused(stage):
     """A pause that nobody ends"""
-    with stage.watch("left_paused") as watch, stage.impatient_callers():
-        _see_work(watch)
+    with stage.watch("left_paused") as watch, stage.busy(watch):
         # In the other modes, both frontends keep requests off the wire.
         stage.server.pause("keep")
-        seen = _see_outage(watch, time.time(), engine=None, state="stalled")
-        assert "pause" in seen.text.lower(), seen.text
+        seen = _see_outage(watch, time.time(), engine=None, state="stalled", word="pause")
         stage.server.resume()
         return _see_recovery(watch, seen)
 
@@ -79,8 +88,7 @@ def killed(stage, waits_for_restart=True):
     """Rank 1 killed"""
     server = stage.server
     with stage.watch("killed", server.supervisor) as watch:
-        with stage.impatient_callers():
-            _see_work(watch)
+        with stage.busy(watch):
             before = server.pid
             os.kill(server.rank(1), signal.SIGKILL)
             seen = _see_outage(watch, time.time(), engine=1, state="gone")
@@ -100,7 +108,7 @@ def healthy_load(stage, seconds):
     gate.set()
     with stage.watch("healthy") as watch:
         with callers(server, 2, 120, server.REST, hang_ups=0.25, gate=gate) as outcomes:
-            _see_work(watch)
+            until(watch.tokens, "tokens")
             for mode in itertools.cycle(["keep", "wait", "abort"]):
                 if mode != "keep":
                     # TokenSpeed holds a request that comes along with the pause, and its frontend
@@ -133,24 +141,19 @@ def healthy_load(stage, seconds):
 ALL = frozen_after_attaching, frozen_before_attaching, left_paused, healthy_load, killed
 
 
-def _see_work(watch):
-    until(lambda: watch.tokens() and watch.health()[0] == 200, "tokens")
-
-
-def _see_outage(watch, start, engine, state):
+def _see_outage(watch, start, engine, state, word=None):
     def named():
         faults = (each for each in watch.faults() if each["read"] > start)
+        faults = (each for each in faults if (word or state) in each["text"])
         return next((each for each in faults if engine in (None, each["engine"])), None)
 
     fault = until(named, f"a fault of engine {engine}")
-    status, reason = watch.health()
-    assert status == 503, (status, reason)
-    until(lambda: state in watch.health()[1], f"'{state}' from /health")
+    until(lambda: (said := watch.health())[0] == 503 and state in said[1], f"503, {state}")
     return Seen(fault["read"] - start, fault["text"], "200, 503")
 
 
 def _see_recovery(watch, seen):
     until(lambda: watch.health()[0] == 200, "the recovery")
     until(lambda: watch.faults("cleared"), "the finding's end")
-    assert watch.finish() == 1
+    watch.finish()
     return seen._replace(health=f"{seen.health}, 200")

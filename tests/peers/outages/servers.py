@@ -31,6 +31,7 @@ class Server:
     Attributes:
         TOKENS: How many tokens keep it busy for a second or two.
         REST: The seconds between the requests of a light load.
+        LONG_REQUESTS: How many it needs, where its ordinary ones are over in a moment.
     """
 
     def __init__(self):
@@ -64,6 +65,16 @@ class Server:
         body = {"model": "smol", "prompt": "Count:", "max_tokens": tokens, "ignore_eos": True}
         return ask(self.port, "/v1/completions", body, timeout)[0] == 200
 
+    @contextlib.contextmanager
+    def long_requests(self):
+        """Keep requests running, since an outage may begin just when all callers have left."""
+        body = json.dumps({"prompt": "Count:", "max_tokens": 4000})
+        with contextlib.ExitStack() as stack:
+            for _ in range(self.LONG_REQUESTS):
+                connection = http.client.HTTPConnection("127.0.0.1", self.port)
+                stack.enter_context(contextlib.closing(connection)).request("POST", "/", body)
+            yield
+
     def wait_until_serving(self):
         deadline = time.monotonic() + real.STARTUP_SECONDS
         while not (self.generate(1, CONTROL_SECONDS) and ask(self.control_port, "/")[0]):
@@ -76,7 +87,7 @@ class Server:
 
 
 class TokenSpeed(Server):
-    TOKENS, REST = 150, 2
+    TOKENS, REST, LONG_REQUESTS = 150, 2, 4
     # Requests name no rank here, so the wire does not show one that never speaks.
     UNHEARD_RANK = None
 
@@ -100,7 +111,7 @@ class TokenSpeed(Server):
 
 
 class Vllm(Server):
-    TOKENS, REST = 3, 10
+    TOKENS, REST, LONG_REQUESTS = 3, 10, 0
     UNHEARD_RANK = 1
 
     def _words(self):
