@@ -60,8 +60,9 @@ def test_a_refusal_is_status_1(call, engines):
 def test_a_death_is_status_1_with_the_replies_so_far(call, engines):
     engines.die("flush_cache", rank=1)
     status, replies, err = call("flush_cache")
-    assert (status, len(replies)) == (1, 1)
-    assert "1 of 2 replies" in err
+    # The death ends the call, and may be noticed before the other rank has answered.
+    assert (status, len(replies)) in [(1, 1), (1, 0)]
+    assert f"{len(replies)} of 2 replies" in err
 
 
 @pytest.mark.parametrize("addresses", ["gateway"], indirect=True)

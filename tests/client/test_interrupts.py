@@ -14,7 +14,8 @@ from ts_wire import transport as t
 from ts_wire.protocol.rows import slim_batch
 
 # What runs before anything is shared with the I/O thread is long, and cannot do harm.
-UNSHARED = ("/codec/", "/rules/", "/messages/", "/jobs.py", "/methods.py", "/submissions.py")
+UNSHARED = ("ts_wire/codec/", "ts_wire/rules/", "ts_wire/messages/")
+UNSHARED += ("/jobs.py", "/methods.py", "/submissions.py")
 
 
 class Interrupt(BaseException):

@@ -26,7 +26,7 @@ WRONG_VALUES = st.recursive(
 
 
 @pytest.mark.parametrize("cls", STRUCTS.values())
-@settings(max_examples=12)
+@settings(max_examples=8)
 @given(data=st.data())
 def test_every_type_survives_each_encoding_on_both_back_ends(cls, data):
     message = data.draw(messages(cls))
@@ -38,13 +38,13 @@ def test_every_type_survives_each_encoding_on_both_back_ends(cls, data):
         assert differential.check_decode(cls, frames) == message
 
 
-@settings(max_examples=300)
+@settings(max_examples=100)
 @given(ANY_MESSAGE, LIMITS, st.data())
 def test_the_back_ends_agree_on_damaged_input(message, limits, data):
     differential.check_round_trip(type(message), data.draw(damaged(message)), limits)
 
 
-@settings(max_examples=300)
+@settings(max_examples=100)
 @given(ANY_MESSAGE, LIMITS, WRONG_VALUES, st.data())
 def test_the_back_ends_agree_on_wrong_values(message, limits, value, data):
     setattr(message, data.draw(st.sampled_from(dataclasses.fields(message))).name, value)

@@ -177,7 +177,7 @@ class _Parser:
             if declaration.maker is Maker.TYPED_DICT and all(
                 type(key) is str for key, _ in entries
             ):
-                return self._parse_struct(struct_of(declaration), dict(entries))
+                return dict(self._parse_struct(struct_of(declaration), dict(entries)))
         key_node, value_node = (
             member if member and member.kind is Kind.DICT else plan.ANY_DICT
         ).items
