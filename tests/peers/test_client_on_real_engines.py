@@ -91,9 +91,12 @@ def check_versions_are_true(client):
         else:
             client.swap_weights(load(str(number)), pause="keep")
         for clock in clocks:
-            while (row := next(clock)).weight_version != str(number):
-                pass
-            assert set(row.output_ids) == {first + number}
+            # Several steps, since the engine may begin the other requests later than this one.
+            seen = []
+            while len(seen) < 12:
+                row = next(clock)
+                seen += row.output_ids if row.weight_version == str(number) else []
+            assert set(seen) == {first + number}
     assert client.submit(w.PauseSchedulerReqInput(mode="abort")).wait()
     assert client.submit(RESUME).wait()
     for stream in streams:

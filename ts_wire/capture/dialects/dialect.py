@@ -158,6 +158,10 @@ class Dialect(ABC):
 
     # What a decoded message means.
 
+    def expects_unknown_fields(self, value: Wire) -> bool:
+        """Return whether the value's class leaves fields out on purpose, which is no news."""
+        return False
+
     def remark_on_unknown_fields(self, value: Wire) -> Flaw | None:
         """Return one remark for the whole capture, if one for each struct would not help."""
         return None

@@ -41,6 +41,8 @@ class NewerFields:
                 self.check(item, at, dialect)
 
     def _remark(self, value: Wire, at: Moment, dialect: Dialect) -> None:
+        if dialect.expects_unknown_fields(value):
+            return
         if (remark := dialect.remark_on_unknown_fields(value)) is None:
             text = f"a newer peer: {value.tag()} has {' and '.join(_extras(value))}"
             self._findings.about(at, "newer-peer", text, is_fault=False)

@@ -135,6 +135,10 @@ class Vllm(Dialect):
         shipped: type = _shipped_classes().get(value.tag(), Wire)
         return have_same_fields(cls, shipped)
 
+    def expects_unknown_fields(self, value: Wire) -> bool:
+        # An outline stands in for a class that the given schema does not have.
+        return self._has_right_classes() and type(value) in outlines().get(value.tag(), ())
+
     def remark_on_unknown_fields(self, value: Wire) -> Flaw | None:
         if self._has_right_classes():
             return None
