@@ -174,6 +174,8 @@ class Declarer:
         spelled = str([member.annotation for member in members])
         if "tuple[" in spelled and "Meta(" in spelled:
             return members[0]  # beside a constraint, msgspec misreads the length of a fixed tuple
+        if "datetime.datetime" in spelled and ".Ext" in spelled:
+            return members[0]  # one of the differences that the docs list
         union = _either([*members, _HASHABLE[0]] if self._coin() else members)
         try:
             msgspec.inspect.type_info(union.annotation)
