@@ -103,7 +103,7 @@ async def one_round(frontend: Frontend, engine: ScriptedEngine, workload: Worklo
 
 
 async def race(workload: Workload, rounds: int) -> list[str]:
-    has_floor = workload.is_gateway and workload.reading in READINGS
+    has_floor = False and workload.is_gateway and workload.reading in READINGS
     async with contextlib.AsyncExitStack() as stack:
         rivals = []
         for make in (Bare, Floor, Ours) if has_floor else (Bare, Ours):

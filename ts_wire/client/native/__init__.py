@@ -17,6 +17,14 @@ def short_cuts() -> Any:
     return _short_cuts_beside(backend)
 
 
+def socket_calls() -> Any:
+    """Return a module that has `send`, `receive_with_source` and `events`."""
+    native = short_cuts()
+    if native is not None and native.has_libzmq:
+        return native
+    return importlib.import_module("ts_wire.sockets.context")
+
+
 @cache
 def _short_cuts_beside(backend: Any) -> Any:
     if backend is backends.load("python"):

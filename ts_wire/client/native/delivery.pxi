@@ -1,142 +1,151 @@
 # The short cut for session/delivery.py. It takes a row that is counted, small, and for a stream
-# that runs under its own id. If the stream is gathering, the row's tokens go straight from the
-# columns to the gathered row. Only for a reader that iterates is a row made for each.
+# that runs under its own id.
+#
+# Making and freeing a row costs more than all else here, so rows are used again. If a stream is
+# gathering, its cells pass through one scratch row. A row that goes to a reader is remembered, and
+# two steps later it is filled anew, provided that nothing else refers to it by then.
 
 from cpython.dict cimport PyDict_GetItemWithError
-from cpython.list cimport PyList_Append
-
-from ts_wire.client.session import backlog
-from ts_wire.codec.tables import REQUIRED
-
-cdef Py_ssize_t ROWS_KEPT_APART = backlog.ROWS_KEPT_APART, LIGHT_TOKENS = backlog.LIGHT_TOKENS
-cdef object required = REQUIRED
-cdef tuple LISTS_OF_NUMBERS = (
-    "output_ids", "decode_ids", "output_token_logprobs_val", "output_token_logprobs_idx"
-)
 
 cdef enum:
-    # Python sees a row once in so many gathered tokens, and checks the stream's bound then.
-    UNCHECKED_TOKENS = 256
-    STREAMS_AHEAD = 4
+    # A reader usually still holds its last row when the next one is made.
+    ROWS_FOR_EACH_STREAM = 2
+    # How many rows ahead of its use an object is asked into the processor's caches.
+    AHEAD = 3
 
 
-def decode_untracked(family, frames, limits):
-    """Decode an output. If it is a batch, hide its lists of numbers from the garbage collector.
-
-    There are three for each token, so each step would start a collection, and that costs as much
-    as decoding. They cannot be part of a cycle.
-    """
-    output = family.decode_frames(frames, limits=limits)
-    cdef Py_ssize_t index
-    cdef PyObject* numbers
-    for name in LISTS_OF_NUMBERS:
-        column = getattr(output, name, None)
-        for index in range(list_size(<PyObject*>column)):
-            numbers = PySequence_Fast_ITEMS(<PyObject*>column)[index]
-            if list_size(numbers) >= 0:
-                PyObject_GC_UnTrack(numbers)
-    return output
+cdef inline bint is_row(PyObject* value) noexcept:
+    return <PyObject*>Py_TYPE(value) == <PyObject*>row_class
 
 
-def deliver_columns(columns, dict running, list changed, double now, deliver, finish):
-    """Call `deliver` with each row that is not taken here, and `finish` with a stream that ends.
-
-    Return False, with nothing done, if a column is ragged or no list.
-    """
-    cdef Step step = Step.__new__(Step)
-    cdef Py_ssize_t index, offset
-    cdef PyObject* found
-    if not step.find_cells(columns.values, columns.plan.fillers):
-        return False
-    step.changed, step.now, step.timeout = changed, now, -1
-    # Between steps the streams leave the processor's caches. So all are asked for at once.
-    cdef list streams = [None] * step.count
-    for index in range(step.count):
-        found = PyDict_GetItemWithError(running, <object>step.cell(RID, index))
-        if found != NULL and type(<object>found) is stream_class:
-            streams[index] = <object>found
-            for offset in range(0, (<PyTypeObject*>stream_class).tp_basicsize, 64):
-                prefetch(<char*>found + offset)
-    for index in range(step.count):
-        if index + STREAMS_AHEAD < step.count:
-            prefetch_unread(streams[index + STREAMS_AHEAD])
-        stream = streams[index]
-        if stream is None or not step.take(stream, index):
-            deliver(step.make_row(index))
-        elif <object>step.cell(REASON, index):
-            finish(stream)
-    return True
+cdef inline object unshared_row(PyObject** place):
+    """Return the row that is kept here, or a new one in its place if someone else has that."""
+    if Py_REFCNT(place[0]) != 1 or not is_row(place[0]):
+        # What the wire gives it cannot lead back to it, so the collector need not see it.
+        row = allocate_hidden(row_class)
+        put(place, <PyObject*>row)
+    return <object>place[0]
 
 
-cdef inline void prefetch_unread(stream) noexcept:
-    if stream is not None:
-        prefetch(peek(stream, stream_at.rows))
-        prefetch(peek(stream, stream_at.cuts))
-        prefetch(peek(stream, stream_at.gathered))
-        prefetch(<char*>peek(stream, stream_at.gathered) + 64)
-        prefetch(<char*>peek(stream, stream_at.gathered) + 128)
+cdef inline void prefetch_object(PyObject* value, cls) noexcept:
+    cdef Py_ssize_t offset
+    for offset in range(0, (<PyTypeObject*>cls).tp_basicsize, 64):
+        prefetch(<char*>value + offset)
 
 
-cdef int add_cut(list cuts, row) except -1:
-    cut = <object>peek(row, row_at[COUNT])
-    if peek(row, row_at[VERIFIED]) != Py_None or peek(row, row_at[ACCEPTED]) != Py_None:
-        cut = cut, <object>peek(row, row_at[VERIFIED]), <object>peek(row, row_at[ACCEPTED])
-    return PyList_Append(cuts, cut)
+cdef inline void prefetch_row(PyObject* far, PyObject* nearer, PyObject* nearest) noexcept:
+    """Ask for one row, for the fields of the row before it, and for the ids of a third."""
+    cdef Py_ssize_t field
+    cdef PyObject* ids
+    prefetch_object(far, row_class)
+    if is_row(nearer):
+        for field in range(IDS, LOGPROB_IDS + 1):
+            prefetch(field_of(<object>nearer, field))
+    if is_row(nearest):
+        ids = field_of(<object>nearest, IDS)
+        if list_size(ids) > 0:
+            prefetch(&PySequence_Fast_ITEMS(ids)[list_size(ids) - 1])
+
+
+cdef inline PyObject* gathered_by(list streams, Py_ssize_t index) noexcept:
+    cdef PyObject* stream = Py_None
+    if index < len(streams):
+        stream = PySequence_Fast_ITEMS(<PyObject*>streams)[index]
+    return stream if stream == Py_None else peek(<object>stream, stream_at.gathered)
 
 
 @cython.final
-cdef class Step:
-    """One batch, on its way to the streams."""
+cdef class Dealer:
+    """Deals the rows of a session's batches out to its streams."""
 
-    cdef tuple columns, fillers
-    cdef PyObject** cells[FIELDS]  # each column's items, or NULL if it is not in use
-    cdef Py_ssize_t count
-    cdef bint has_rare_columns
+    cdef dict running
     cdef list changed
-    # Most streams have the same timeout, and so can share one deadline.
+    # The rows that readers were given last, in a ring.
+    cdef list dealt
+    cdef Py_ssize_t turn
+    # The rest holds for one batch. Most streams have the same timeout, and can share a deadline.
     cdef double now, timeout
     cdef object deadline
     # Most are in the same group too, if in any.
     cdef object group
     cdef list group_step
+    cdef bint has_rare_columns
 
-    cdef bint find_cells(self, tuple columns, tuple fillers) except -1:
-        cdef Py_ssize_t field
-        self.columns, self.fillers = columns, fillers
-        self.count = list_size(<PyObject*>columns[RID])
-        for field in range(FIELDS):
-            column = columns[field]
-            if list_size(<PyObject*>column) == self.count > 0:
-                self.cells[field] = PySequence_Fast_ITEMS(<PyObject*>column)
-                self.has_rare_columns |= field > DETAIL
-            elif column or fillers[field] is required:
-                return False
-        return True
+    def __init__(self, dict running not None, list changed not None):
+        self.running, self.changed, self.dealt = running, changed, []
 
-    cdef inline PyObject* cell(self, Py_ssize_t field, Py_ssize_t index) noexcept:
-        """For a column that is not in use this is its filler, in which `list` stands for []."""
-        if self.cells[field] != NULL:
-            return self.cells[field][index]
-        return PySequence_Fast_ITEMS(<PyObject*>self.fillers)[field]
+    def deal(self, Scanned batch not None, double now, deliver, finish):
+        """Call `deliver` with each row that is not taken here, and `finish` with a stream that ends.
 
-    cdef object make_row(self, Py_ssize_t index):
-        cdef Py_ssize_t field
-        cdef PyObject* value
-        row = allocate(<PyTypeObject*>row_class)
-        for field in range(FIELDS):
-            value = self.cell(field, index)
-            if value == <PyObject*>list:
-                empty = []
-                value = <PyObject*>empty
-            store(row, row_at[field], value)
-        # What the wire gave it cannot lead back to it.
-        PyObject_GC_UnTrack(<PyObject*>row)
-        return row
+        Return the first stream that was found, or None.
+        """
+        cdef Py_ssize_t index
+        cdef list streams = self.find_streams(batch), scratch = [None]
+        cdef PyObject** place
+        self.now, self.timeout, self.has_rare_columns = now, -1, batch.has_rare_columns
+        self.fit_ring()
+        first = None
+        for index in range(batch.count):
+            stream = streams[index]
+            if batch.unusual and index in batch.unusual:
+                deliver(batch.unusual[index])
+                continue
+            if stream is not None and is_reading(stream):
+                place = self.next_in_ring(streams, index)
+            else:
+                place = PySequence_Fast_ITEMS(<PyObject*>scratch)
+                prefetch_gathered(streams, index)
+            row = None  # or this would count as someone who has it
+            row = unshared_row(place)
+            batch.fill(row, index)
+            rid = batch.rid(index) if stream is None else <object>peek(stream, stream_at.rid)
+            store(row, row_at[RID], <PyObject*>rid)
+            first = stream if first is None else first
+            if stream is None or not self.take(stream, row):
+                # It may grow there, so it must not be kept alive here.
+                put(place, Py_None)
+                deliver(row)
+            elif <object>field_of(row, REASON):
+                finish(stream)
+        self.group = self.group_step = None
+        self.fit_ring()
+        return first
 
-    cdef bint take(self, stream, Py_ssize_t index) except -1:
+    cdef list find_streams(self, Scanned batch):
+        """Between steps the streams leave the processor's caches. So all are asked for at once."""
+        cdef Py_ssize_t index
+        cdef PyObject* found
+        cdef list streams = [None] * batch.count
+        for index in range(batch.count):
+            if not (batch.unusual and index in batch.unusual):
+                found = PyDict_GetItemWithError(self.running, batch.rid(index))
+                if found != NULL and type(<object>found) is stream_class:
+                    streams[index] = <object>found
+                    prefetch_object(found, stream_class)
+        return streams
+
+    cdef int fit_ring(self) except -1:
+        cdef Py_ssize_t size = max(ROWS_FOR_EACH_STREAM * len(self.running), 1)
+        if size != len(self.dealt):
+            self.dealt[size:] = [None] * (size - len(self.dealt))
+            self.turn %= size
+        return 0
+
+    cdef inline PyObject** next_in_ring(self, list streams, Py_ssize_t index) noexcept:
+        cdef PyObject** ring = PySequence_Fast_ITEMS(<PyObject*>self.dealt)
+        cdef Py_ssize_t size = len(self.dealt), turn = self.turn
+        self.turn = turn + 1 if turn + 1 < size else 0
+        if turn + 3 * AHEAD < size:
+            prefetch_row(ring[turn + 3 * AHEAD], ring[turn + 2 * AHEAD], ring[turn + AHEAD])
+        if index + AHEAD < len(streams) and streams[index + AHEAD] is not None:
+            prefetch(peek(streams[index + AHEAD], stream_at.rows))
+            prefetch(peek(streams[index + AHEAD], stream_at.rid))
+        return &ring[turn]
+
+    cdef bint take(self, stream, row) except -1:
         """Return False, with nothing done, to leave the row to Python."""
-        cdef Py_ssize_t tokens = list_size(self.cell(IDS, index))
-        cdef long long count = natural(self.cell(COUNT, index))
+        cdef Py_ssize_t tokens = list_size(field_of(row, IDS))
+        cdef long long count = natural(field_of(row, COUNT))
         cdef long long received = natural(peek(stream, stream_at.received))
         if not 0 <= tokens < LIGHT_TOKENS or received < 0 or count != received + tokens:
             return False
@@ -145,14 +154,14 @@ cdef class Step:
         if peek(stream, stream_at.may_straddle) != Py_False:
             if peek(stream, stream_at.weight_version) != Py_None:
                 return False
-        if self.has_rare_columns and self.has_further_logprobs(index):
+        if self.has_rare_columns and has_further_logprobs(row):
             return False
         gathered = <object>peek(stream, stream_at.gathered)
         if gathered is None:
-            if not self.pass_on(stream, self.make_row(index)):
+            if not self.pass_on(stream, row):
                 return False
-        elif self.may_append(stream, gathered, index, tokens):
-            self.append(stream, gathered, index)
+        elif may_append(stream, gathered, row):
+            append(stream, gathered, row, self.has_rare_columns)
             if peek(stream, stream_at.wants_rows) == Py_True:
                 self.changed.append(stream)
         else:
@@ -161,26 +170,20 @@ cdef class Step:
         if timeout != self.timeout:
             self.timeout, self.deadline = timeout, self.now + timeout
         store(stream, stream_at.deadline, <PyObject*>self.deadline)
-        store(stream, stream_at.received, self.cell(COUNT, index))
+        store(stream, stream_at.received, field_of(row, COUNT))
         return True
-
-    cdef bint has_further_logprobs(self, Py_ssize_t index) noexcept:
-        cdef Py_ssize_t field
-        for field in range(FIRST_RARE_LIST, VERSION):
-            if list_size(self.cell(field, index)) > 0:
-                return True
-        return False
 
     cdef bint pass_on(self, stream, row) except -1:
         """Give the row to the reader, or begin to gather. No other thread can run meanwhile."""
-        store(row, row_at[VERSION], peek(stream, stream_at.weight_version))
-        if peek(stream, stream_at.wants_rows) != Py_True:
-            store(stream, stream_at.gathered, <PyObject*>row)
-            return True
         rows, group = <object>peek(stream, stream_at.rows), <object>peek(stream, stream_at.group)
-        cdef Py_ssize_t unread = len(rows)
+        cdef bint wants_rows = peek(stream, stream_at.wants_rows) == Py_True
+        cdef Py_ssize_t unread = len(rows) if wants_rows else 0
         if unread >= ROWS_KEPT_APART:
             return False
+        store(row, row_at[VERSION], peek(stream, stream_at.weight_version))
+        if not wants_rows:
+            store(stream, stream_at.gathered, <PyObject*>row)
+            return True
         if group is not None and group is not self.group and len(group.rows) < ROWS_KEPT_APART:
             self.group, self.group_step = group, group.step
         if group is not None and group is self.group and not unread:
@@ -190,67 +193,28 @@ cdef class Step:
             self.changed.append(stream)
         return True
 
-    cdef bint may_append(self, stream, gathered, Py_ssize_t index, Py_ssize_t tokens) except -1:
-        cdef Py_ssize_t held = list_size(peek(gathered, row_at[IDS]))
-        cdef PyObject* cuts = peek(stream, stream_at.cuts)
-        if held < 0 or held % UNCHECKED_TOKENS + tokens >= UNCHECKED_TOKENS:
-            return False
-        if peek(gathered, row_at[VERSION]) != peek(stream, stream_at.weight_version):
-            return False
-        if peek(stream, stream_at.wants_rows) == Py_True:
-            if len(<object>peek(stream, stream_at.rows)) < ROWS_KEPT_APART:
-                return False
-        if cuts == Py_None:
+
+cdef inline bint is_reading(stream) noexcept:
+    return (
+        peek(stream, stream_at.wants_rows) == Py_True and peek(stream, stream_at.gathered) == Py_None
+    )
+
+
+cdef inline void prefetch_gathered(list streams, Py_ssize_t index) noexcept:
+    prefetch_row(
+        gathered_by(streams, index + 3 * AHEAD),
+        gathered_by(streams, index + 2 * AHEAD),
+        gathered_by(streams, index + AHEAD),
+    )
+    if index + AHEAD < len(streams) and streams[index + AHEAD] is not None:
+        prefetch(peek(streams[index + AHEAD], stream_at.rows))
+        prefetch(peek(streams[index + AHEAD], stream_at.cuts))
+        prefetch(peek(streams[index + AHEAD], stream_at.rid))
+
+
+cdef bint has_further_logprobs(row) noexcept:
+    cdef Py_ssize_t field
+    for field in range(FIRST_RARE_LIST, VERSION):
+        if list_size(field_of(row, field)) > 0:
             return True
-        return peek(stream, stream_at.is_counted) == Py_True and self.can_be_cut_apart(
-            gathered, index, held, tokens
-        )
-
-    cdef bint can_be_cut_apart(
-        self, gathered, Py_ssize_t index, Py_ssize_t held, Py_ssize_t tokens
-    ) except -1:
-        """As in session/backlog.py."""
-        cdef Py_ssize_t field
-        cdef PyObject* old
-        cdef PyObject* new
-        if max(list_size(peek(gathered, row_at[LOGPROBS])), list_size(self.cell(LOGPROBS, index))) < 1:
-            held = tokens = 0
-        for field in range(LOGPROBS, LOGPROB_IDS + 1):
-            if list_size(peek(gathered, row_at[field])) != held:
-                return False
-            if max(list_size(self.cell(field, index)), 0) != tokens:
-                return False
-        for field in range(PROMPT_COUNT, VERSION):
-            old, new = peek(gathered, row_at[field]), self.cell(field, index)
-            if old == new or field == COUNT or LOGPROBS <= field <= DETAIL:
-                continue
-            if new == Py_None or (field not in (VERIFIED, ACCEPTED) and <object>old != <object>new):
-                return False
-        return peek(gathered, row_at[DETAIL]) == Py_None
-
-    cdef int append(self, stream, gathered, Py_ssize_t index) except -1:
-        """As `merge_into`, for a row whose rare lists are empty."""
-        cdef Py_ssize_t field
-        cdef PyObject* new
-        cdef PyObject* cuts = peek(stream, stream_at.cuts)
-        if 0 <= list_size(cuts) < ROWS_KEPT_APART:
-            if list_size(cuts) + len(<object>peek(stream, stream_at.rows)) < ROWS_KEPT_APART:
-                add_cut(<object>cuts, gathered)
-        self.extend(gathered, IDS, index)
-        self.extend(gathered, LOGPROBS, index)
-        self.extend(gathered, LOGPROB_IDS, index)
-        for field in range(REASON, CACHED_COUNT + 1):
-            store(gathered, row_at[field], self.cell(field, index))
-        for field in range(DETAIL, VERSION if self.has_rare_columns else DETAIL + 1):
-            new = self.cell(field, index)
-            if new != Py_None and (list_size(new) < 0 or peek(gathered, row_at[field]) == Py_None):
-                store(gathered, row_at[field], new)
-        return 0
-
-    cdef inline int extend(self, gathered, Py_ssize_t field, Py_ssize_t index) except -1:
-        cdef PyObject* new = self.cell(field, index)
-        cdef Py_ssize_t position
-        for position in range(list_size(new)):
-            target = <object>peek(gathered, row_at[field])
-            PyList_Append(target, <object>PySequence_Fast_ITEMS(new)[position])
-        return 0
+    return False

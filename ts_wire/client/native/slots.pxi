@@ -8,7 +8,7 @@ from ts_wire.messages.outputs import OutputRow
 
 cdef extern from *:
     """
-    #include "internals.h"
+    #include "objects.h"
 
     static Py_ssize_t find_slot(PyTypeObject *cls, const char *name) {
         for (; cls != NULL; cls = cls->tp_base) {
@@ -22,17 +22,20 @@ cdef extern from *:
 
     /* A deleted attribute reads as None, which no short cut takes for a list or a number. */
     static inline PyObject *peek(PyObject *owner, Py_ssize_t offset) {
-        PyObject *value = *(PyObject **)((char *)owner + offset);
+        PyObject *value = *slot_at(owner, offset);
         return value == NULL ? Py_None : value;
     }
 
-    static inline void store(PyObject *owner, Py_ssize_t offset, PyObject *value) {
-        PyObject **slot = (PyObject **)((char *)owner + offset), *old = *slot;
-        *slot = Py_NewRef(value);
+    static inline void put(PyObject **place, PyObject *value) {
+        PyObject *old = *place;
+        if (old == value) return;
+        *place = Py_NewRef(value);
         Py_XDECREF(old);
     }
 
-    static inline PyObject *allocate(PyTypeObject *cls) { return cls->tp_alloc(cls, 0); }
+    static inline void store(PyObject *owner, Py_ssize_t offset, PyObject *value) {
+        put(slot_at(owner, offset), value);
+    }
 
     /* The length of an exact list, or -1 for anything else. */
     static inline Py_ssize_t list_size(PyObject *value) {
@@ -47,10 +50,14 @@ cdef extern from *:
     Py_ssize_t find_slot(PyTypeObject* cls, const char* name) except -1
     PyObject* peek(object owner, Py_ssize_t offset) noexcept
     void store(object owner, Py_ssize_t offset, PyObject* value) noexcept
-    object allocate(PyTypeObject* cls)
+    void put(PyObject** place, PyObject* value) noexcept
     Py_ssize_t list_size(PyObject* value) noexcept
     long long natural(PyObject* value) noexcept
 
+    object allocate_hidden(object cls)
+    PyObject** slot_at(void* owner, Py_ssize_t offset) noexcept
+    Py_ssize_t Py_REFCNT(PyObject* value) noexcept
+    PyTypeObject* Py_TYPE(PyObject* value) noexcept
     PyObject** PySequence_Fast_ITEMS(PyObject* sequence)
     void PyObject_GC_UnTrack(void* container)
     void prefetch(const void* address)
@@ -67,12 +74,16 @@ cdef enum:
     FIELDS = 19
 
 cdef struct StreamSlots:
-    Py_ssize_t timeout, deadline, is_done, waiter, received, is_counted, weight_version
+    Py_ssize_t rid, timeout, deadline, is_done, waiter, received, is_counted, weight_version
     Py_ssize_t may_straddle, wants_rows, group, rows, gathered, cuts
 
 cdef object row_class = OutputRow, stream_class = Stream
 cdef Py_ssize_t row_at[FIELDS]
 cdef StreamSlots stream_at
+
+
+cdef inline PyObject* field_of(row, Py_ssize_t field) noexcept:
+    return peek(row, row_at[field])
 
 
 cdef find_slots():

@@ -1,5 +1,6 @@
 """Hands each row of a batch to its stream, and holds it against the stream's count and bounds."""
 
+from collections.abc import Callable
 from typing import Any
 
 from ts_wire.client.native import short_cuts
@@ -7,54 +8,67 @@ from ts_wire.client.session import backlog, groups
 from ts_wire.client.session.base import Session
 from ts_wire.client.session.outputs import report_unexpected
 from ts_wire.client.session.pending import Stream
-from ts_wire.codec.limits import Limits
+from ts_wire.messages.bases import Batch
 from ts_wire.messages.outputs import Columns, OutputRow
 from ts_wire.protocol.errors import LostTokensError, QueueFullError
 from ts_wire.protocol.multipart import Frames
 from ts_wire.rules.rows import miscount
 from ts_wire.text import counted, quoted
-from ts_wire.wire import Message
 
 MOST_UNREAD_BYTES = 128 << 20
 
-# An output of fewer bytes has too few rows for the collector to matter.
-_FEW_ROWS_BYTES = 256
 
+class Delivery:
+    """Serves one session, whose link has batches like `sample`.
 
-def decode_large(family: type[Message], frames: Frames, limits: Limits) -> Any:
-    """Return an output that may be a large batch, or None to leave it to the usual decoding."""
-    if len(frames[0]) < _FEW_ROWS_BYTES or (native := short_cuts()) is None:
-        return None
-    return native.decode_untracked(family, frames, limits)
-
-
-def deliver_batch(session: Session, columns: Columns, now: float) -> bool:
-    """Return whether any row was for a stream of ours.
-
-    Raises:
-        DecodeError: A column is ragged. No row has been delivered then.
+    Args:
+        columns_of: Takes such a batch apart.
+        may_be_ragged: `columns_of` takes a column that is neither empty nor full for unused.
     """
-    strangers: list[str] = []
-    changes = len(session.changed)
 
-    def deliver(row: OutputRow) -> None:
-        stream = session.ids.find(row.rid)
-        if stream is None:
-            strangers.append(row.rid)
+    def __init__(
+        self,
+        session: Session,
+        sample: Batch,
+        columns_of: Callable[[Any], Columns],
+        *,
+        may_be_ragged: bool,
+    ) -> None:
+        self._columns_of = columns_of
+        # Reads frames in place of the codec, and gives None for those that it leaves to that.
+        self.scan: Callable[[Frames], Any] = lambda frames: None
+        if (native := short_cuts()) is not None:
+            scanner = native.Scanner(columns_of(sample), columns_of, may_be_ragged, session.limits)
+            self.scan, self._dealer = scanner.scan, native.Dealer(session.ids.running, session.changed)
+
+    def deliver(self, session: Session, batch: Any, now: float) -> Stream | None:
+        """Take a decoded or a scanned batch. Return one of its streams, if any is ours.
+
+        Raises:
+            DecodeError: A column is ragged. No row has been delivered then.
+        """
+        strangers: list[str] = []
+        changes, addressee = len(session.changed), None
+
+        def deliver(row: OutputRow) -> None:
+            nonlocal addressee
+            stream = session.ids.find(row.rid)
+            if stream is None:
+                strangers.append(row.rid)
+            else:
+                addressee = addressee or stream
+                _deliver_row(session, stream, row, now)
+
+        if isinstance(batch, Batch):
+            for row in self._columns_of(batch).rows():
+                deliver(row)
         else:
-            _deliver_row(session, stream, row, now)
-
-    native = short_cuts()
-    if native is None or not native.deliver_columns(
-        columns, session.ids.running, session.changed, now, deliver, session.finish
-    ):
-        for row in columns.rows():
-            deliver(row)
-    if session.groups:
-        groups.end_step(session.groups, session.changed, changes)
-    if strangers:
-        _deliver_to_nobody(session, strangers)
-    return len(strangers) < len(columns.values[0])
+            addressee = self._dealer.deal(batch, now, deliver, session.finish) or addressee
+        if session.groups:
+            groups.end_step(session.groups, session.changed, changes)
+        if strangers:
+            _deliver_to_nobody(session, strangers)
+        return addressee
 
 
 def _deliver_row(session: Session, stream: Stream, row: OutputRow, now: float) -> None:

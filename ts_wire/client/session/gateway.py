@@ -7,8 +7,9 @@ from typing import Any
 
 import msgpack
 
-from ts_wire.client.session import delivery, outputs
+from ts_wire.client.session import outputs
 from ts_wire.client.session.base import Session
+from ts_wire.client.session.delivery import Delivery
 from ts_wire.client.session.fleet import Fleet, named
 from ts_wire.client.session.pending import NamedCall, Pending, Readiness, Stream, TaggedCall
 from ts_wire.client.session.port import Port
@@ -16,13 +17,14 @@ from ts_wire.client.session.results import as_named_reply, as_tagged_reply
 from ts_wire.codec.limits import DEFAULT_LIMITS, Limits
 from ts_wire.errors import DecodeError
 from ts_wire.frames import Abort, EngineDead, decode_output, encode_request
-from ts_wire.messages.bases import GatewayOutput
 from ts_wire.messages.calls import ControlReplySlim
+from ts_wire.messages.control_families import ControlOutput
 from ts_wire.messages.generate import TokenizedGenerateReqInput
 from ts_wire.messages.handshake import EngineCoreReadyResponse
 from ts_wire.messages.outputs import BatchTokenIDOutSlim, columns_of_slim
 from ts_wire.protocol.errors import CallError, UnexpectedMessageError
 from ts_wire.protocol.multipart import Frames, size_of, snapshot
+from ts_wire.protocol.rows import slim_batch
 from ts_wire.protocol.salvage import first_two
 from ts_wire.text import quoted
 
@@ -38,6 +40,7 @@ class GatewaySession(Session):
     ) -> None:
         super().__init__(port, engines, max_pending, limits)
         self.fleet = Fleet(engines)
+        self._delivery = Delivery(self, slim_batch([]), columns_of_slim, may_be_ragged=False)
         self._leaving: set[int] = set()
         self._calls: dict[int, NamedCall] = {}
         self._call_ids = itertools.count(1)
@@ -99,18 +102,16 @@ class GatewaySession(Session):
 
     def on_output(self, frames: Frames, now: float, connection: int = -1) -> None:
         try:
-            output = delivery.decode_large(GatewayOutput, frames, self.limits)
-            output = output or decode_output(frames, limits=self.limits)
-            if isinstance(output, BatchTokenIDOutSlim):
-                if output.rids and (stream := self.ids.find(output.rids[0])) is not None:
-                    self._heard_on.setdefault(connection, set()).update(stream.sent_to)
-                delivery.deliver_batch(self, columns_of_slim(output), now)
+            output = self._delivery.scan(frames) or decode_output(frames, limits=self.limits)
+            if isinstance(output, ControlOutput):
+                if outputs.deliver_reply(self, output, frames):
+                    self._heard_on.setdefault(connection, set())
             elif isinstance(output, ControlReplySlim):
                 self._on_answer(output, connection)
             elif isinstance(output, EngineDead):
                 self._on_exit(now)
-            elif outputs.deliver_reply(self, output, frames):
-                self._heard_on.setdefault(connection, set())
+            elif (stream := self._delivery.deliver(self, output, now)) is not None:
+                self._heard_on.setdefault(connection, set()).update(stream.sent_to)
         except DecodeError as error:
             outputs.deliver_broken(self, frames, error, BatchTokenIDOutSlim.tag())
             tag, call_id = first_two(frames)

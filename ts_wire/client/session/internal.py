@@ -4,8 +4,9 @@ import math
 from collections.abc import Sequence
 from typing import Literal, TypeAlias
 
-from ts_wire.client.session import delivery, outputs
+from ts_wire.client.session import outputs
 from ts_wire.client.session.base import Session
+from ts_wire.client.session.delivery import Delivery
 from ts_wire.client.session.pending import Pending, Readiness, Stream
 from ts_wire.client.session.port import Port
 from ts_wire.codec.limits import DEFAULT_LIMITS, Limits
@@ -15,7 +16,7 @@ from ts_wire.messages.generate import TokenizedGenerateReqInput
 from ts_wire.messages.internal import AbortReq, BatchTokenIDOut
 from ts_wire.protocol.errors import CallError, InvalidJobError, SurplusEngineError
 from ts_wire.protocol.multipart import Frames, size_of, snapshot
-from ts_wire.protocol.rows import columns_of_full
+from ts_wire.protocol.rows import columns_of_full, full_batch
 from ts_wire.rules.requests import objection_to_length
 from ts_wire.wire import Message
 
@@ -41,6 +42,7 @@ class InternalSession(Session):
         max_model_len: int = 0,
     ) -> None:
         super().__init__(port, engines, max_pending, limits)
+        self._delivery = Delivery(self, full_batch([]), columns_of_full, may_be_ragged=True)
         self._ranks = range(engines)
         self._max_model_len = max_model_len
         self._open: dict[Side, int] = {"input": 0, "output": 0}
@@ -109,10 +111,10 @@ class InternalSession(Session):
     def on_output(self, frames: Frames, now: float, connection: int = -1) -> None:
         changes = len(self.changed)
         try:
-            output = delivery.decode_large(Message, frames, self.limits)
-            output = output or Message.decode_frames(frames, limits=self.limits)
-            if isinstance(output, BatchTokenIDOut):
-                if delivery.deliver_batch(self, columns_of_full(output), now):
+            scanned = self._delivery.scan(frames)
+            output = scanned or Message.decode_frames(frames, limits=self.limits)
+            if scanned or isinstance(output, BatchTokenIDOut):
+                if self._delivery.deliver(self, output, now):
                     self._heard.add(connection)
             elif isinstance(output, ControlOutput):
                 if (lane := self.lanes.get(output.tag())) is not None and lane.call is not None:

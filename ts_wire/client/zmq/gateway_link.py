@@ -11,7 +11,6 @@ from ts_wire.protocol import handshake
 from ts_wire.protocol.errors import UnsupportedError
 from ts_wire.protocol.multipart import Frames
 from ts_wire.sockets.addresses import Addresses
-from ts_wire.sockets.context import receive_with_source
 from ts_wire.sockets.greeting import greet
 from ts_wire.sockets.monitor import Monitor
 
@@ -81,7 +80,7 @@ class GatewayLink(Link):
         greet(self._handshake, self._wanted, self.addresses, on_hello, self.report)
 
     def _read_registrations(self, now: float) -> None:
-        while (message := receive_with_source(self._input)) is not None:
+        while (message := self._receive(self._input)) is not None:
             source, (identity, *frames) = message
             # Descriptors are reused, so the end of the last connection on this one comes first.
             self._read_input_changes(now)

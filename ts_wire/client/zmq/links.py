@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 import zmq
 
+from ts_wire.client.native import socket_calls
 from ts_wire.client.session.internal import InternalSession
 from ts_wire.client.session.submissions import AnySession
 from ts_wire.client.zmq.outbox import MESSAGES_IN_ZMQ, Outbox
@@ -15,14 +16,7 @@ from ts_wire.protocol.errors import AddressError
 from ts_wire.protocol.multipart import Frames
 from ts_wire.sockets import descriptors
 from ts_wire.sockets.addresses import Addresses, is_wildcard
-from ts_wire.sockets.context import (
-    LINGER_SECONDS,
-    POLLIN,
-    Socket,
-    Sockets,
-    events,
-    receive_with_source,
-)
+from ts_wire.sockets.context import LINGER_SECONDS, POLLIN, Socket, Sockets
 from ts_wire.sockets.monitor import Monitor
 from ts_wire.sockets.problems import Problems
 
@@ -55,6 +49,8 @@ class Link(Problems, ABC):
         self._shortage = descriptors.make_room(_OWN_DESCRIPTORS + self._connections_needed)
         if self._shortage is not None:
             raise AddressError(self._shortage)
+        calls = socket_calls()
+        self._events, self._receive = calls.events, calls.receive_with_source
         self.sockets = sockets = Sockets()
         self._input = sockets.open(input_kind, queue=MESSAGES_IN_ZMQ)
         self._output = sockets.open(zmq.PULL)
@@ -95,7 +91,7 @@ class Link(Problems, ABC):
         """Do what is due after a turn's work, and return when to come back at the latest."""
         if self._outbox.queues:
             self._outbox.flush()
-        if self._input in self.unread and not events(self._input) & POLLIN:
+        if self._input in self.unread and not self._events(self._input) & POLLIN:
             self.unread.remove(self._input)
         if now >= self._inspect_at:
             self._inspect_at = now + _INSPECTION_SECONDS
@@ -134,7 +130,7 @@ class Link(Problems, ABC):
 
     def _read_outputs(self, now: float, most: int = _OUTPUTS_AT_ONCE) -> None:
         for _ in range(_LAST_WORDS if self.session.settle_at < math.inf else most):
-            message = receive_with_source(self._output)
+            message = self._receive(self._output)
             if message is None:
                 return
             self._outputs.confirm(message[0])
@@ -170,7 +166,7 @@ class InternalLink(Link):
 
     def _take_signal(self, now: float) -> None:
         """This socket receives nothing. It signals when there is room for the outbox again."""
-        events(self._input)
+        self._events(self._input)
 
     def _read_input_changes(self, now: float) -> None:
         for departed in self._inputs.changes():

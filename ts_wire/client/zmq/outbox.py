@@ -7,9 +7,10 @@ rest wait here, where their bytes are counted.
 from collections import deque
 from dataclasses import dataclass, field
 
+from ts_wire.client.native import socket_calls
 from ts_wire.client.session.agenda import fits
 from ts_wire.protocol.multipart import Frames, size_of
-from ts_wire.sockets.context import Socket, send
+from ts_wire.sockets.context import Socket
 
 MESSAGES_IN_ZMQ = 16
 
@@ -25,6 +26,7 @@ class Outbox:
 
     def __init__(self, socket: Socket, most_messages: int) -> None:
         self._socket, self._most_messages = socket, most_messages
+        self._send = socket_calls().send
         self.queues: dict[int, _Queue] = {}
 
     def has_room(self, engine: int, size: int) -> bool:
@@ -36,7 +38,7 @@ class Outbox:
     def put(self, engine: int, frames: Frames) -> None:
         queue = self.queues.get(engine)
         if queue is None:
-            if send(self._socket, frames):
+            if self._send(self._socket, frames):
                 return
             queue = self.queues[engine] = _Queue()
         queue.messages.append(frames)
@@ -44,7 +46,7 @@ class Outbox:
 
     def flush(self) -> None:
         for engine, queue in list(self.queues.items()):
-            while queue.messages and send(self._socket, queue.messages[0]):
+            while queue.messages and self._send(self._socket, queue.messages[0]):
                 queue.size -= size_of(queue.messages.popleft())
             if not queue.messages:
                 del self.queues[engine]
