@@ -26,7 +26,7 @@ _REGISTRATION = ts_wire.EngineCoreReadyResponse(
 class _Port:
     where = "nowhere"
 
-    def has_room(self, engine: int, size: int) -> bool:
+    def has_room(self, engine: int, frames: Frames) -> bool:
         return True
 
     def send(self, engine: int, frames: Frames) -> None:

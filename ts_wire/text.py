@@ -15,6 +15,8 @@ def encoding_of(head: bytes) -> str:
 
 def quoted(value: object) -> str:
     """Return a bounded repr of a scalar, or of a tuple of them. Control characters are escaped."""
+    if type(value) is str and len(value) <= _MOST_CHARACTERS:
+        return repr(value)
     if isinstance(value, (str, bytes)):
         return repr(value[:_MOST_CHARACTERS]) + ("..." if len(value) > _MOST_CHARACTERS else "")
     if isinstance(value, int) and value.bit_length() > 128:

@@ -23,7 +23,7 @@ class Offline:
             self.session.on_connect("input")
             self.session.on_connect("output")
 
-    def has_room(self, engine, size):
+    def has_room(self, engine, frames):
         return True
 
     def send(self, engine, frames):

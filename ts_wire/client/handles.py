@@ -54,7 +54,7 @@ class ExecutionHandle(Generic[AnyReply_co]):
         return f"<ExecutionHandle of {self._call.name}, {'done' if self.done() else 'pending'}>"
 
     def _use(self) -> None:
-        if not self._unused.acquire(blocking=False):
+        if not self._unused.acquire(False):
             raise MisuseError(f"the handle of {self._call.name} was waited for already")
 
     def _result(self) -> CallResult[AnyReply_co]:

@@ -5,13 +5,12 @@ itself on the item and then looks for news. The other thread first makes the new
 a waiter. One of them is bound to see the other.
 """
 
-import contextlib
 import threading
 from asyncio import AbstractEventLoop, CancelledError, get_running_loop
 from collections.abc import Callable, Iterable, Iterator, Sized
 from contextvars import Context
 from itertools import repeat
-from typing import Any, Protocol, cast
+from typing import Any, Protocol
 
 from ts_wire.client.native import short_cuts
 from ts_wire.client.session.pending import Awaited
@@ -167,7 +166,7 @@ def task_waiter(owner: Owner, item: Awaited) -> TaskWaiter:
     loop, native = get_running_loop(), short_cuts()
     if getattr(item.waiter, "_loop", None) is not loop:
         item.waiter = TaskWaiter(loop) if native is None else native.TaskWaiter(loop, _resume_soon)
-    return cast("TaskWaiter", item.waiter)
+    return item.waiter  # type: ignore[return-value]
 
 
 def conclude(owner: Owner, item: Awaited) -> None:
@@ -184,8 +183,10 @@ def check_unwatched(item: Awaited) -> None:
 
 def _resume_soon(loop: AbstractEventLoop, waiters: Iterable[TaskWaiter]) -> None:
     # The waiters' loop may have been closed under them.
-    with contextlib.suppress(RuntimeError):
+    try:  # noqa: SIM105 (`suppress` would cost more than the call)
         loop.call_soon_threadsafe(_resume, loop, iter(waiters))
+    except RuntimeError:
+        pass
 
 
 def _resume(loop: AbstractEventLoop, waiters: Iterator[TaskWaiter]) -> None:

@@ -5,6 +5,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Protocol, TypeVar, overload
 
 from ts_wire.errors import DeclarationError
@@ -132,15 +133,7 @@ class ControlRequest(TaggedControlRequest, Generic[Reply_co], family=True):
     @classmethod
     def reply_type(cls) -> type[Reply_co]:
         """Return the class of the reply that each engine sends."""
-        for each in cls.__mro__:
-            for base in vars(each).get("__orig_bases__", ()):
-                for argument in getattr(base, "__args__", ()):
-                    if isinstance(argument, type) and issubclass(argument, ControlOutput):
-                        reply: Any = argument
-                        return reply  # type: ignore[no-any-return]
-        raise DeclarationError(
-            f"{cls.__name__} names no reply: derive it from ControlRequest[ItsReply]"
-        )
+        return _reply_type_of(cls)  # type: ignore[no-any-return]
 
     if TYPE_CHECKING:
 
@@ -169,3 +162,15 @@ class ControlRequest(TaggedControlRequest, Generic[Reply_co], family=True):
         def decode_frames(
             cls, frames: Sequence[Buffer], *, limits: Limits = ..., token_arrays: bool = ...
         ) -> AnyControlRequest: ...
+
+
+@lru_cache(maxsize=256)
+def _reply_type_of(cls: type) -> Any:
+    for each in cls.__mro__:
+        for base in vars(each).get("__orig_bases__", ()):
+            for argument in getattr(base, "__args__", ()):
+                if isinstance(argument, type) and issubclass(argument, ControlOutput):
+                    return argument
+    raise DeclarationError(
+        f"{cls.__name__} names no reply: derive it from ControlRequest[ItsReply]"
+    )

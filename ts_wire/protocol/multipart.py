@@ -1,15 +1,20 @@
 """The frames of one ZMQ message."""
 
-from collections.abc import Sequence
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 Frames: TypeAlias = list[bytes]
 
 
-def snapshot(frames: Sequence[bytes | memoryview]) -> Frames:
-    """Copy tensor frames, which are views of memory that the caller may overwrite."""
-    return list(map(bytes, frames))
+def snapshot(frames: list[Any]) -> Frames:
+    """Return the list, with copies of its tensor frames: the caller may overwrite their memory."""
+    for frame in frames:
+        if type(frame) is not bytes:
+            return list(map(bytes, frames))
+    return frames
 
 
 def size_of(frames: Frames) -> int:
-    return sum(map(len, frames))
+    size = 0
+    for frame in frames:
+        size += len(frame)
+    return size

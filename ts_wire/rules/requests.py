@@ -70,7 +70,7 @@ def objection_to(params: SamplingParams) -> str | None:
         return _must_be(params, "n", "1 (submit one job for each sample)")
     if not math.isfinite(params.temperature):
         return _must_be(params, "temperature", "finite")
-    if not 0 < params.top_p <= 1:
+    if not 0.0 < params.top_p <= 1.0:
         return _must_be(params, "top_p", "above 0 and at most 1")
     if params.top_k < 1:
         return _must_be(params, "top_k", "positive, or -1 for no limit")
@@ -78,18 +78,18 @@ def objection_to(params: SamplingParams) -> str | None:
         return _must_be(params, "max_new_tokens", "0 or more")
     if params.min_new_tokens < 0 or (most is not None and params.min_new_tokens > most):
         return _must_be(params, "min_new_tokens", "from 0 to max_new_tokens")
-    if not 0 <= params.min_p <= 1:
+    if not 0.0 <= params.min_p <= 1.0:
         return _must_be(params, "min_p", "from 0 to 1")
-    if not -2 <= params.frequency_penalty <= 2:
+    if not -2.0 <= params.frequency_penalty <= 2.0:
         return _must_be(params, "frequency_penalty", "from -2 to 2")
-    if not -2 <= params.presence_penalty <= 2:
+    if not -2.0 <= params.presence_penalty <= 2.0:
         return _must_be(params, "presence_penalty", "from -2 to 2")
-    if not 0 <= params.repetition_penalty <= 2:
+    if not 0.0 <= params.repetition_penalty <= 2.0:
         return _must_be(params, "repetition_penalty", "from 0 to 2")
     if params.stream_interval is not None and params.stream_interval < 1:
         # The scheduler divides by it.
         return _must_be(params, "stream_interval", "1 or more")
-    if [params.json_schema, params.regex, params.ebnf].count(None) < 2:
+    if (params.json_schema is not None) + (params.regex is not None) + (params.ebnf is not None) > 1:
         return "SamplingParams takes only one of json_schema, regex and ebnf"
     return None
 

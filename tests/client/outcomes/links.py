@@ -131,7 +131,7 @@ class ZmqLink:
 
         return emit
 
-    def has_room(self, engine, size):
+    def has_room(self, engine, frames):
         return True
 
     def obstacles(self):

@@ -24,8 +24,8 @@ class Desk:
         for engine in range(size) if present is None else present:
             self.join(engine)
 
-    def has_room(self, engine, size):
-        return engine not in self.full and size >= 0
+    def has_room(self, engine, frames):
+        return engine not in self.full and bool(frames)
 
     def send(self, engine, frames):
         decode = w.decode_request if self.is_gateway else w.Message.decode_frames

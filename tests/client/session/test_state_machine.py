@@ -66,7 +66,7 @@ class Fleet(RuleBasedStateMachine):
             if not isinstance(request, (w.Abort, w.AbortReq)):
                 inbox.append(request)
 
-    def has_room(self, engine, size):
+    def has_room(self, engine, frames):
         return True
 
     def obstacles(self):

@@ -1,4 +1,4 @@
-"""Short cuts in Cython for what runs once for every token. They are optional.
+"""Short cuts in Cython for what runs once for every token or job. They are optional.
 
 A short cut takes the usual case and leaves every other to the Python that it stands in for, so the
 results are the same with and without. They are in use whenever the codec's native core is.
@@ -11,10 +11,16 @@ from typing import Any
 from ts_wire.codec import backends
 
 
+@cache
 def short_cuts() -> Any:
     """Return the compiled module, or None if Python is to do all the work."""
     backend: Any = backends.active
-    return _short_cuts_beside(backend)
+    if backend is backends.load("python"):
+        return None
+    try:
+        return importlib.import_module("ts_wire.client.native.tokens")
+    except ModuleNotFoundError:
+        return None
 
 
 def socket_calls() -> Any:
@@ -25,11 +31,4 @@ def socket_calls() -> Any:
     return importlib.import_module("ts_wire.sockets.context")
 
 
-@cache
-def _short_cuts_beside(backend: Any) -> Any:
-    if backend is backends.load("python"):
-        return None
-    try:
-        return importlib.import_module("ts_wire.client.native.tokens")
-    except ModuleNotFoundError:
-        return None
+backends.follow(lambda backend: short_cuts.cache_clear())

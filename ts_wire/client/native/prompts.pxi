@@ -1,17 +1,25 @@
 # The short cut for session/jobs.py: one pass both checks a prompt and takes its own copy.
 
-from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
+from cpython cimport array
+
+import array
 
 cdef enum:
     IDS_AHEAD = 24
 
+cdef array.array NO_IDS = array.array("i")
 
-def packed_ids(list ids not None):
-    """Return the ids as C ints, or None unless each is a plain int from 0 to 2**30 - 1."""
-    cdef Py_ssize_t index, count = len(ids)
+
+def packed_ids(ids):
+    """Return the ids as an array, or None unless they are a list of plain ints from 0 to 2**30 - 1."""
+    cdef Py_ssize_t index, count = list_size(<PyObject*>ids)
     cdef long long value
-    packed = PyBytes_FromStringAndSize(NULL, count * sizeof(int))
-    cdef int* values = <int*>PyBytes_AS_STRING(packed)
+    if count < 0:
+        return None
+    cdef array.array packed = array.clone(NO_IDS, count, False)
+    # Making an object can start a collection, and with it any Python code.
+    if list_size(<PyObject*>ids) != count:
+        return None
     cdef PyObject** items = PySequence_Fast_ITEMS(<PyObject*>ids)
     for index in range(count):
         if index + IDS_AHEAD < count:
@@ -19,5 +27,5 @@ def packed_ids(list ids not None):
         value = natural(items[index])
         if value < 0:
             return None
-        values[index] = value
+        packed.data.as_ints[index] = value
     return packed

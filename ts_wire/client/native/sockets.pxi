@@ -8,6 +8,7 @@ import sys
 import zmq
 import zmq.backend
 
+from cpython.bytes cimport PyBytes_FromStringAndSize
 from libc.errno cimport EAGAIN, EINTR
 
 from ts_wire.sockets import context

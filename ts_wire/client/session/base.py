@@ -23,6 +23,7 @@ import math
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from operator import attrgetter
 from typing import Any, get_args
 
 from ts_wire.client.session import versions
@@ -53,6 +54,7 @@ SETTLING_SECONDS = 0.1
 # How long a new call waits for a dead engine's replacement, which may be connecting just now.
 RETURN_SECONDS = 1.0
 _LOAD_REPLIES = tuple(load.reply_type() for load in get_args(WeightLoad))
+_doubt_of = attrgetter("doubt")
 _MAY_STILL_DRAIN = (
     "a connection was lost during an earlier one, and the engine is paused, so it cannot be known "
     "whether that reply is still to come. Resume the engine, or call reset() if it has drained"
@@ -200,13 +202,13 @@ class Session(ABC):
             for lane in self.lanes.values():
                 while lane.queue and not lane.owed:
                     call = lane.queue.popitem(last=False)[0]
-                    self._send(call, call.wanted or self._everyone())
+                    self._send_call(call, call.wanted or self._everyone())
             for item in list(self._agenda.held):
                 self._retry(item)
             self._fence.ask_if_needed(self._has_surplus_output)
 
     def lane_changed(self, lane: Lane) -> None:
-        if not lane.owed and (lane.queue or any(each.doubt for each in self.lanes.values())):
+        if not lane.owed and (lane.queue or any(map(_doubt_of, self.lanes.values()))):
             self._has_news = True
 
     def on_surplus_reply(self, reply: ControlOutput) -> None:
@@ -217,13 +219,13 @@ class Session(ABC):
 
     def on_answered(self, call: TaggedCall) -> None:
         if call.unasked:
-            self._send(call, call.unasked)
+            self._send_call(call, call.unasked)
         else:
             self.finish(call)
 
     def finish(self, item: Pending) -> None:
         self._agenda.remove(item)
-        if isinstance(item, Stream):
+        if type(item) is Stream:
             self.ids.remove(item)
             for engine in item.sent_to:
                 self._streams_on[engine] -= 1
@@ -235,7 +237,7 @@ class Session(ABC):
     def fail(self, item: Pending, error: CallError, *, is_running: bool = True) -> None:
         error.replies, error.was_sent = item.replies, bool(item.sent_to)
         item.error = error
-        if isinstance(item, Stream) and item.sent_to and is_running:
+        if type(item) is Stream and item.sent_to and is_running:
             self._abort(item.wire_id, item.sent_to)
         self.finish(item)
 
@@ -245,22 +247,21 @@ class Session(ABC):
 
     def _check_room(self, item: Pending) -> None:
         streams = self.ids.by_rid
-        is_stream = isinstance(item, Stream)
         # Counted apart, so that streams can never crowd a control call out.
-        count = len(streams) if is_stream else len(self._agenda.items) - len(streams)
+        count = len(streams) if type(item) is Stream else len(self._agenda.items) - len(streams)
         if count >= self.max_pending:
-            others = counted(count, "stream" if is_stream else "call")
+            others = counted(count, "stream" if type(item) is Stream else "call")
             raise QueueFullError(f"{item.name}: {others} pending already (max_pending)")
         if (unsent := self._agenda.unsent_bytes) and not fits(unsent, size_of(item.frames)):
             waiting = f"{unsent >> 20:,} MiB of requests wait to be sent already"
             raise QueueFullError(f"{item.name}: {waiting} ({self._attendance()})")
-        if isinstance(item, Stream) and item.rid in streams:
+        if type(item) is Stream and item.rid in streams:
             raise InvalidJobError(f"rid {quoted(item.rid)} is running: give the job a new one")
 
     def _enter(self, item: Pending) -> None:
         engines = self._route(item)
         self._agenda.add(item, self._now)
-        if isinstance(item, Stream):
+        if type(item) is Stream:
             self.ids.by_rid[item.rid] = item
         if engines is None or self.settle_at < math.inf:
             self._agenda.held[item] = None
@@ -284,59 +285,64 @@ class Session(ABC):
             self._start(item, engines)
 
     def _start(self, item: Pending, engines: Sequence[int]) -> None:
-        if isinstance(item, Readiness):
+        if type(item) is Stream:
+            self._send_job(item, engines)
+        elif type(item) is Readiness:
             self.finish(item)
-            return
-        if isinstance(item, TaggedCall):
-            lane = self._lane_of(item)
-            if lane.owed or lane.queue:
-                lane.queue[item] = None
-                self._has_news |= lane.needs_fence
-                return
-        self._send(item, engines)
+        elif type(item) is TaggedCall and ((lane := self._lane_of(item)).owed or lane.queue):
+            lane.queue[item] = None
+            self._has_news |= lane.needs_fence
+        else:
+            self._send_call(item, engines)
 
     def _lane_of(self, call: TaggedCall) -> Lane:
-        tag = call.reply_type.tag()
-        return self.lanes.get(tag) or self.lanes.setdefault(tag, Lane(call.reply_type))
+        if call.lane is None:
+            tag = call.reply_type.tag()
+            call.lane = self.lanes.get(tag) or self.lanes.setdefault(tag, Lane(call.reply_type))
+        return call.lane
 
-    def _send(self, item: Pending, engines: Sequence[int]) -> None:
-        if isinstance(item, Stream):
-            self.ids.name(item)
-            if item.wire_id != item.rid:
-                item.frames = self._renamed(item.frames, item.wire_id)
-        elif isinstance(item, TaggedCall) and item.says_who:
-            engines, item.unasked = engines[:1], engines[1:]
-        if not self._transmit(item, engines):
-            reason = f"an engine has stopped reading its input ({self.port.where})"
-            self.fail(item, QueueFullError(f"{item.name}: {reason}"))
+    def _send_job(self, stream: Stream, engines: Sequence[int]) -> None:
+        self.ids.name(stream)
+        if stream.wire_id != stream.rid:
+            stream.frames = self._renamed(stream.frames, stream.wire_id)
+        if not self._transmit(stream, engines):
+            self._fail_for_lack_of_room(stream)
             return
-        item.sent_to = (*item.sent_to, *engines)
-        if item.lasting is not None:
-            item.incarnations = item.incarnations or self.roster.incarnations
-            self.roster.call_sent(item, engines)
+        stream.sent_to, stream.weight_version = engines, self.roster.version_on(engines[0])
+        self._streams_on[engines[0]] += 1
+        self._agenda.drop_frames(stream)
+
+    def _send_call(self, call: Pending, engines: Sequence[int]) -> None:
+        if type(call) is TaggedCall and call.says_who:
+            engines, call.unasked = engines[:1], engines[1:]
+        if not self._transmit(call, engines):
+            self._fail_for_lack_of_room(call)
+            return
+        call.sent_to = (*call.sent_to, *engines)
+        if call.lasting is not None:
+            call.incarnations = call.incarnations or self.roster.incarnations
+            self.roster.call_sent(call, engines)
             self.relabel()
-        if isinstance(item, Stream):
-            item.weight_version = self.roster.version_on(engines[0])
-            self._streams_on[engines[0]] += 1
-        elif isinstance(item, TaggedCall):
-            self._lane_of(item).enter(item, engines)
-            if item.unasked:
+        if type(call) is TaggedCall:
+            self._lane_of(call).enter(call, engines)
+            if call.unasked:
                 return
-        self._agenda.drop_frames(item)
+        self._agenda.drop_frames(call)
+
+    def _fail_for_lack_of_room(self, item: Pending) -> None:
+        reason = f"an engine has stopped reading its input ({self.port.where})"
+        self.fail(item, QueueFullError(f"{item.name}: {reason}"))
 
     def _finish_call(self, call: Pending) -> None:
-        if isinstance(call, TaggedCall):
-            lane = self._lane_of(call)
+        wants_version = False
+        if type(call) is TaggedCall:
+            lane, wants_version = self._lane_of(call), call.wants_version
             lane.leave(call)
             self._has_news |= lane.needs_fence or call is self._fence.query
-        as_received = list(call.replies)
+        as_received = call.replies.copy()
         senders = self._gather_replies(call)
-        wants_version = isinstance(call, TaggedCall) and call.wants_version
         if wants_version:
-            call.replies[:] = [
-                version_reply(reply.internal_state, self.roster.version_on(who), who or 0)
-                for reply, who in zip(as_received, senders, strict=True)
-            ]
+            call.replies[:] = self._version_replies(as_received, senders)
         if call.lasting is not None and call.sent_to:
             self.roster.call_ended(call, senders)
             self.relabel()
@@ -349,10 +355,16 @@ class Session(ABC):
         else:
             call.result = result_of(call.replies, senders, as_received)
 
+    def _version_replies(self, states: list[Any], senders: Sequence[int | None]) -> list[Any]:
+        return [
+            version_reply(reply.internal_state, self.roster.version_on(who), who or 0)
+            for reply, who in zip(states, senders, strict=True)
+        ]
+
     def _gather_replies(self, call: Pending) -> Sequence[int | None]:
         """Give an ended call's replies their final form, and return who sent each."""
         # A tagged reply does not say whose it is, but there may be only one engine to choose.
-        return [call.sent_to[0] if len(call.sent_to) == 1 else None for _ in call.replies]
+        return [call.sent_to[0] if len(call.sent_to) == 1 else None] * len(call.replies)
 
     def _ask(self, query: ControlRequest[Any], engines: list[int]) -> TaggedCall | None:
         """Send one of the fence's queries now, or return None."""
@@ -365,7 +377,7 @@ class Session(ABC):
         if reachable is None:
             return None
         self._agenda.add(call, self._now)
-        self._send(call, reachable)
+        self._send_call(call, reachable)
         return None if call.is_done else call
 
     def _abort(self, wire_id: str, engines: Sequence[int]) -> None:
@@ -389,7 +401,7 @@ class Session(ABC):
         """Outputs of these items may be lost. They fail unless more is heard of them soon."""
         self._doubt_lanes()
         for item in items:
-            if isinstance(item, Stream) and not item.is_counted:
+            if type(item) is Stream and not item.is_counted:
                 # A gap in its tokens would go unnoticed.
                 self.fail(item, self._death(item, "its engine"))
             elif item.sent_to:
@@ -417,15 +429,15 @@ class Session(ABC):
         agenda.find_next_due()
 
     def _progress(self, item: Pending) -> str:
-        if isinstance(item, Readiness):
+        if type(item) is Readiness:
             return self._attendance()
-        if isinstance(item, Stream):
+        if type(item) is Stream:
             return "no further output" if item.sent_to else f"not sent: {self._attendance()}"
         expected = len(item.wanted or ()) or self.engines
         count = f"{len(item.replies)} of {expected} replies"
         if item.sent_to:
             return count + self._silent_engines(item)
-        if not isinstance(item, TaggedCall) or item in self._agenda.held:
+        if type(item) is not TaggedCall or item in self._agenda.held:
             return f"{count}; not sent: {self._attendance()}"
         return f"{count}; not sent: {self._lane_of(item).why_shut()}"
 

@@ -24,20 +24,24 @@ class Fleet:
     Attributes:
         present: The registrations of those that are connected. Other threads read this, so it is
             replaced and never changed.
+        indexes: Their indexes, in order.
         arriving: Those that have registered while the session settles.
     """
 
     def __init__(self, size: int) -> None:
         self.size = size
         self.present: dict[int, EngineCoreReadyResponse] = {}
+        self.indexes: Sequence[int] = ()
         self.arriving: dict[int, EngineCoreReadyResponse] = {}
         self._dead: set[int] = set()
         self._foreign: dict[int, str] = {}
         # How often each index has said HELLO since it was last present.
         self._greetings: Counter[int] = Counter()
         self._registered_twice: set[int] = set()
-        # While all engines are present: the longest prompt that they all take in a plain job.
+        # While all engines are present: the longest prompt that they all take in a plain job, and
+        # whether they all take every call. These spare the usual request a look at each engine.
         self._longest_prompt: float = -1
+        self._all_take_control = False
 
     def on_hello(self, index: int) -> None:
         self._check_room_for(index)
@@ -59,12 +63,10 @@ class Fleet:
     def welcome(self) -> list[int]:
         """Make those that are arriving present, and return them."""
         arrived, self.arriving = self.arriving, {}
-        self.present = dict(sorted((self.present | arrived).items()))
+        self._set_present(dict(sorted((self.present | arrived).items())))
         self._dead -= arrived.keys()
         while len(self.present) + len(self._dead) > self.size:
             self._dead.remove(min(self._dead))
-        if arrived and len(self.present) == self.size:
-            self._longest_prompt = min(map(_longest_prompt_of, self.present.values()))
         return sorted(arrived)
 
     def remove(self, index: int) -> bool:
@@ -73,18 +75,19 @@ class Fleet:
         self._foreign.pop(index, None)
         if index not in self.present:
             return False
-        self._longest_prompt = -1
         self._dead.add(index)
-        self.present = {each: known for each, known in self.present.items() if each != index}
+        self._set_present({each: known for each, known in self.present.items() if each != index})
         return True
 
     def for_call(self, call: Pending) -> Sequence[int] | None:
         """Return the engines that the call goes to, or None if one of them is missing."""
+        if self._all_take_control and call.wanted is None and call.lasting is None:
+            return self.indexes
         self._check_wanted(call, UnsupportedError)
         candidates = [index for index in call.wanted or self.present if index in self.present]
-        if not isinstance(call, Readiness):
+        if type(call) is not Readiness:
             for index in candidates:
-                if not takes_control(self.present[index], by_name=isinstance(call, NamedCall)):
+                if not takes_control(self.present[index], by_name=type(call) is NamedCall):
                     raise UnsupportedError(
                         f"{call.name}: engine {index} did not declare the request type 'control', "
                         "so it would drop this without a reply"
@@ -93,10 +96,10 @@ class Fleet:
             _check_group(call.lasting, {index: self.present[index] for index in candidates})
         return candidates if len(candidates) == len(call.wanted or range(self.size)) else None
 
-    def for_job(self, stream: Stream, newcomers: Collection[int]) -> list[int]:
+    def for_job(self, stream: Stream, newcomers: Collection[int]) -> Sequence[int]:
         """Return the engines that may run the job now."""
         if not newcomers and self._suits_all(stream):
-            return list(self.present)
+            return self.indexes
         self.check(stream)
         present = self.present
         if len(present) + len(self._dead) < self.size:
@@ -131,7 +134,7 @@ class Fleet:
         return len(self.present.keys() | self._greetings.keys())
 
     def dead_needed_by(self, item: Pending) -> set[int]:
-        if isinstance(item, Stream) and self.present.keys() & (item.wanted or self.present):
+        if type(item) is Stream and self.present.keys() & (item.wanted or self.present):
             return set()
         return self._dead.intersection(item.wanted or self._dead) - self.arriving.keys()
 
@@ -150,8 +153,14 @@ class Fleet:
             )
         return notes
 
+    def _set_present(self, present: dict[int, EngineCoreReadyResponse]) -> None:
+        everyone = list(present.values()) if len(present) == self.size else []
+        self._longest_prompt = min(map(_longest_prompt_of, everyone), default=-1)
+        verdicts = {takes_control(each, by_name=False) for each in everyone}
+        self._all_take_control = verdicts == {True}
+        self.present, self.indexes = present, tuple(present)
+
     def _suits_all(self, stream: Stream) -> bool:
-        """Say yes to the usual job without a look at each engine."""
         is_plain = not (stream.wanted or stream.has_stop_strings)
         return is_plain and stream.prompt_tokens <= self._longest_prompt
 

@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Collection, Sequence
-from typing import Any
+from typing import Any, final
 
 import msgpack
 
@@ -23,7 +23,7 @@ from ts_wire.messages.generate import TokenizedGenerateReqInput
 from ts_wire.messages.handshake import EngineCoreReadyResponse
 from ts_wire.messages.outputs import BatchTokenIDOutSlim, columns_of_slim
 from ts_wire.protocol.errors import CallError, UnexpectedMessageError
-from ts_wire.protocol.multipart import Frames, size_of, snapshot
+from ts_wire.protocol.multipart import Frames, snapshot
 from ts_wire.protocol.rows import slim_batch
 from ts_wire.protocol.salvage import first_two
 from ts_wire.text import quoted
@@ -32,6 +32,7 @@ from ts_wire.text import quoted
 _DEPARTURE_SECONDS = 30.0
 
 
+@final
 class GatewaySession(Session):
     """Serves the first `engines` indexes that register, and whoever replaces one of them."""
 
@@ -159,7 +160,7 @@ class GatewaySession(Session):
             self.finish(call)
 
     def _gather_replies(self, call: Pending) -> Sequence[int | None]:
-        if isinstance(call, NamedCall):
+        if type(call) is NamedCall:
             for call_id in call.unanswered:
                 del self._calls[call_id]
             call.replies.sort(key=lambda reply: reply.engine_index)
@@ -167,13 +168,13 @@ class GatewaySession(Session):
             if (cls := call.reply_type) is not None:
                 call.replies[:] = [as_tagged_reply(each.outcome(), cls) for each in call.replies]
             return senders
-        if isinstance(call, TaggedCall) and call.says_who:
+        if type(call) is TaggedCall and call.says_who:
             call.replies[:] = map(as_named_reply, call.replies, call.sent_to)
             return call.sent_to[: len(call.replies)]
         return super()._gather_replies(call)
 
     def _route(self, item: Pending) -> Sequence[int] | None:
-        if not isinstance(item, Stream):
+        if type(item) is not Stream:
             return self.fleet.for_call(item)
         willing = self.fleet.for_job(item, self.roster.newcomers)
         if len(willing) > 1:
@@ -181,19 +182,18 @@ class GatewaySession(Session):
         return willing or None
 
     def _everyone(self) -> Sequence[int]:
-        return list(self.fleet.present)
+        return self.fleet.indexes
 
     def _transmit(self, item: Pending, engines: Sequence[int]) -> bool:
-        port, size = self.port, size_of(item.frames)
+        port, frames = self.port, item.frames
         for index in engines:
-            if not port.has_room(index, size):
+            if not port.has_room(index, frames):
                 return False
         for index in engines:
-            is_named = isinstance(item, NamedCall)
-            port.send(index, self._with_id(item, index) if is_named else item.frames)
+            port.send(index, self._with_id(item, index) if type(item) is NamedCall else frames)
         return True
 
-    def _with_id(self, call: Any, index: int) -> Frames:
+    def _with_id(self, call: NamedCall, index: int) -> Frames:
         call_id = next(self._call_ids)
         self._calls[call_id], call.unanswered[call_id] = call, index
         type_byte, payload, *tensors = call.frames
@@ -208,7 +208,7 @@ class GatewaySession(Session):
     def _send_abort(self, wire_id: str, engines: Sequence[int]) -> bool:
         frames = self.frames_of(Abort([wire_id]))
         present = [index for index in engines if index in self.fleet.present]
-        reachable = [index for index in present if self.port.has_room(index, 0)]
+        reachable = [index for index in present if self.port.has_room(index, frames)]
         for index in reachable:
             self.port.send(index, frames)
         return reachable == present
@@ -219,9 +219,9 @@ class GatewaySession(Session):
         ]
 
     def _awaited(self, item: Pending) -> Collection[int]:
-        if isinstance(item, TaggedCall):
+        if type(item) is TaggedCall:
             return item.wanted or [*self.fleet.present, *self._leaving]
-        return item.unanswered.values() if isinstance(item, NamedCall) else item.sent_to
+        return item.unanswered.values() if type(item) is NamedCall else item.sent_to
 
     def _settle(self) -> None:
         leaving = self._leaving
@@ -238,7 +238,7 @@ class GatewaySession(Session):
         self._welcome()
 
     def _hindrance(self, item: Pending) -> CallError | None:
-        dead = set() if isinstance(item, Readiness) else self.fleet.dead_needed_by(item)
+        dead = set() if type(item) is Readiness else self.fleet.dead_needed_by(item)
         return self._death(item, named(dead)) if dead else None
 
     def _attendance(self) -> str:
@@ -251,4 +251,4 @@ class GatewaySession(Session):
         return "; ".join([*self.fleet.attendance(), *waiting[:8], *obstacles])
 
     def _silent_engines(self, item: Pending) -> str:
-        return f", none from {named(self._awaited(item))}" if isinstance(item, NamedCall) else ""
+        return f", none from {named(self._awaited(item))}" if type(item) is NamedCall else ""

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Literal, TypeAlias
+from typing import Literal, TypeAlias, final
 
 from ts_wire.client.session import outputs
 from ts_wire.client.session.base import Session
@@ -15,7 +15,7 @@ from ts_wire.messages.control_families import ControlOutput
 from ts_wire.messages.generate import TokenizedGenerateReqInput
 from ts_wire.messages.internal import AbortReq, BatchTokenIDOut
 from ts_wire.protocol.errors import CallError, InvalidJobError, SurplusEngineError
-from ts_wire.protocol.multipart import Frames, size_of, snapshot
+from ts_wire.protocol.multipart import Frames, snapshot
 from ts_wire.protocol.rows import columns_of_full, full_batch
 from ts_wire.rules.requests import objection_to_length
 from ts_wire.wire import Message
@@ -26,6 +26,7 @@ Side: TypeAlias = Literal["input", "output"]
 ANY_RANK = -1
 
 
+@final
 class InternalSession(Session):
     """One connection takes every request, and up to `engines` connections answer.
 
@@ -80,7 +81,7 @@ class InternalSession(Session):
         if side == "input" and self._open[side] > 1:
             self.port.report(self._surplus("an engine connected"))
             for item in self._agenda.routed():
-                if not isinstance(item, Stream):
+                if type(item) is not Stream:
                     self.fail(item, self._surplus(item.name))
         elif side == "output" and self._open[side] == self.engines + 1:
             expected = f"the client expects {self.engines} (engines), and counts so many replies"
@@ -149,7 +150,7 @@ class InternalSession(Session):
 
     def _route(self, item: Pending) -> Sequence[int] | None:
         engines: Sequence[int] = self._ranks
-        if isinstance(item, Stream):
+        if type(item) is Stream:
             self.check(item)
             engines = item.wanted or (ANY_RANK,)
         return engines if self._is_complete() else None
@@ -158,7 +159,7 @@ class InternalSession(Session):
         return self._ranks
 
     def _transmit(self, item: Pending, engines: Sequence[int]) -> bool:
-        if not self.port.has_room(0, size_of(item.frames)):
+        if not self.port.has_room(0, item.frames):
             return False
         self.port.send(0, item.frames)
         return True
@@ -169,11 +170,12 @@ class InternalSession(Session):
         return self.frames_of(request)
 
     def _send_abort(self, wire_id: str, engines: Sequence[int]) -> bool:
-        if not self.port.has_room(0, 0):
+        frames = [AbortReq(rid=wire_id).encode()]
+        if not self.port.has_room(0, frames):
             return False
         # ZMQ deals messages out in turn, so this reaches each connected engine once.
         for _ in range(self._open["input"]):
-            self.port.send(0, [AbortReq(rid=wire_id).encode()])
+            self.port.send(0, frames)
         return True
 
     def _settle(self) -> None:
@@ -193,7 +195,7 @@ class InternalSession(Session):
         return self._open["output"] > self.engines or bool(self._outlived)
 
     def _hindrance(self, item: Pending) -> CallError | None:
-        if isinstance(item, Readiness) or self._is_complete():
+        if type(item) is Readiness or self._is_complete():
             return None
         if self._open["input"] > 1:
             return self._surplus(item.name)

@@ -5,7 +5,7 @@ import os
 from array import array
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, SupportsIndex, cast, final
+from typing import TYPE_CHECKING, Any, SupportsIndex, final
 
 from ts_wire.client.native import short_cuts
 from ts_wire.codec import backends
@@ -132,7 +132,7 @@ class ReadyJobBuilder:
         has_rid, has_seed = request.rid is not None, params.seed is not None
         _prepare(request, None if self._input_ids else objection_to_prompt(None))
         made_up = None if has_rid else (str(request.rid), None if has_seed else params.seed, [None])
-        request.input_ids = cast("list[int]", self._input_ids)
+        request.input_ids = self._input_ids  # type: ignore[assignment]
         job = object.__new__(InferenceJob)
         _set(job, "devices", self._devices)
         _set(job, "_sealed", request)
@@ -190,8 +190,8 @@ def _prompt(values: Any) -> "array[int]":
     if type(values) is not list and hasattr(values, "tolist"):
         values = values.tolist()
     native = short_cuts()
-    packed = native.packed_ids(values) if native is not None and type(values) is list else None
-    return array("i", _indexes("input_ids", values) if packed is None else packed)
+    packed: array[int] | None = None if native is None else native.packed_ids(values)
+    return packed or array("i", _indexes("input_ids", values))
 
 
 def _indexes(name: str, values: Any) -> list[int]:

@@ -18,6 +18,7 @@ from ts_wire.protocol.multipart import Frames
 
 if TYPE_CHECKING:
     from ts_wire.client.session.groups import StreamGroup
+    from ts_wire.client.session.lanes import Lane
 
 # A row's `completion_tokens`, with its two figures of speculative decoding if it has either.
 Cut: TypeAlias = int | tuple[int, int | None, float | None]
@@ -90,17 +91,19 @@ class Readiness(Pending):
 
 
 @final
-@dataclass(slots=True, eq=False, kw_only=True)
+@dataclass(slots=True, eq=False)
 class TaggedCall(Pending):
     """A control request.
 
     Attributes:
+        lane: That of its type, once it is no longer held.
         says_who: Ask one engine at a time, and give the replies as those of a call by name.
         unasked: The engines whose turn is still to come.
         wants_version: Each reply becomes a reply by name, whose message is the weight version.
     """
 
-    reply_type: type[ControlOutput]
+    reply_type: type[ControlOutput] = field(kw_only=True)
+    lane: "Lane | None" = None
     says_who: bool = False
     unasked: Sequence[int] = ()
     wants_version: bool = False
@@ -121,7 +124,7 @@ class NamedCall(Pending):
 
 
 @final
-@dataclass(slots=True, eq=False, kw_only=True)
+@dataclass(slots=True, eq=False)
 class Stream(Pending):
     """A job and its outputs. `backlog` explains where those wait, and `versions` their labels.
 
@@ -141,9 +144,9 @@ class Stream(Pending):
         gathered_bytes: The same for what `gathered` holds besides tokens.
     """
 
-    rid: str
-    prompt_tokens: int
-    has_stop_strings: bool
+    rid: str = ""
+    prompt_tokens: int = 0
+    has_stop_strings: bool = False
     holds_tokens_back: bool = False
     wire_id: str = ""
     received: int = 0

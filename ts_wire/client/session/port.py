@@ -13,8 +13,8 @@ class Port(Protocol):
     def where(self) -> str:
         """The addresses, for error messages."""
 
-    def has_room(self, engine: int, size: int) -> bool:
-        """Return whether the engine's queue takes a message of so many bytes."""
+    def has_room(self, engine: int, frames: Frames) -> bool:
+        """Return whether the engine's queue takes this message."""
 
     def send(self, engine: int, frames: Frames) -> None:
         """Queue a message without blocking."""

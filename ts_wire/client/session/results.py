@@ -51,6 +51,9 @@ def result_of(
     answers: Sequence[ControlOutput] = (),
 ) -> CallResult[AnyReply_co]:
     """`answers` are the tagged replies, if `replies` were made from such."""
+    if len(replies) == 1:
+        success, message = replies[0].outcome()
+        return CallResult(success, message, replies, engines or [None])
     outcomes = sorted([reply.outcome() for reply in replies])
     success = not outcomes or outcomes[0].success
     disagreement = _disagreement(answers or replies) if success else ""

@@ -54,7 +54,7 @@ def typed_call(
     engines: Iterable[Any] | None = None,
 ) -> Pending:
     """Send a request tagged, unless waiting for its turn among those of its type could deadlock."""
-    if engines is None or isinstance(session, InternalSession) or type(request) not in _COLLECTIVE:
+    if engines is None or type(session) is InternalSession or type(request) not in _COLLECTIVE:
         return tagged_call(session, request, timeout, engines)
     method, body = methods.method_of(request).name, methods.body_of(request)
     call = raw_call(session, method, [body], timeout, engines)
@@ -68,7 +68,7 @@ def tagged_call(
     timeout: float | None,
     engines: Iterable[Any] | None = None,
 ) -> TaggedCall:
-    if engines is not None and isinstance(session, InternalSession):
+    if engines is not None and type(session) is InternalSession:
         raise UnsupportedError(f"{request.tag()}: on the internal link every rank gets every call")
     frames, wanted = session.frames_of(request), _indexes(engines)
     limit = seconds(timeout, request.default_timeout())
@@ -87,7 +87,7 @@ def raw_call(
 ) -> NamedCall:
     """Send this method and these arguments as they are."""
     name = f"call {quoted(method)}"
-    if isinstance(session, InternalSession):
+    if type(session) is InternalSession:
         raise UnsupportedError(
             f"{name}: the internal link has no calls by name; submit a ControlRequest"
         )
@@ -115,9 +115,9 @@ def named_call(
     if method == VERSION_METHOD:
         query = tagged_call(session, control.GetInternalStateReq(), timeout, engines)
         query.name, query.wants_version = f"call {quoted(method)}", True
-        query.says_who = isinstance(session, GatewaySession)
+        query.says_who = type(session) is GatewaySession
         return query
-    if isinstance(session, InternalSession) or not _is_unserved(method):
+    if type(session) is InternalSession or not _is_unserved(method):
         return raw_call(session, method, args, timeout, engines)
     request = methods.request_of(ControlCall(call_id=0, method=method, args=args))
     served = methods.method_of(request)
@@ -143,23 +143,21 @@ def stream(
     wanted = job.devices if engines is None else _indexes(engines)
     if wanted is None and request.data_parallel_rank is not None:
         wanted = (request.data_parallel_rank,)
-    if isinstance(session, InternalSession):
+    if type(session) is InternalSession:
         # On this link nobody else verifies a job.
         if (objection := objection_of_sampler(request.sampling_params)) is not None:
             raise InvalidJobError(objection)
         wanted = wanted and (place(session, wanted),)
         if wanted and request.data_parallel_rank != wanted[0]:
             request = replace(request, data_parallel_rank=wanted[0])
-    return Stream(
-        f"request {quoted(request.rid)}",
-        seconds(timeout, STREAM_SECONDS),
-        session.frames_of(request),
-        wanted,
-        rid=str(request.rid),
-        prompt_tokens=len(request.input_ids or ()),
-        has_stop_strings=bool(request.sampling_params.stop_strs),
-        holds_tokens_back=not request.stream or (request.sampling_params.stream_interval or 1) > 1,
-    )
+    rid, params = str(request.rid), request.sampling_params
+    limit, frames = seconds(timeout, STREAM_SECONDS), session.frames_of(request)
+    # With keywords it would take twice as long to make.
+    made = Stream(f"request {quoted(rid)}", limit, frames, wanted)
+    made.rid, made.prompt_tokens = rid, len(request.input_ids or ())
+    made.has_stop_strings = bool(params.stop_strs)
+    made.holds_tokens_back = not request.stream or (params.stream_interval or 1) > 1
+    return made
 
 
 def _indexes(engines: Iterable[Any] | None) -> Sequence[int] | None:

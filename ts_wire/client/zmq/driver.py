@@ -37,6 +37,8 @@ class Driver:
     Attributes:
         inbox: Tasks for that thread. Each gets the time. They run even after the end.
         end: Why nothing works any more, or None.
+        answered: The locks of those who have asked in this turn. They are released last, since a
+            caller that woke sooner would only fall asleep again, waiting for the GIL.
     """
 
     def __init__(self, link: Link) -> None:
@@ -44,6 +46,7 @@ class Driver:
         self.inbox: deque[Callable[[float], object]] = deque()
         self.end: str | None = None
         self.is_forked = False
+        self.answered: list[threading.Lock] = []
         self._bell, self._ear = socket.socketpair()
         self._bell.setblocking(False)
         self._is_asleep = False
@@ -73,7 +76,7 @@ class Driver:
             )
         question = _Question(self, action)
         self.post(question)
-        while not question.answered.acquire(timeout=LIVENESS_SECONDS):
+        while not question.answered.acquire(True, LIVENESS_SECONDS):
             self.check_open()
         if question.error is not None:
             raise question.error
@@ -129,6 +132,8 @@ class Driver:
                     self.inbox.popleft()(monotonic())
             finally:
                 self.wake_readers()
+                while self.answered:
+                    self.answered.pop().release()
                 self._release()
 
     def _release(self) -> None:
@@ -141,34 +146,35 @@ class Driver:
 
     def _serve(self) -> None:
         link, session, inbox, unread = self.link, self.session, self.inbox, self.link.unread
-        readers = [(each, each.fileno(), read) for each, read in link.readers.items()]
-        poller, ear = select.poll(), self._ear.fileno()
-        for descriptor in ear, *(descriptor for _, descriptor, _ in readers):
+        readers = link.readers | {self._ear.fileno(): lambda now: self._ear.recv(4096)}
+        poller = select.poll()
+        for descriptor in readers:
             poller.register(descriptor, select.POLLIN)
         unread.update(link.readers)
-        wake_at = 0.0
+        is_unread, answered, wake_at = unread.__contains__, self.answered, 0.0
         while self.end is None:
             self._is_asleep = True
-            seconds = 0 if inbox or unread else max(0, wake_at - monotonic())
-            signalled = dict(poller.poll(math.ceil(seconds * 1000)))
+            seconds = 0 if inbox or unread else wake_at - monotonic()
+            signalled = poller.poll(math.ceil(seconds * 1000) if seconds > 0 else 0)
             self._is_asleep = False
             now = monotonic()
+            for descriptor, _ in signalled:
+                unread.add(descriptor)
             # A posted job counts as sent. But what has happened comes before what callers ask
             # for, so that no old reply looks like the answer to a new call.
-            if inbox:
+            if inbox and type(inbox[0]) is not _Question:
                 self._run_tasks(now, with_questions=False)
-            for each, descriptor, read in readers:
-                if descriptor in signalled or each in unread:
-                    unread.discard(each)
-                    read(now)
+            for descriptor in filter(is_unread, readers):
+                unread.remove(descriptor)
+                readers[descriptor](now)
             if inbox:
                 self._run_tasks(now, with_questions=True)
-            if ear in signalled:
-                self._ear.recv(4096)
             session.advance(now)
             wake_at = min(link.follow_up(now), session.wake_at)
             if session.changed:
                 self.wake_readers()
+            while answered:
+                answered.pop().release()
 
     def _run_tasks(self, now: float, *, with_questions: bool) -> None:
         inbox = self.inbox
@@ -196,7 +202,7 @@ class _Question(Generic[_Result]):
             self.result = self._action(now)
         except WireError as error:
             self.error = error
-        self.answered.release()
+        self._driver.answered.append(self.answered)
 
 
 def _close_all() -> None:

@@ -27,12 +27,12 @@ class GatewayLink(Link):
         self._greeters = Monitor(self.sockets, self._handshake)
         self._engine_on: dict[int, int] = {}
         self.readers = {
-            self._inputs.socket: self._read_input_changes,
-            self._outputs.socket: self._read_output_changes,
-            self._output: self._read_outputs,
-            self._greeters.socket: self._read_greeter_changes,
-            self._handshake: self._read_greetings,
-            self._input: self._read_registrations,
+            self._inputs.socket.fileno(): self._read_input_changes,
+            self._outputs.socket.fileno(): self._read_output_changes,
+            self._output.fileno(): self._read_outputs,
+            self._greeters.socket.fileno(): self._read_greeter_changes,
+            self._handshake.fileno(): self._read_greetings,
+            self._input.fileno(): self._read_registrations,
         }
 
     def bind(self, wanted: Addresses) -> None:
@@ -43,7 +43,7 @@ class GatewayLink(Link):
 
     def send(self, engine: int, frames: Frames) -> None:
         # Sending can swallow the signal that a registration has come.
-        self.unread.add(self._input)
+        self.unread.add(self._input_descriptor)
         self._outbox.put(engine, [handshake.identity_of(engine), *frames])
 
     def obstacles(self) -> list[str]:
@@ -51,11 +51,6 @@ class GatewayLink(Link):
         if self._greeters.peers > self.session.fleet.known_indexes():
             found.append("more engines than indexes have come: two ranks may share an index")
         return found
-
-    def follow_up(self, now: float) -> float:
-        if self._outbox.queues:
-            self.unread.add(self._input)
-        return super().follow_up(now)
 
     def _read_input_changes(self, now: float) -> None:
         for departed in self._inputs.changes():

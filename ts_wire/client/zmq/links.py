@@ -35,8 +35,8 @@ class Link(Problems, ABC):
     """A session's port. Once it is bound, only the I/O thread touches it.
 
     Attributes:
-        readers: For each socket, in the order to read them, what takes its news.
-        unread: Sockets that may hold news although their descriptor does not say so.
+        readers: For each socket's descriptor, in the order to read them, what takes its news.
+        unread: The descriptors of sockets that may hold news, whether they say so or not.
         warnings: Texts that wait for a caller's thread.
     """
 
@@ -55,14 +55,16 @@ class Link(Problems, ABC):
         self._input = sockets.open(input_kind, queue=MESSAGES_IN_ZMQ)
         self._output = sockets.open(zmq.PULL)
         self._output.set(zmq.RCVHWM, _OUTPUTS_IN_ZMQ)
+        self._input_descriptor = self._input.fileno()
         # Room for every call, stream and abort, and for as many that have ended unread.
         self._outbox = Outbox(self._input, 6 * max_pending)
+        self.has_room = self._outbox.has_room
         self._inputs, self._outputs = Monitor(sockets, self._input), Monitor(sockets, self._output)
         self._bound: dict[Monitor, str] = {}
         self._wildcards: set[str] = set()
         self._inspect_at = 0.0
-        self.readers: dict[Socket, Callable[[float], None]] = {}
-        self.unread: set[Socket] = set()
+        self.readers: dict[int, Callable[[float], object]] = {}
+        self.unread: set[int] = set()
         self.warnings: list[str] = []
 
     @property
@@ -78,9 +80,6 @@ class Link(Problems, ABC):
     @abstractmethod
     def _on_output_change(self, departed: int | None, now: float) -> None: ...
 
-    def has_room(self, engine: int, size: int) -> bool:
-        return self._outbox.has_room(engine, size)
-
     def obstacles(self) -> list[str]:
         found = [] if self._shortage is None else [self._shortage]
         if self._wildcards and not any(monitor.peers for monitor in self._bound):
@@ -89,20 +88,21 @@ class Link(Problems, ABC):
 
     def follow_up(self, now: float) -> float:
         """Do what is due after a turn's work, and return when to come back at the latest."""
-        if self._outbox.queues:
-            self._outbox.flush()
-        if self._input in self.unread and not self._events(self._input) & POLLIN:
-            self.unread.remove(self._input)
         if now >= self._inspect_at:
             self._inspect_at = now + _INSPECTION_SECONDS
             self._inspect()
+        if self._outbox.queues:
+            self._outbox.flush()
+            self.unread.add(self._input_descriptor)
+        if self._input_descriptor in self.unread and not self._events(self._input) & POLLIN:
+            self.unread.remove(self._input_descriptor)
         # Sending to one engine can swallow the signal that another has room again.
         return now + _FLUSH_SECONDS if self._outbox.queues else self._inspect_at
 
     def close(self) -> None:
         deadline = time.monotonic() + LINGER_SECONDS
         while self._outbox.queues and time.monotonic() < deadline:
-            zmq.zmq_poll([(self._input.fileno(), POLLIN)], 1)
+            zmq.zmq_poll([(self._input_descriptor, POLLIN)], 1)
             self._outbox.flush()
         self.sockets.close()
 
@@ -135,7 +135,7 @@ class Link(Problems, ABC):
                 return
             self._outputs.confirm(message[0])
             self.session.on_output(message[1], now, message[0])
-        self.unread.add(self._output)
+        self.unread.add(self._output.fileno())
 
     def _read_output_changes(self, now: float) -> None:
         for departed in self._outputs.changes():
@@ -151,10 +151,10 @@ class InternalLink(Link):
         super().__init__(zmq.PUSH, engines, max_pending)
         self.session = InternalSession(self, engines, max_pending, limits, max_model_len)
         self.readers = {
-            self._inputs.socket: self._read_input_changes,
-            self._outputs.socket: self._read_output_changes,
-            self._output: self._read_outputs,
-            self._input: self._take_signal,
+            self._inputs.socket.fileno(): self._read_input_changes,
+            self._outputs.socket.fileno(): self._read_output_changes,
+            self._output.fileno(): self._read_outputs,
+            self._input.fileno(): self._take_signal,
         }
 
     def bind(self, wanted: Addresses) -> None:

@@ -29,11 +29,11 @@ class Outbox:
         self._send = socket_calls().send
         self.queues: dict[int, _Queue] = {}
 
-    def has_room(self, engine: int, size: int) -> bool:
+    def has_room(self, engine: int, frames: Frames) -> bool:
         queue = self.queues.get(engine)
         if queue is None:
             return True
-        return len(queue.messages) < self._most_messages and fits(queue.size, size)
+        return len(queue.messages) < self._most_messages and fits(queue.size, size_of(frames))
 
     def put(self, engine: int, frames: Frames) -> None:
         queue = self.queues.get(engine)
