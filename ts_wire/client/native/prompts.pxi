@@ -13,7 +13,7 @@ cdef array.array NO_IDS = array.array("i")
 def packed_ids(ids):
     """Return the ids as an array, or None unless they are a list of plain ints from 0 to 2**30 - 1."""
     cdef Py_ssize_t index, count = list_size(<PyObject*>ids)
-    cdef long long value
+    cdef long long value, all_bits = 0
     if count < 0:
         return None
     cdef array.array packed = array.clone(NO_IDS, count, False)
@@ -21,11 +21,11 @@ def packed_ids(ids):
     if list_size(<PyObject*>ids) != count:
         return None
     cdef PyObject** items = PySequence_Fast_ITEMS(<PyObject*>ids)
+    cdef int* values = packed.data.as_ints
+    for index in range(min(count, IDS_AHEAD)):
+        prefetch(items[index])
     for index in range(count):
-        if index + IDS_AHEAD < count:
-            prefetch(items[index + IDS_AHEAD])
+        prefetch(items[min(index + IDS_AHEAD, count - 1)])
         value = natural(items[index])
-        if value < 0:
-            return None
-        packed.data.as_ints[index] = value
-    return packed
+        values[index], all_bits = <int>value, all_bits | value
+    return None if all_bits < 0 else packed

@@ -139,7 +139,17 @@ class Session(ABC):
         """Send the item as soon as that is safe. A refusal that is certain now is raised."""
         self.advance(now)
         self._check_room(item)
-        self._enter(item)
+        engines = self._route(item)
+        self._agenda.add(item, now)
+        if type(item) is Stream:
+            self.ids.by_rid[item.rid] = item
+        if engines is None or self.settle_at < math.inf:
+            self._agenda.held[item] = None
+            self._expect_relief(item)
+        else:
+            self._start(item, engines)
+        if item.frames:
+            self._agenda.keep_frames(item)
 
     def cancel(self, item: Pending) -> bool:
         if item not in self._agenda.items:
@@ -257,19 +267,6 @@ class Session(ABC):
             raise QueueFullError(f"{item.name}: {waiting} ({self._attendance()})")
         if type(item) is Stream and item.rid in streams:
             raise InvalidJobError(f"rid {quoted(item.rid)} is running: give the job a new one")
-
-    def _enter(self, item: Pending) -> None:
-        engines = self._route(item)
-        self._agenda.add(item, self._now)
-        if type(item) is Stream:
-            self.ids.by_rid[item.rid] = item
-        if engines is None or self.settle_at < math.inf:
-            self._agenda.held[item] = None
-            self._expect_relief(item)
-        else:
-            self._start(item, engines)
-        if item.frames:
-            self._agenda.keep_frames(item)
 
     def _retry(self, item: Pending) -> None:
         try:
