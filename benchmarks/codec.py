@@ -5,14 +5,17 @@ so freeing them is part of the time, and the garbage collector stays on.
 """
 
 import argparse
+import importlib
 import math
 import platform
 import statistics
 import subprocess
 import sys
+import tempfile
 import tracemalloc
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -57,6 +60,38 @@ def table(options: argparse.Namespace) -> None:
     rows.append(["Geometric mean, without Zipf", "", f"{mean:.2f}", "", ""])
     header = ["Workload", "msgspec", "Native", "Reference", "Plain msgpack"]
     print_table("Warm caches", header, rows)
+
+
+def _visit_each(tapes: list[Any]) -> None:
+    for tape in tapes:
+        tape.visit()
+
+
+def _make_each(tapes: list[Any]) -> None:
+    for tape in tapes:
+        tape.make()
+
+
+def floor(options: argparse.Namespace) -> None:
+    """`codec_floor.pyx` says what is timed. It is compiled here, which takes Cython."""
+    include = str(Path(ts_wire.__file__).parent / "codec/native")
+    rows, means = [], []
+    with tempfile.TemporaryDirectory() as folder:
+        importlib.import_module("pyximport").install(
+            build_dir=folder, setup_args={"include_dirs": [include]}
+        )
+        trial = importlib.import_module("benchmarks.codec_floor")
+    for workload in WORKLOADS:
+        pool = Pool(workload, options.seed)
+        tapes = trial.tapes_of(pool.messages, pool.payloads)
+        for operation, run in ("encode", _visit_each), ("decode", _make_each):
+            rivals = pool.rivals(operation) | {"floor": Rival(partial(run, tapes))}
+            timings = race(rivals, options.rounds)
+            means.append((timings["native"].ratio, timings["floor"].ratio))
+            rows.append([f"{workload.name}, {operation}", *(f"{each:.2f}" for each in means[-1])])
+    columns = zip(*means, strict=True)
+    rows.append(["Geometric mean", *(f"{statistics.geometric_mean(each):.2f}" for each in columns)])
+    print_table("Beside the work that no codec can avoid", ["Workload", "Native", "Floor"], rows)
 
 
 def cold(options: argparse.Namespace) -> None:
@@ -187,7 +222,9 @@ def imports(options: argparse.Namespace) -> None:
     print_table("Import time, the best of several fresh processes", ["Module", "Time"], rows)
 
 
-SECTIONS = {each.__name__: each for each in (steps, table, cold, frames, build, scaling, imports)}
+SECTIONS = {
+    each.__name__: each for each in (steps, table, floor, cold, frames, build, scaling, imports)
+}
 
 
 def main() -> None:

@@ -21,7 +21,7 @@ from typing import TypeAlias
 import uvloop
 
 from benchmarks.calls import round_trip
-from benchmarks.floors import READINGS, Floor
+from benchmarks.floors import READING, Floor
 from benchmarks.frontends import Bare, Ours, Pace, new_rids
 from benchmarks.scripted_engine import VOCABULARY, Script, ScriptedEngine, scripted_engine
 from benchmarks.timing import print_table, take_turns
@@ -103,7 +103,7 @@ async def one_round(frontend: Frontend, engine: ScriptedEngine, workload: Worklo
 
 
 async def race(workload: Workload, rounds: int) -> list[str]:
-    has_floor = False and workload.is_gateway and workload.reading in READINGS
+    has_floor = workload.is_gateway and (workload.times_submitting or workload.reading == READING)
     async with contextlib.AsyncExitStack() as stack:
         rivals = []
         for make in (Bare, Floor, Ours) if has_floor else (Bare, Ours):

@@ -120,9 +120,7 @@ class Loop(Reader):
     def short_cut(self) -> Any:
         """Return an iterator in native code that stands in front of this one, if there is one."""
         native = short_cuts()
-        if native is None or not isinstance(self._feed, Stream):
-            return None
-        return native.QuickReader(self, self._feed, LIVENESS_SECONDS)
+        return None if native is None else native.QuickReader(self, self._feed, LIVENESS_SECONDS)
 
     def __del__(self) -> None:
         abandon(self)

@@ -26,9 +26,10 @@ cdef enum:
     MAP = 64
 
 # What a first byte says: the value's kind, the size of its header, and either the size of the
-# length in that header, or the length itself.
+# length in that header, or the length itself. `simple_kind` is the kind again if the byte leaves
+# nothing to check, as for a number or an empty array, and else 0.
 cdef struct Head:
-    uint8_t kind, size, width, length
+    uint8_t kind, simple_kind, size, width, length
 
 cdef Head heads[256]
 # For each format: its kind of plain value, and the kind of node that reads it without converting.
@@ -48,7 +49,8 @@ cdef fill_heads():
         # These are the 32-bit float, the 64-bit natural and the signed ints.
         is_rare = byte == 0xCA or 0xCF <= byte <= 0xD3 or byte >= 0xE0
         kind = PLAIN_FORMATS[format][0] if format in PLAIN_FORMATS and not is_rare else 0
-        heads[byte] = Head(kind, 1 + width + (format is Format.EXT), width, length)
+        is_simple = not (width or (length and kind & (TEXT | ARRAY | MAP)))
+        heads[byte] = Head(kind, kind * is_simple, 1 + width + (format is Format.EXT), width, length)
 
 
 fill_heads()
@@ -86,6 +88,8 @@ cdef inline bint starts_with(const uint8_t* at, const uint8_t* end, int kinds) n
 
 cdef inline const uint8_t* past_single(const uint8_t* at, const uint8_t* end, int kinds) noexcept:
     """Return the end of a plain value that holds no others, or NULL."""
+    if at < end and heads[at[0]].simple_kind & kinds and heads[at[0]].length < end - at:
+        return at + 1 + heads[at[0]].length
     if not starts_with(at, end, kinds):
         return NULL
     cdef int kind = heads[at[0]].kind

@@ -5,8 +5,6 @@
 # gathering, its cells pass through one scratch row. A row that goes to a reader is remembered, and
 # two steps later it is filled anew, provided that nothing else refers to it by then.
 
-from cpython.dict cimport PyDict_GetItemWithError
-
 cdef enum:
     # A reader usually still holds its last row when the next one is made.
     ROWS_FOR_EACH_STREAM = 2
@@ -27,12 +25,6 @@ cdef inline object unshared_row(PyObject** place):
     return <object>place[0]
 
 
-cdef inline void prefetch_object(PyObject* value, cls) noexcept:
-    cdef Py_ssize_t offset
-    for offset in range(0, (<PyTypeObject*>cls).tp_basicsize, 64):
-        prefetch(<char*>value + offset)
-
-
 cdef inline void prefetch_row(PyObject* far, PyObject* nearer, PyObject* nearest) noexcept:
     """Ask for one row, for the fields of the row before it, and for the ids of a third."""
     cdef Py_ssize_t field
@@ -40,7 +32,9 @@ cdef inline void prefetch_row(PyObject* far, PyObject* nearer, PyObject* nearest
     prefetch_object(far, row_class)
     if is_row(nearer):
         for field in range(IDS, LOGPROB_IDS + 1):
-            prefetch(field_of(<object>nearer, field))
+            # This is where a list keeps its size.
+            prefetch(<char*>field_of(<object>nearer, field) + sizeof(PyObject))
+        prefetch(field_of(<object>nearer, IDS))
     if is_row(nearest):
         ids = field_of(<object>nearest, IDS)
         if list_size(ids) > 0:
@@ -59,6 +53,7 @@ cdef class Dealer:
     """Deals the rows of a session's batches out to its streams."""
 
     cdef dict running
+    cdef Finder finder
     cdef list changed
     # The rows that readers were given last, in a ring.
     cdef list dealt
@@ -73,6 +68,7 @@ cdef class Dealer:
 
     def __init__(self, dict running not None, list changed not None):
         self.running, self.changed, self.dealt = running, changed, []
+        self.finder = Finder(running)
 
     def deal(self, Scanned batch not None, double now, deliver, finish):
         """Call `deliver` with each row that is not taken here, and `finish` with a stream that ends.
@@ -80,14 +76,14 @@ cdef class Dealer:
         Return the first stream that was found, or None.
         """
         cdef Py_ssize_t index
-        cdef list streams = self.find_streams(batch), scratch = [None]
+        cdef list streams = self.finder.streams_of(batch), scratch = [None]
         cdef PyObject** place
         self.now, self.timeout, self.has_rare_columns = now, -1, batch.has_rare_columns
         self.fit_ring()
         first = None
         for index in range(batch.count):
             stream = streams[index]
-            if batch.unusual and index in batch.unusual:
+            if batch.is_unusual(index):
                 deliver(batch.unusual[index])
                 continue
             if stream is not None and is_reading(stream):
@@ -98,31 +94,20 @@ cdef class Dealer:
             row = None  # or this would count as someone who has it
             row = unshared_row(place)
             batch.fill(row, index)
-            rid = batch.rid(index) if stream is None else <object>peek(stream, stream_at.rid)
-            store(row, row_at[RID], <PyObject*>rid)
+            if stream is None:
+                row.rid = new_ascii(batch.rid(index).start, batch.rid(index).size)
+            else:
+                store(row, row_at[RID], peek(stream, stream_at.rid))
             first = stream if first is None else first
             if stream is None or not self.take(stream, row):
                 # It may grow there, so it must not be kept alive here.
                 put(place, Py_None)
                 deliver(row)
-            elif <object>field_of(row, REASON):
+            elif <str>field_of(row, REASON):
                 finish(stream)
         self.group = self.group_step = None
         self.fit_ring()
         return first
-
-    cdef list find_streams(self, Scanned batch):
-        """Between steps the streams leave the processor's caches. So all are asked for at once."""
-        cdef Py_ssize_t index
-        cdef PyObject* found
-        cdef list streams = [None] * batch.count
-        for index in range(batch.count):
-            if not (batch.unusual and index in batch.unusual):
-                found = PyDict_GetItemWithError(self.running, batch.rid(index))
-                if found != NULL and type(<object>found) is stream_class:
-                    streams[index] = <object>found
-                    prefetch_object(found, stream_class)
-        return streams
 
     cdef int fit_ring(self) except -1:
         cdef Py_ssize_t size = max(ROWS_FOR_EACH_STREAM * len(self.running), 1)
@@ -139,7 +124,6 @@ cdef class Dealer:
             prefetch_row(ring[turn + 3 * AHEAD], ring[turn + 2 * AHEAD], ring[turn + AHEAD])
         if index + AHEAD < len(streams) and streams[index + AHEAD] is not None:
             prefetch(peek(streams[index + AHEAD], stream_at.rows))
-            prefetch(peek(streams[index + AHEAD], stream_at.rid))
         return &ring[turn]
 
     cdef bint take(self, stream, row) except -1:
@@ -209,7 +193,6 @@ cdef inline void prefetch_gathered(list streams, Py_ssize_t index) noexcept:
     if index + AHEAD < len(streams) and streams[index + AHEAD] is not None:
         prefetch(peek(streams[index + AHEAD], stream_at.rows))
         prefetch(peek(streams[index + AHEAD], stream_at.cuts))
-        prefetch(peek(streams[index + AHEAD], stream_at.rid))
 
 
 cdef bint has_further_logprobs(row) noexcept:

@@ -1,5 +1,5 @@
 # The short cut for readers.py. It takes a row that is there. If there is none, it sleeps on the
-# waiter that the Python reader has left on the stream, unless anything else is to be done first.
+# waiter that the Python reader has left on the feed, unless anything else is to be done first.
 
 from cpython.pythread cimport PyThread_get_thread_ident
 
@@ -12,17 +12,15 @@ cdef extern from "Python.h":
 
 @cython.final
 cdef class QuickReader:
-    """Stands in front of a `Reader` of a stream."""
+    """Stands in front of a `Reader` of a stream or a group."""
 
-    cdef object reader, stream, rows, take_row, seconds
+    cdef object reader, feed, rows, take_row, seconds
     cdef object waiter
     cdef unsigned long thread
 
-    def __init__(self, reader, stream, seconds):
-        if type(stream) is not stream_class:
-            raise TypeError("expected a Stream")
-        self.reader, self.stream, self.rows, self.seconds = reader, stream, stream.rows, seconds
-        self.take_row = stream.rows.popleft
+    def __init__(self, reader, feed, seconds):
+        self.reader, self.feed, self.rows, self.seconds = reader, feed, feed.rows, seconds
+        self.take_row = feed.rows.popleft
 
     def __iter__(self):
         return self
@@ -31,16 +29,19 @@ cdef class QuickReader:
         return self
 
     cdef inline bint may_sleep(self) except -1:
+        if len(self.rows) or self.waiter is None:
+            return False
+        feed = self.feed
+        if type(feed) is not stream_class:
+            return feed.waiter is self.waiter and len(feed.members) and not len(feed.lagging)
         return (
-            not len(self.rows)
-            and self.waiter is not None
-            and peek(self.stream, stream_at.waiter) == <PyObject*>self.waiter
-            and peek(self.stream, stream_at.is_done) == Py_False
-            and peek(self.stream, stream_at.gathered) == Py_None
+            peek(feed, stream_at.waiter) == <PyObject*>self.waiter
+            and peek(feed, stream_at.is_done) == Py_False
+            and peek(feed, stream_at.gathered) == Py_None
         )
 
     cdef remember_waiter(self, unsigned long thread):
-        self.waiter = <object>peek(self.stream, stream_at.waiter)
+        self.waiter = self.feed.waiter
         self.thread = thread if hasattr(self.waiter, "signal") else 0
 
     def __next__(self):

@@ -21,6 +21,16 @@ cdef enum:
     # The batch, a column, a cell, and an empty array in that.
     PLAIN_DEPTH = 4
 
+cdef struct Text:
+    const uint8_t* start
+    Py_ssize_t size
+
+# Where a field of a row gets its value.
+cdef struct Source:
+    Py_ssize_t offset
+    uint32_t* cells
+    PyObject* filler
+
 # A field of the batch. `kinds` are those that it takes itself.
 cdef struct Column:
     int kinds, cell_kinds, item_kinds
@@ -58,6 +68,8 @@ cdef class Scanner:
             self.columns[position] = Column(kinds, cell_kinds, item_kinds, False, may_be_ragged)
             self.column_count = position + 1
             self.fewest_columns = position + 1 if field.required else self.fewest_columns
+        if plan.positions[sample.names[RID]]:
+            raise ValueError(f"{plan.tag} does not begin with its ids")
         cdef Column* column
         for index, name in enumerate(sample.names):
             self.column_of[index] = plan.positions[name]
@@ -98,15 +110,19 @@ cdef class Scanned:
     cdef const uint8_t* column_starts[MOST_COLUMNS + 1]
     cdef dict unusual  # the decoded rows, by index
     cdef bint has_rare_columns
+    # A row's fields but for its id: first those that have a column, then those that get a filler.
+    cdef Source sources[FIELDS]
+    cdef Py_ssize_t columns_in_use
 
     def __dealloc__(self):
         PyMem_Free(self.offsets)
 
     cdef bint find_cells(self, const uint8_t* at) except -1:
         cdef Scanner scanner = self.scanner
-        cdef Py_ssize_t position, field, sent = length_at(self.start) - 1
+        cdef Py_ssize_t position, sent = length_at(self.start) - 1
         cdef Py_ssize_t known = min(sent, scanner.column_count)
-        if scanner.column_of[RID] or not starts_with(at, self.end, ARRAY):
+        # The first column holds the ids, and so says how many rows there are.
+        if not starts_with(at, self.end, ARRAY):
             return False
         self.count, self.unusual = length_at(at), {}
         if not 0 < self.count <= self.end - at:
@@ -126,23 +142,39 @@ cdef class Scanned:
             if at == NULL:
                 return False
         self.column_starts[known] = at
-        for field in range(DETAIL + 1, VERSION):
-            self.has_rare_columns |= self.cells[scanner.column_of[field]] != NULL
+        self.find_sources()
         if self.unusual or sent > known or at != self.end:
             return self.decode_the_rest(known)
         return True
 
+    cdef void find_sources(self) noexcept:
+        cdef PyObject** fillers = PySequence_Fast_ITEMS(<PyObject*>self.scanner.fillers)
+        cdef Py_ssize_t field, last = FIELDS - 1
+        cdef uint32_t* cells
+        for field in range(RID + 1, FIELDS):
+            cells = self.cells[self.scanner.column_of[field]] if field < VERSION else NULL
+            if cells == NULL:
+                last -= 1
+                self.sources[last] = Source(row_at[field], NULL, fillers[field])
+            else:
+                self.sources[self.columns_in_use] = Source(row_at[field], cells, NULL)
+                self.columns_in_use += 1
+                self.has_rare_columns |= field > DETAIL
+
     cdef const uint8_t* past_full(self, const uint8_t* at, Column* column, uint32_t* cells) except? NULL:
         cdef Py_ssize_t index
         cdef const uint8_t* past
+        cdef const uint8_t* start = self.start
+        cdef const uint8_t* end = self.end
+        cdef int kinds = column.cell_kinds, item_kinds = column.item_kinds
         if not column.kinds & ARRAY:
             return NULL
         at += heads[at[0]].size
         for index in range(self.count):
-            cells[index] = at - self.start
-            past = past_plain(at, self.end, column.cell_kinds, column.item_kinds)
+            cells[index] = at - start
+            past = past_plain(at, end, kinds, item_kinds)
             if past == NULL:
-                past = past_any(at, self.end)
+                past = past_any(at, end)
                 if past == NULL:
                     return NULL
                 self.unusual[index] = None
@@ -189,35 +221,31 @@ cdef class Scanned:
             return False
         return True
 
-    cdef inline const uint8_t* cell(self, Py_ssize_t field, Py_ssize_t index) noexcept:
-        """Where a row's field is, or NULL if its column is not in use."""
-        cdef uint32_t* cells = self.cells[self.scanner.column_of[field]]
-        if cells == NULL:
-            return NULL
-        return self.start + cells[index]
+    cdef inline bint is_unusual(self, Py_ssize_t index) except -1:
+        return len(self.unusual) and index in self.unusual
 
-    cdef object rid(self, Py_ssize_t index):
-        cdef const uint8_t* at = self.cell(RID, index)
-        return new_ascii(at + heads[at[0]].size, length_at(at))
+    cdef inline Text rid(self, Py_ssize_t index) noexcept:
+        cdef const uint8_t* at = self.start + self.cells[0][index]
+        return Text(at + heads[at[0]].size, length_at(at))
 
     cdef int fill(self, row, Py_ssize_t index) except -1:
         """Set all but the id of a row that is not unusual. Nobody else may have that object."""
-        cdef Py_ssize_t field
-        cdef const uint8_t* at
+        cdef Source* source = self.sources
+        cdef Source* first_unused = source + self.columns_in_use
+        cdef Source* end = source + FIELDS - 1
+        cdef const uint8_t* start = self.start
         cdef PyObject** place
-        cdef PyObject** fillers = PySequence_Fast_ITEMS(<PyObject*>self.scanner.fillers)
-        for field in range(RID + 1, FIELDS):
-            at = self.cell(field, index) if field < VERSION else NULL
-            place = slot_at(<PyObject*>row, row_at[field])
-            if at != NULL:
-                # On the internal link a running request has nil where the other has no reason.
-                put_plain(place, EMPTY_TEXT if field == REASON and at[0] == 0xC0 else at)
-            elif fillers[field] == <PyObject*>list:
-                put_plain(place, EMPTY_ARRAY)
+        while source < first_unused:
+            put_plain(slot_at(<PyObject*>row, source.offset), start + source.cells[index])
+            source += 1
+        while source < end:
+            place = slot_at(<PyObject*>row, source.offset)
+            if source.filler == <PyObject*>list:
+                put_plain(place, b"\x90")
             else:
-                put(place, fillers[field])
+                put(place, source.filler)
+            source += 1
+        # On the internal link a request that still runs has nil for a reason.
+        if field_of(row, REASON) == Py_None:
+            store(row, row_at[REASON], <PyObject*>"")
         return 0
-
-
-cdef const uint8_t* EMPTY_TEXT = b"\xa0"
-cdef const uint8_t* EMPTY_ARRAY = b"\x90"

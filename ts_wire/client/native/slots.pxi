@@ -86,6 +86,12 @@ cdef inline PyObject* field_of(row, Py_ssize_t field) noexcept:
     return peek(row, row_at[field])
 
 
+cdef inline void prefetch_object(PyObject* value, cls) noexcept:
+    cdef Py_ssize_t offset
+    for offset in range(0, (<PyTypeObject*>cls).tp_basicsize + 63, 64):
+        prefetch(<char*>value + offset)
+
+
 cdef find_slots():
     global stream_at
     names = [each.name for each in fields(OutputRow)]

@@ -7,6 +7,7 @@ from cpython.object cimport PyObject, PyTypeObject
 include "slots.pxi"
 include "cells.pxi"
 include "scanning.pxi"
+include "finding.pxi"
 include "gathering.pxi"
 include "delivery.pxi"
 include "waking.pxi"

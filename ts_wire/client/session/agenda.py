@@ -38,7 +38,8 @@ class Agenda:
         del self.items[item]
         self.held.pop(item, None)
         self._suspects.pop(item, None)
-        self.drop_frames(item)
+        if item.frames:
+            self.drop_frames(item)
 
     def keep_frames(self, item: Pending) -> None:
         self._unsent[item] = size = size_of(item.frames)

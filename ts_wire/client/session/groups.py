@@ -63,19 +63,15 @@ class StreamGroup:
 
     def collect(self, stream: Stream) -> None:
         """Move a member's rows to the step, unless the reader lags."""
-        is_full = len(self.rows) >= backlog.ROWS_KEPT_APART
-        if not stream.is_done and (is_full or (self.rows and stream in self.lagging)):
-            self.lagging[stream] = None
-            return
-        self.lagging.pop(stream, None)
-        (backlog.release_at_end if stream.is_done else backlog.release)(stream)
-        self.step += stream.rows
-        stream.rows.clear()
         if stream.is_done:
-            if stream.error is not None:
-                self.step.append(_error_row(stream, stream.error))
-            stream.group = None
-            self._ended.append(stream)
+            self._collect_last(stream)
+        elif len(self.rows) >= backlog.ROWS_KEPT_APART or (self.rows and stream in self.lagging):
+            self.lagging[stream] = None
+        else:
+            self.lagging.pop(stream, None)
+            backlog.release(stream)
+            self.step += stream.rows
+            stream.rows.clear()
 
     def publish(self) -> bool:
         """End the step, and return whether the reader has news."""
@@ -89,6 +85,17 @@ class StreamGroup:
         while self._ended:
             del self.members[self._ended.pop()]
         return has_news
+
+    def _collect_last(self, stream: Stream) -> None:
+        if stream.rows or stream.gathered is not None:
+            backlog.release_at_end(stream)
+            self.step += stream.rows
+            stream.rows.clear()
+        if stream.error is not None:
+            self.step.append(_error_row(stream, stream.error))
+        self.lagging.pop(stream, None)
+        stream.group = None
+        self._ended.append(stream)
 
 
 def end_step(groups: dict[StreamGroup, None], changed: list[Awaited], start: int = 0) -> None:

@@ -100,6 +100,9 @@ NEVER_INLINE Py_ssize_t store_id_list(uint8_t **cursor, PyObject **items, Py_ssi
                           shared_value(batch[wanted / 2]) >= 0 && shared_value(batch[wanted - 1]) >= 0;
         Py_ssize_t taken =
             was_decoded ? take_shared_ids(batch, wanted, ids) : take_ids(batch, wanted, count - done, ids);
+        /* The list's next batch loads while this one is written. */
+        Py_ssize_t next_end = Py_MIN(count - done, 2 * wanted);
+        for (Py_ssize_t ahead = wanted; ahead < next_end; ahead += 8) prefetch_to_l2(batch + ahead);
         done += store_ids(cursor, (const uint8_t *)ids, taken);
         if (taken < wanted) break;
     }
