@@ -133,7 +133,7 @@ class ControlRequest(TaggedControlRequest, Generic[Reply_co], family=True):
     @classmethod
     def reply_type(cls) -> type[Reply_co]:
         """Return the class of the reply that each engine sends."""
-        return _reply_type_of(cls)  # type: ignore[no-any-return]
+        return _reply_type_of(cls)  # type: ignore[arg-type,no-any-return]
 
     if TYPE_CHECKING:
 

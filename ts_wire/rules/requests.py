@@ -89,7 +89,7 @@ def objection_to(params: SamplingParams) -> str | None:
     if params.stream_interval is not None and params.stream_interval < 1:
         # The scheduler divides by it.
         return _must_be(params, "stream_interval", "1 or more")
-    if (params.json_schema is not None) + (params.regex is not None) + (params.ebnf is not None) > 1:
+    if (params.json_schema, params.regex, params.ebnf).count(None) < 2:
         return "SamplingParams takes only one of json_schema, regex and ebnf"
     return None
 

@@ -2,7 +2,6 @@
 
 import math
 import threading
-from collections.abc import Sequence
 from time import monotonic
 from typing import Any
 
@@ -54,7 +53,7 @@ class Attachment:
         connections = filter(None, (self._input, self._output))
         return [self._input.socket.fileno(), *(each.descriptor for each in connections)]
 
-    def encode(self, output: Any) -> Sequence[bytes | memoryview]:
+    def encode(self, output: Any) -> list[bytes | memoryview]:
         if self.responder.index is not None:
             return encode_output(output)
         is_slim = isinstance(output, (BatchTokenIDOutSlim, ControlReplySlim))

@@ -25,7 +25,7 @@ from ts_wire.errors import WireError
 from ts_wire.messages.calls import ControlCall
 from ts_wire.messages.control_families import ControlOutput, ControlRequest
 from ts_wire.messages.handshake import EngineCoreReadyResponse
-from ts_wire.protocol.errors import CallError, ClosedError, LayoutWarning, MisuseError
+from ts_wire.protocol.errors import ClosedError, LayoutWarning, MisuseError
 from ts_wire.protocol.multipart import size_of
 from ts_wire.sockets.addresses import Addresses
 
@@ -100,8 +100,6 @@ class ZmqCarrier:
             raise
         self._link, self._session = link, link.session
         self._loop, self._loop_thread = loop, None if loop is None else threading.get_ident()
-        # The ids of the jobs in the inbox.
-        self._posted: set[str] = set()
 
     @property
     def addresses(self) -> Addresses:
@@ -155,7 +153,7 @@ class ZmqCarrier:
         handle = TokenStream(self, stream)
         posted, running = len(driver.inbox), session.ids.by_rid
         if (
-            stream.rid in self._posted
+            stream.rid in driver.posted
             or stream.rid in running
             or posted >= _POSTED_JOBS
             or posted + len(running) >= session.max_pending
@@ -165,8 +163,8 @@ class ZmqCarrier:
             return handle
         self._check_usable()
         session.check(stream)
-        self._posted.add(stream.rid)
-        driver.post(partial(self._take_posted, stream))
+        driver.posted.add(stream.rid)
+        driver.post(stream)
         # If the driver ended just now, it may have emptied its inbox for the last time.
         driver.check_open()
         return handle
@@ -206,7 +204,7 @@ class ZmqCarrier:
             self._cancel(feed, now)
             if isinstance(feed, Stream):
                 # An interrupt may have come between noting the id and posting the job.
-                self._posted.discard(feed.rid)
+                self._driver.posted.discard(feed.rid)
 
         self._driver.post(cancel)
 
@@ -220,7 +218,7 @@ class ZmqCarrier:
             driver.wake_readers()
 
     def catch_up(self, stream: Stream) -> None:
-        if stream.rid in self._posted:
+        if stream.rid in self._driver.posted:
             with contextlib.suppress(ClosedError):
                 self._driver.ask(lambda now: None)
 
@@ -280,12 +278,3 @@ class ZmqCarrier:
                     session.cancel(stream)
         elif feed.wants_rows and not feed.is_done:
             backlog.release(feed)
-
-    def _take_posted(self, stream: Stream, now: float) -> None:
-        try:
-            self._driver.check_open()
-            self._session.submit(stream, now)
-        except CallError as error:
-            stream.error, stream.is_done = error, True
-            self._session.changed.append(stream)
-        self._posted.discard(stream.rid)

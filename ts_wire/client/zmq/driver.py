@@ -16,14 +16,16 @@ import weakref
 from collections import deque
 from collections.abc import Callable
 from time import monotonic
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeAlias, TypeVar
 
 from ts_wire.client.session.groups import end_step
+from ts_wire.client.session.pending import Stream
 from ts_wire.client.waiting import LIVENESS_SECONDS, wake_all
 from ts_wire.client.zmq.links import Link
 from ts_wire.errors import WireError
-from ts_wire.protocol.errors import ClosedError, MisuseError
+from ts_wire.protocol.errors import CallError, ClosedError, MisuseError
 
+Task: TypeAlias = Callable[[float], object] | Stream
 _Result = TypeVar("_Result")
 _TASKS_AT_ONCE = 256
 _FORKED = "a client does not survive a fork: make a new one in this process"
@@ -35,7 +37,9 @@ class Driver:
     """Runs a link on a thread of its own.
 
     Attributes:
-        inbox: Tasks for that thread. Each gets the time. They run even after the end.
+        inbox: Tasks for that thread: functions that get the time, and jobs to submit. They run
+            even after the end.
+        posted: The ids of those jobs.
         end: Why nothing works any more, or None.
         answered: The locks of those who have asked in this turn. They are released last, since a
             caller that woke sooner would only fall asleep again, waiting for the GIL.
@@ -43,7 +47,8 @@ class Driver:
 
     def __init__(self, link: Link) -> None:
         self.link, self.session = link, link.session
-        self.inbox: deque[Callable[[float], object]] = deque()
+        self.inbox: deque[Task] = deque()
+        self.posted: set[str] = set()
         self.end: str | None = None
         self.is_forked = False
         self.answered: list[threading.Lock] = []
@@ -56,7 +61,7 @@ class Driver:
         _running.add(self)
         self._thread.start()
 
-    def post(self, task: Callable[[float], object]) -> None:
+    def post(self, task: Task) -> None:
         """Have the task run soon. This is safe anywhere, even in a finaliser."""
         try:
             self.inbox.append(task)
@@ -129,7 +134,7 @@ class Driver:
             try:
                 self.session.close(ClosedError, str(self.end))
                 while self.inbox:
-                    self.inbox.popleft()(monotonic())
+                    self._run_tasks(monotonic(), with_questions=True)
             finally:
                 self.wake_readers()
                 while self.answered:
@@ -179,11 +184,25 @@ class Driver:
     def _run_tasks(self, now: float, *, with_questions: bool) -> None:
         inbox = self.inbox
         for _ in range(min(len(inbox), _TASKS_AT_ONCE)):
-            if not with_questions and type(inbox[0]) is _Question:
-                return
             # It stays in the inbox while it runs, so that it still counts, and is never lost.
-            inbox[0](now)
+            task = inbox[0]
+            if type(task) is Stream:
+                self._submit(task, now)
+            elif with_questions or type(task) is not _Question:
+                task(now)
+            else:
+                return
             inbox.popleft()
+
+    def _submit(self, stream: Stream, now: float) -> None:
+        try:
+            if self.end is not None:
+                raise ClosedError(self.end)
+            self.session.submit(stream, now)
+        except CallError as error:
+            stream.error, stream.is_done = error, True
+            self.session.changed.append(stream)
+        self.posted.discard(stream.rid)
 
 
 class _Question(Generic[_Result]):
