@@ -15,6 +15,7 @@ from fuzz.targets import TARGETS
 
 ROOT = Path(__file__).parent.parent
 _SANITIZE = "-fsanitize=address,undefined,fuzzer-no-link -fno-sanitize-recover=all"
+_READERS_OF_BYTES = ("decoder", "drop_in", "kernels", "batches")
 # One input may take this long, and the process this much memory.
 _CAPS = ["-timeout=10", "-rss_limit_mb=2048", "-malloc_limit_mb=256"]
 
@@ -63,7 +64,7 @@ def run(folder: Path, target: str, options: list[str]) -> Result:
         # Python frees little at exit; fuzz/leaks.py looks for leaks instead.
         "ASAN_OPTIONS": "detect_leaks=0:quarantine_size_mb=4:malloc_context_size=0",
         # With malloc the sanitizer sees each object's bounds, at a quarter of the speed.
-        "PYTHONMALLOC": "malloc" if target in ("decoder", "drop_in", "kernels") else "pymalloc",
+        "PYTHONMALLOC": "malloc" if target in _READERS_OF_BYTES else "pymalloc",
         "PYTHONHASHSEED": "0",
         "TS_WIRE_BACKEND": "native",
     }

@@ -11,6 +11,7 @@ from fuzz.differential import exact_buffer
 from ts_wire.client.session import submissions
 from ts_wire.client.session.gateway import GatewaySession
 from ts_wire.client.session.internal import InternalSession
+from ts_wire.codec.limits import DEFAULT_LIMITS
 from ts_wire.protocol.multipart import Frames
 from ts_wire.server.responder import Intake, Responder
 from ts_wire.transport import InferenceJobBuilder
@@ -23,7 +24,9 @@ _REGISTRATION = ts_wire.EngineCoreReadyResponse(
 )
 
 
-class _Port:
+class Port:
+    """A session's port that takes everything, and sends nothing."""
+
     where = "nowhere"
 
     def has_room(self, engine: int, frames: Frames) -> bool:
@@ -36,7 +39,22 @@ class _Port:
         return []
 
     def report(self, problem: ts_wire.WireError) -> None:
+        assert isinstance(problem, ts_wire.WireError)
         assert str(problem).isprintable()
+
+
+def connected_session(
+    port: Port, is_gateway: bool, limits: ts_wire.Limits = DEFAULT_LIMITS
+) -> GatewaySession | InternalSession:
+    """Return a session whose one engine has come."""
+    if is_gateway:
+        gateway = GatewaySession(port, 1, 100, limits)
+        gateway.on_registration(0, _REGISTRATION, 0)
+        return gateway
+    internal = InternalSession(port, 1, 100, limits)
+    internal.on_connect("input")
+    internal.on_connect("output")
+    return internal
 
 
 def framing(data: bytes) -> None:
@@ -63,21 +81,18 @@ def _round_trip(frames: list[bytes]) -> None:
 def _as_a_request(frames: list[bytes]) -> None:
     """An endpoint raises nothing, on either link."""
     for index in 0, None:
-        Responder(Intake(index, 1, ts_wire.Limits()), lambda _: None, _Port().report).read(frames)
+        Responder(Intake(index, 1, ts_wire.Limits()), lambda _: None, Port().report).read(frames)
 
 
 def _as_an_output(frames: list[bytes]) -> None:
     """Nor does a client that is waiting for a call and a stream, and neither outlives its time."""
-    gateway, internal = GatewaySession(_Port(), 1, 10), InternalSession(_Port(), 1, 10)
-    gateway.on_registration(0, _REGISTRATION, 0)
-    internal.on_connect("input")
-    internal.on_connect("output")
-    for session in gateway, internal:
+    for is_gateway in True, False:
+        session = connected_session(Port(), is_gateway)
         waiting: list[Any] = [
             submissions.tagged_call(session, ts_wire.FlushCacheReqInput(), 1),
             submissions.stream(session, _JOB, 1),
         ]
-        if session is gateway:
+        if is_gateway:
             waiting.append(submissions.named_call(session, "flush_cache", [], 1, None))
         for item in waiting:
             session.submit(item, 0)

@@ -54,6 +54,13 @@ BUGS = [
         "if r.walk.depth > r.walk.bounds.max_depth:",
     ),
     Bug(
+        "a string in a batch that is not checked",
+        "batches",
+        "ts_wire/client/native/cells.pxi",
+        "kind == TEXT and not is_ascii(at, length)",
+        "False",
+    ),
+    Bug(
         "repeated TCP bytes kept",
         "streams",
         "ts_wire/capture/formats/pcap/tcp.py",

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-from fuzz import against_msgspec, kernel_targets, link_targets, schema_targets
+from fuzz import against_msgspec, batch_target, kernel_targets, link_targets, schema_targets
 from fuzz import capture_targets as capture
 from fuzz import codec_targets as codec
 
@@ -21,6 +21,7 @@ TARGETS = {
     "drop_in_backends": Target(against_msgspec.drop_in_backends, against_msgspec.drop_in_seeds),
     "kernels": Target(kernel_targets.kernels, kernel_targets.kernel_seeds, longest_input=1500),
     "framing": Target(link_targets.framing, link_targets.framing_seeds),
+    "batches": Target(batch_target.batches, batch_target.batch_seeds, longest_input=1500),
     "text": Target(capture.text, capture.text_seeds),
     "recording": Target(capture.recording, capture.recording_seeds),
     "streams": Target(capture.streams, capture.streams_seeds),

@@ -1,33 +1,18 @@
 """A session without sockets or threads."""
 
 import ts_wire as w
-from tests.transport.support import REGISTRATION, job
+from fuzz.link_targets import Port, connected_session
+from tests.transport.support import job
 from ts_wire.client.session import submissions
-from ts_wire.client.session.gateway import GatewaySession
-from ts_wire.client.session.internal import InternalSession
-from ts_wire.protocol.handshake import declared
 from ts_wire.protocol.rows import encode_rows
 
 
-class Offline:
+class Offline(Port):
     """A session with one engine, and its port."""
-
-    where = "nowhere"
 
     def __init__(self, is_gateway):
         self.index = 0 if is_gateway else None
-        self.session = (GatewaySession if is_gateway else InternalSession)(self, 1, 100)
-        if is_gateway:
-            self.session.on_registration(0, declared(REGISTRATION), 0)
-        else:
-            self.session.on_connect("input")
-            self.session.on_connect("output")
-
-    def has_room(self, engine, frames):
-        return True
-
-    def send(self, engine, frames):
-        pass
+        self.session = connected_session(self, is_gateway)
 
     def report(self, problem):
         raise problem

@@ -11,6 +11,7 @@ from collections import deque
 from unittest import mock
 
 import ts_wire as w
+from fuzz.link_targets import Port
 from tests.client.outcomes.engines import Rank
 from tests.transport.support import REGISTRATION, job
 from ts_wire.client.http import carrier as http
@@ -26,10 +27,8 @@ from ts_wire.transport import Client, EngineDeadError
 TIMEOUT = 5
 
 
-class ZmqLink:
+class ZmqLink(Port):
     """It is the session's port, and the client's carrier too."""
-
-    where = "nowhere"
 
     def __init__(self, world, size, *, is_gateway):
         self.world, self.is_gateway, self.size = world, is_gateway, size
@@ -130,15 +129,6 @@ class ZmqLink:
             outputs.append([output.encode()])
 
         return emit
-
-    def has_room(self, engine, frames):
-        return True
-
-    def obstacles(self):
-        return []
-
-    def report(self, problem):
-        assert isinstance(problem, w.WireError)
 
     # The carrier.
 

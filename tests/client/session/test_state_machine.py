@@ -20,6 +20,7 @@ from hypothesis.stateful import (
 )
 
 import ts_wire as w
+from fuzz.link_targets import Port
 from tests.transport.support import REGISTRATION, job, load
 from ts_wire.client.session import submissions
 from ts_wire.client.session.base import SETTLING_SECONDS
@@ -39,8 +40,7 @@ QUERIES = (w.IsSchedulerPausedReqInput, w.IsSleepingReqInput, w.GetInternalState
 picks = st.integers(0, 7)
 
 
-class Fleet(RuleBasedStateMachine):
-    where = "nowhere"
+class Fleet(RuleBasedStateMachine, Port):
     is_gateway = False
 
     @initialize(size=st.integers(1, 3))
@@ -65,15 +65,6 @@ class Fleet(RuleBasedStateMachine):
                 assert type(request) not in map(type, inbox), "two of a type are in flight"
             if not isinstance(request, (w.Abort, w.AbortReq)):
                 inbox.append(request)
-
-    def has_room(self, engine, frames):
-        return True
-
-    def obstacles(self):
-        return []
-
-    def report(self, problem):
-        assert isinstance(problem, w.WireError)
 
     def submit(self, build):
         label = str(len(self.labels))

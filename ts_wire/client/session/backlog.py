@@ -13,7 +13,7 @@ Only the I/O thread calls these functions until the stream is done, and then onl
 
 from dataclasses import fields, replace
 from itertools import groupby
-from operator import attrgetter
+from operator import attrgetter, length_hint
 from typing import Any
 
 from ts_wire.client.session.pending import Cut, Stream
@@ -181,6 +181,6 @@ def _size_beyond_tokens(row: OutputRow) -> int:
     if not _has_further_logprobs(row):
         return 0
     tops = [*(row.output_top_logprobs_val or ()), *(row.input_top_logprobs_val or ())]
-    # A list costs about as much as two entries.
-    entries = sum([2 + len(top or ()) for top in tops]) + len(row.input_token_logprobs_val or ())
+    # A list costs about as much as two entries. The internal link allows any value in its place.
+    entries = 2 * len(tops) + sum(map(length_hint, tops)) + len(row.input_token_logprobs_val or ())
     return _ENTRY_BYTES * entries

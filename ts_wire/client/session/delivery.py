@@ -18,7 +18,7 @@ from ts_wire.text import counted, quoted
 MOST_UNREAD_BYTES = 128 << 20
 
 
-class Delivery:
+class Dispatcher:
     """Serves one session, whose link has batches like `sample`.
 
     Args:
@@ -39,7 +39,8 @@ class Delivery:
         self.scan: Callable[[Frames], Any] = lambda frames: None
         if (native := short_cuts()) is not None:
             scanner = native.Scanner(columns_of(sample), columns_of, may_be_ragged, session.limits)
-            self.scan, self._dealer = scanner.scan, native.Dealer(session.ids.running, session.changed)
+            self.scan = scanner.scan
+            self._dealer = native.Dealer(session.ids.running, session.changed)
 
     def deliver(self, session: Session, batch: Any, now: float) -> Stream | None:
         """Take a decoded or a scanned batch. Return one of its streams, if any is ours.

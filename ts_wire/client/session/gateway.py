@@ -9,7 +9,7 @@ import msgpack
 
 from ts_wire.client.session import outputs
 from ts_wire.client.session.base import Session
-from ts_wire.client.session.delivery import Delivery
+from ts_wire.client.session.delivery import Dispatcher
 from ts_wire.client.session.fleet import Fleet, named
 from ts_wire.client.session.pending import NamedCall, Pending, Readiness, Stream, TaggedCall
 from ts_wire.client.session.port import Port
@@ -41,7 +41,7 @@ class GatewaySession(Session):
     ) -> None:
         super().__init__(port, engines, max_pending, limits)
         self.fleet = Fleet(engines)
-        self._delivery = Delivery(self, slim_batch([]), columns_of_slim, may_be_ragged=False)
+        self._dispatcher = Dispatcher(self, slim_batch([]), columns_of_slim, may_be_ragged=False)
         self._leaving: set[int] = set()
         self._calls: dict[int, NamedCall] = {}
         self._call_ids = itertools.count(1)
@@ -103,7 +103,7 @@ class GatewaySession(Session):
 
     def on_output(self, frames: Frames, now: float, connection: int = -1) -> None:
         try:
-            output = self._delivery.scan(frames) or decode_output(frames, limits=self.limits)
+            output = self._dispatcher.scan(frames) or decode_output(frames, limits=self.limits)
             if isinstance(output, ControlOutput):
                 if outputs.deliver_reply(self, output, frames):
                     self._heard_on.setdefault(connection, set())
@@ -111,7 +111,7 @@ class GatewaySession(Session):
                 self._on_answer(output, connection)
             elif isinstance(output, EngineDead):
                 self._on_exit(now)
-            elif (stream := self._delivery.deliver(self, output, now)) is not None:
+            elif (stream := self._dispatcher.deliver(self, output, now)) is not None:
                 self._heard_on.setdefault(connection, set()).update(stream.sent_to)
         except DecodeError as error:
             outputs.deliver_broken(self, frames, error, BatchTokenIDOutSlim.tag())

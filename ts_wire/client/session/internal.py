@@ -6,7 +6,7 @@ from typing import Literal, TypeAlias, final
 
 from ts_wire.client.session import outputs
 from ts_wire.client.session.base import Session
-from ts_wire.client.session.delivery import Delivery
+from ts_wire.client.session.delivery import Dispatcher
 from ts_wire.client.session.pending import Pending, Readiness, Stream
 from ts_wire.client.session.port import Port
 from ts_wire.codec.limits import DEFAULT_LIMITS, Limits
@@ -43,7 +43,7 @@ class InternalSession(Session):
         max_model_len: int = 0,
     ) -> None:
         super().__init__(port, engines, max_pending, limits)
-        self._delivery = Delivery(self, full_batch([]), columns_of_full, may_be_ragged=True)
+        self._dispatcher = Dispatcher(self, full_batch([]), columns_of_full, may_be_ragged=True)
         self._ranks = range(engines)
         self._max_model_len = max_model_len
         self._open: dict[Side, int] = {"input": 0, "output": 0}
@@ -112,10 +112,10 @@ class InternalSession(Session):
     def on_output(self, frames: Frames, now: float, connection: int = -1) -> None:
         changes = len(self.changed)
         try:
-            scanned = self._delivery.scan(frames)
+            scanned = self._dispatcher.scan(frames)
             output = scanned or Message.decode_frames(frames, limits=self.limits)
             if scanned or isinstance(output, BatchTokenIDOut):
-                if self._delivery.deliver(self, output, now):
+                if self._dispatcher.deliver(self, output, now):
                     self._heard.add(connection)
             elif isinstance(output, ControlOutput):
                 if (lane := self.lanes.get(output.tag())) is not None and lane.call is not None:
