@@ -39,8 +39,12 @@ def reader_of(cls: type, is_strict: bool) -> Callable[[memoryview], Any]:
 def write_delegated(
     value: object, uuid_format: Any = "canonical", as_number: bool = False
 ) -> bytes:
-    decimal_format: Any = "number" if as_number else "string"
-    return Encoder(uuid_format=uuid_format, decimal_format=decimal_format).encode(value)
+    return _encoder_for(uuid_format, "number" if as_number else "string").encode(value)
+
+
+@functools.cache
+def _encoder_for(uuid_format: Any, decimal_format: Any) -> Encoder:
+    return Encoder(uuid_format=uuid_format, decimal_format=decimal_format)
 
 
 def read_ext(options: DecodeOptions, code: int, body: memoryview, whole: memoryview) -> Any:
