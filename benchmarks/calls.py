@@ -74,6 +74,8 @@ def bare_sockets(
     stack.enter_context(engine_process(addresses, is_gateway))
     if is_gateway:
         input.recv_multipart()
+    # The floor sends without waiting, which would lose a request until the engine has connected.
+    input.poll(flags=zmq.POLLOUT)
     return input, output, [IDENTITY, b"\x02"] if is_gateway else []
 
 
