@@ -7,7 +7,9 @@ so freeing them is part of the time, and the garbage collector stays on.
 import argparse
 import importlib
 import math
+import os
 import platform
+import shutil
 import statistics
 import subprocess
 import sys
@@ -72,15 +74,20 @@ def _make_each(tapes: list[Any]) -> None:
         tape.make()
 
 
-def floor(options: argparse.Namespace) -> None:
-    """`codec_floor.pyx` says what is timed. It is compiled here, which takes Cython."""
-    include = str(Path(ts_wire.__file__).parent / "codec/native")
-    rows, means = [], []
+def _compiled_floor() -> Any:
+    """Cython runs in another process, since its garbage would scatter the rivals' objects."""
+    include = Path(ts_wire.__file__).parent / "codec/native"
     with tempfile.TemporaryDirectory() as folder:
-        importlib.import_module("pyximport").install(
-            build_dir=folder, setup_args={"include_dirs": [include]}
-        )
-        trial = importlib.import_module("benchmarks.codec_floor")
+        source = shutil.copy(Path(__file__).with_name("codec_floor.pyx"), folder)
+        command = [sys.executable, "-m", "Cython.Build.Cythonize", "-qi", source]
+        subprocess.check_output(command, env=os.environ | {"CPPFLAGS": f"-I{include}"})
+        sys.path.append(folder)
+        return importlib.import_module("codec_floor")
+
+
+def floor(options: argparse.Namespace) -> None:
+    """`codec_floor.pyx` says what is timed."""
+    trial, rows, means = _compiled_floor(), [], []
     for workload in WORKLOADS:
         pool = Pool(workload, options.seed)
         tapes = trial.tapes_of(pool.messages, pool.payloads)
