@@ -157,9 +157,12 @@ async def fleet(engines: int, calls: int) -> list[str]:
             return [str(engines), f"{calls:,}", duration(await mean_seconds(call, calls))]
 
 
-async def main(is_quick: bool) -> None:
+def main(is_quick: bool) -> None:
+    # Each link gets a new loop. The bare sockets stay registered with theirs when they close, so it
+    # would never hear a later socket that got the same file descriptor.
+    rounds = 20 if is_quick else 200
     rows = [
-        [link, *await round_trip(link == "gateway", 20 if is_quick else 200, time.perf_counter)]
+        [link, *asyncio.run(round_trip(link == "gateway", rounds, time.perf_counter))]
         for link in ("internal", "gateway")
     ]
     print_table(
@@ -167,11 +170,11 @@ async def main(is_quick: bool) -> None:
         ["Link", "pyzmq and msgspec", "AsyncClient", "Ratio", "Floor"],
         rows,
     )
-    rows = [await fleet(64, 20 if is_quick else 500)]
+    rows = [asyncio.run(fleet(64, 20 if is_quick else 500))]
     print_table("One client, calls by name", ["Engines", "Calls", "Time for each"], rows)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--quick", action="store_true", help="small sizes, for a smoke test")
-    asyncio.run(main(parser.parse_args().quick))
+    main(parser.parse_args().quick)

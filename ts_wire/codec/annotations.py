@@ -10,7 +10,7 @@ from enum import Enum
 from typing import Annotated, Any, Final, Literal, TypeVar, Union, get_args, get_origin
 
 from ts_wire.codec import classes, hints, lax, plan, refinements, unions
-from ts_wire.codec.classes import RESERVED_NAMES, WIRE_NAME
+from ts_wire.codec.classes import WIRE_NAME
 from ts_wire.codec.constraints import constraints_of
 from ts_wire.codec.declaration import Declaration, declaration_of
 from ts_wire.codec.formats import Format
@@ -19,7 +19,7 @@ from ts_wire.codec.values import Ext, loaded_from_msgspec
 from ts_wire.errors import DeclarationError
 from ts_wire.tensor.handle import TensorHandle
 
-__all__ = ["PROMPT", "RESERVED_NAMES", "UNORDERED", "WIRE_NAME", "complete", "node_of", "struct_of"]
+__all__ = ["PROMPT", "UNORDERED", "WIRE_NAME", "complete", "node_of", "struct_of"]
 
 # In `Annotated[list[X], UNORDERED]`: order means nothing, so a set may be given for the list.
 UNORDERED: Final = "ts_wire.unordered"
