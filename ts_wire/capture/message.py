@@ -12,6 +12,9 @@ if TYPE_CHECKING:
 Socket: TypeAlias = Literal["handshake", "input", "output", "events"]
 Sender: TypeAlias = Literal["frontend", "engine"]
 
+# The gateway names a worker's two sockets by adding these to one path.
+GATEWAY_INPUT, GATEWAY_OUTPUT = "-in.sock", "-out.sock"
+
 
 class CaptureError(WireError):
     """An input is in no form that ts_wire reads, or a message cannot be recorded."""

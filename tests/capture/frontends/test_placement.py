@@ -10,6 +10,7 @@ from tests.capture.builders import segments_of as segments
 from tests.cli.running import run
 from tests.support import CAPTURES
 from ts_wire.capture.message import ConnectionChange
+from ts_wire.capture.redaction.redactor import Redactor
 
 FLUSH, FLUSHED = w.FlushCacheReqInput(), w.FlushCacheReqOutput(success=True)
 
@@ -111,3 +112,33 @@ def test_a_socket_without_an_address_is_no_second_frontend(addresses):
     ask, reply = at(addresses[0], sent(FLUSH, 0)), at(addresses[1], received(FLUSHED, 0))
     entries, findings = analyse([reply, ask, reply])
     assert (entries[2].reply_to, [each.index for each in findings]) == (2, [1])
+
+
+def two_workers_of_a_gateway(first_answer, misses_a_call):
+    """Both are sent calls with the same ids. Worker 0 does not answer the second."""
+
+    def on(worker, end, message):
+        return at(f"ipc:///run/worker{worker}-{end}.sock", message)
+
+    def call(worker, call_id):
+        return on(worker, "in", sent(w.ControlCall(call_id=call_id, method="flush_cache", args=[])))
+
+    def reply(worker, call_id):
+        return on(worker, "out", received(w.ControlReplySlim(call_id=call_id, success=True)))
+
+    messages = [call(0, 1), call(1, 1), reply(first_answer, 1), reply(1 - first_answer, 1)]
+    messages += [call(0, 2), call(1, 2), reply(1, 2), call(0, 3), call(1, 3)]
+    return [*messages[misses_a_call:], reply(0, 3), reply(1, 3)]
+
+
+@pytest.mark.parametrize("is_redacted", [False, True])
+@pytest.mark.parametrize("misses_a_call", [False, True])
+@pytest.mark.parametrize("first_answer", [0, 1])
+def test_a_gateways_sockets_go_together_by_name(first_answer, misses_a_call, is_redacted):
+    messages = two_workers_of_a_gateway(first_answer, misses_a_call)
+    if is_redacted:
+        messages = list(map(Redactor().message, messages))
+    entries, _ = analyse(messages)
+    zero, one, *_ = entries[-4:]
+    assert [entry.reply_to for entry in entries[-2:]] == [zero.index, one.index]
+    assert entries[-5].reply_to == entries[-6].index

@@ -1,8 +1,9 @@
 """Finds out which frontend each message belongs to.
 
 How it works. A message carries the address of the frontend's socket, but nothing says which input
-and which output belong together. A handshake does, if the capture holds it. Otherwise the first
-answer does: an output that names a request, or answers a call, belongs with the input that sent it.
+and which output belong together. A handshake does, if the capture holds it, and so do the names of
+a gateway's sockets. Otherwise the first answer does: an output that names a request, or answers a
+call, belongs with the input that sent it.
 
 Until that is known, the messages of a new input address wait here. They are all requests, so their
 own lines lack nothing meanwhile. If no answer comes, the address is either a further hop of another
@@ -19,7 +20,7 @@ from ts_wire.capture.frontends.addresses import fits, host_and_port
 from ts_wire.capture.frontends.copies import Copies, Takers
 from ts_wire.capture.frontends.entry import Entry
 from ts_wire.capture.frontends.link import ObservedLink
-from ts_wire.capture.message import ConnectionChange
+from ts_wire.capture.message import GATEWAY_INPUT, GATEWAY_OUTPUT, ConnectionChange
 from ts_wire.observer import meanings
 from ts_wire.observer.events import Policy
 
@@ -188,6 +189,11 @@ class Frontends:
             self._place(socket, inviter)
         elif meaning is None:
             return
+        elif not socket.is_sure and (input_ := self._input_named_like(socket)):
+            is_free = own is not None and not self.addresses_of(own, "input")
+            observer = input_.observer or (own if is_free else None) or self._new()
+            self._place(input_, observer)
+            self._place(socket, observer)
         elif hop := next(
             (s for s in self._unplaced if self._is_late_hop(s, socket, meaning)), None
         ):
@@ -317,6 +323,12 @@ class Frontends:
     def _inviter(self, socket: _Address) -> ObservedLink | None:
         named = (each for name, each in self._invited.items() if fits(socket.address, name))
         return next((each for each in named if each in self._lacking(socket.kind, socket)), None)
+
+    def _input_named_like(self, output: _Address) -> _Address | None:
+        """A gateway gives all its workers' calls the same ids, so a reply fits any of them."""
+        path = output.address.removesuffix(GATEWAY_OUTPUT)
+        found = self._sockets.get(path + GATEWAY_INPUT) if path != output.address else None
+        return found if found and _may_match(found, output) else None
 
     def _has_spare_output(self, but: _Address | None) -> bool:
         outputs = (each for each in self._sockets.values() if each.kind == "output")

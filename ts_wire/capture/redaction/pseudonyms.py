@@ -5,6 +5,8 @@ import ipaddress
 import re
 import secrets
 
+from ts_wire.capture.message import GATEWAY_INPUT, GATEWAY_OUTPUT
+
 _ADDRESS = re.compile(r"(?P<scheme>tcp://)?(?P<host>\[[^\]]*\]|[^:/]+)(?P<port>:(\d{1,5}|\*))?")
 _NAMELESS_SOCKET = re.compile(r"socket:[0-9]+")
 _LOCAL_HOSTS = ("127.0.0.1", "localhost", "0.0.0.0", "*", "::", "::1", "[::]", "[::1]")
@@ -31,7 +33,9 @@ class Pseudonyms:
         """Keep the scheme, a local host and the port. A path stays a path."""
         path = address.removeprefix("ipc://")
         if path != address or path.startswith(("/", "@")):
-            return f"{address.removesuffix(path)}/{self.name(path)}"
+            # These ends show which of a gateway's sockets belong together.
+            end = next(filter(path.endswith, (GATEWAY_INPUT, GATEWAY_OUTPUT)), "")
+            return f"{address.removesuffix(path)}/{self.name(path.removesuffix(end))}{end}"
         if address in _LOCAL_HOSTS or _NAMELESS_SOCKET.fullmatch(address):
             return address
         parts = _ADDRESS.fullmatch(address)

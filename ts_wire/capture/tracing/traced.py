@@ -8,12 +8,9 @@ from ts_wire.capture.coverage import Coverage
 from ts_wire.capture.dialects.decoding import Catalog
 from ts_wire.capture.formats.flow import UNNAMED
 from ts_wire.capture.formats.socket_calls import SocketCalls, SocketEnd
-from ts_wire.capture.message import CapturedMessage, ConnectionChange, Socket
+from ts_wire.capture.message import GATEWAY_OUTPUT, CapturedMessage, ConnectionChange, Socket
 from ts_wire.capture.tracing import processes, sockets, tracer
 from ts_wire.capture.tracing.sockets import StreamSocket
-
-# How the gateway names the socket for a worker's outputs.
-_GATEWAY_OUTPUT = "-out.sock"
 
 
 class Peer(NamedTuple):
@@ -98,7 +95,7 @@ class TracedProcess:
         self._find_peers(connections)
         for each in connections:
             peer = self._peer_of(each)
-            is_engine = peer.is_engine or each.socket.own.endswith(_GATEWAY_OUTPUT)
+            is_engine = peer.is_engine or each.socket.own.endswith(GATEWAY_OUTPUT)
             if is_engine and peer.process is not None:
                 self._unheard_engines[peer.process] = peer
 
