@@ -17,7 +17,7 @@ from ts_wire.capture.dialects.decoding import Catalog
 from ts_wire.capture.dialects.dialect import PUBLISHED, TO_ENGINE, SocketRole
 from ts_wire.capture.formats.flow import UNNAMED, Flow
 from ts_wire.capture.formats.flow_reports import FlowReports
-from ts_wire.capture.message import CapturedMessage, ConnectionChange, Socket
+from ts_wire.capture.message import GATEWAY_OUTPUT, CapturedMessage, ConnectionChange, Socket
 
 MOST_FLOWS = 20_000
 _MOST_DOUBTFUL = 16
@@ -88,7 +88,9 @@ class Flows(Generic[_FlowT]):
             if flow.is_announced:
                 self._tell("closed", flow, time)
             if flow.socket == "output":
-                who = "an engine" if flow.engine is None else f"engine {flow.engine}"
+                # A gateway's workers all call themselves engine 0, and are numbered apart later.
+                is_named = flow.engine is not None and not flow.target.endswith(GATEWAY_OUTPUT)
+                who = f"engine {flow.engine}" if is_named else "an engine"
                 self._coverage.findings.remark("disconnected", f"{who} at {flow.peer} hung up")
         for each in filter(None, (flow, flow.reverse)):
             self._release_number(each)
