@@ -93,7 +93,7 @@ def test_the_real_gateway_is_one_frontend_and_its_workers_are_told_apart(shared,
             workers[0].kill()
             until(lambda: sorted(watch.states().values()) == ["gone", "idle"], "the death")
             watch.finish()
-        (hang_up,) = {each["text"] for each in watch.events if each["rule"] == "disconnected"}
+        (hang_up,) = {each["text"] for each in watch.events if each.get("rule") == "disconnected"}
         assert hang_up.startswith("an engine at ")
         assert traced_threads(gateway.pid) == []
 
